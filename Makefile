@@ -1,6 +1,7 @@
 # make build     the daemon and its three libraries, under build/
 # make demo      a tour: a daemon, nginx, handshakes and counters, all temporary
-# make test      every test; `make lint` checks the source, and .ci/run does both and more
+# make test      the tests; `make lint` checks the source, and .ci/run does both and more
+# make test-system   the release beside today's build, and programs from conda-forge
 # make install   honours PREFIX and DESTDIR; `make package` writes build/dist/
 # make bench, fuzz, soak, timing   the long measurements, which CI leaves out
 #
@@ -10,12 +11,14 @@ BUILD ?= build
 GO ?= go
 VERSION ?= 0.1.0
 FUZZ_SECONDS ?= 30
+# The commit whose programs and stored files must keep working.
+RELEASE := a78f8ae643be914b7850830237586c5294421b67
 
 GO_BUILD = $(GO) build -ldflags '-X main.version=$(VERSION)'
 # The assembly's generator is a module of its own.
 GENERATOR := engine/cpu/ifma/gen
 # Every build tag but the architectures'.
-TAGS := conda,timing
+TAGS := conda,system,timing
 
 # Tools stay out of go.mod. Name a copy that you already have to skip building it.
 LINT_MODULE := github.com/golangci/golangci-lint/v2/cmd/golangci-lint@v2.15.0
@@ -26,7 +29,7 @@ NFPM ?= $(TOOLS)/$(notdir $(NFPM_MODULE))/nfpm
 # Optimising a tool takes longer than it saves, but for the analysers. The standard library is already built.
 TOOL_FLAGS := -ldflags '-s -w' -gcflags 'all=-N -l -dwarf=false' -gcflags std= -gcflags honnef.co/...= -gcflags golang.org/x/...=
 
-.PHONY: build bin bin-race setup setup-test tools generate demo test lint \
+.PHONY: build bin bin-race setup setup-test tools generate demo test test-system release lint \
 	fuzz timing soak bench arm64 install package clean
 
 build: bin libs
@@ -70,6 +73,16 @@ test: setup-test
 	$(MAKE) -s -j2 build bin-race libs-sanitized $(NFPM)
 	$(GO) test -race -vet=off -count=1 -timeout 20m $(TESTFLAGS) ./...
 	$(GO) test -C $(GENERATOR) -vet=off -count=1 ./...
+
+# What needs more than a checkout and Debian: git history, and conda-forge.
+test-system: setup-test
+	$(MAKE) -s -j2 build release
+	$(GO) test -tags system -vet=off -count=1 -run Release $(TESTFLAGS) ./internal/release
+	@if command -v $(MICROMAMBA) >/dev/null; then $(MAKE) test-conda; else \
+		echo "== micromamba is not installed, so the newest nginx and OpenSSL were not tested"; fi
+
+release:
+	@.ci/build-release $(RELEASE) $(BUILD)/release
 
 lint: setup $(GOLANGCI_LINT)
 	$(GO) vet -tags $(TAGS) ./...
