@@ -28,13 +28,23 @@ func (n *name) permitted(c Caller) (*KeyDef, error) {
 	return def, nil
 }
 
-func (j *job) authorise(n *name) (err error) {
-	if j.name = n; n != nil {
-		if j.def, err = n.permitted(j.session.caller); err == nil {
-			j.uses = j.def.Uses
-		}
+// admits applies a named key's own rules, so that whoever gets the name next does not get this key too.
+func (k *key) admits(c Caller) error {
+	if def := k.rules.Load(); !def.Permits(c) {
+		return op.ErrDenied.Errorf("user %d may not use the key that %q named before: it keeps the `allow` that it had", c.UID, def.Name)
 	}
-	return err
+	return nil
+}
+
+func (j *job) authorise(n *name) (err error) {
+	if j.name = n; n == nil {
+		return nil
+	}
+	if j.def, err = n.permitted(j.session.caller); err != nil {
+		return err
+	}
+	j.uses = j.def.Uses & j.key.rules.Load().Uses
+	return j.key.admits(j.session.caller)
 }
 
 // needs refuses a job whose key lacks a use.

@@ -26,7 +26,8 @@ var errOtherKey = op.ErrKeyChanged.Errorf("holds a different key under that name
 type key struct {
 	source KeySource
 	public op.Key
-	info   op.KeyInfo // for a named key: ID, SPKI and any certificate on its token
+	info   op.KeyInfo             // for a named key: ID, SPKI and any certificate on its token
+	rules  atomic.Pointer[KeyDef] // for a named key: its name's definition when it was last known to be current
 	holds  atomic.Int64
 	freed  func()
 	rsa    rsaState

@@ -97,7 +97,7 @@ func (r *keyring) set(def KeyDef) {
 	defer n.mu.Unlock()
 	n.def.Store(&def)
 	if material != nil {
-		n.install(newKey(KeySource{Material: material}, *material), nil)
+		n.install(newKey(KeySource{Material: material}, *material), nil, &def)
 	} else if n.current != nil && n.current.source.Locator != def.Locator {
 		n.replace(nil)
 	}
@@ -126,11 +126,13 @@ func (r *keyring) all() []*name {
 }
 
 // install makes k current, unless it is the same key again. n.mu is held.
-func (n *name) install(k *key, certificate []byte) {
+func (n *name) install(k *key, certificate []byte, def *KeyDef) {
+	k.rules.Store(def)
 	k.info = identify(k)
 	k.info.Certificate, n.problem = certificate, nil
 	if old := n.current; old != nil && old.source.Locator == k.source.Locator &&
 		subtle.ConstantTimeCompare(old.info.ID, k.info.ID) == 1 && bytes.Equal(old.info.Certificate, certificate) {
+		old.rules.Store(def)
 		k.release()
 		return
 	}
@@ -208,7 +210,7 @@ func (n *name) find(ctx context.Context, c *config, def *KeyDef) (recovering boo
 		n.mu.Lock()
 		defer n.mu.Unlock()
 		if now := n.def.Load(); now != nil && now.Locator == def.Locator {
-			n.install(k, loaded.Facts().Certificate)
+			n.install(k, loaded.Facts().Certificate, now)
 		} else {
 			k.release()
 		}
@@ -240,7 +242,7 @@ func (n *name) hold(id []byte) *key {
 
 func (k *key) describe(def *KeyDef) op.KeyInfo {
 	info := k.info
-	info.Name, info.Uses = def.Name, def.Uses
+	info.Name, info.Uses = def.Name, def.Uses&k.rules.Load().Uses
 	if def.Certificate != nil {
 		info.Certificate = def.Certificate
 	}

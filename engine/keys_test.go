@@ -2,6 +2,7 @@ package engine_test
 
 import (
 	"bytes"
+	"crypto/rsa"
 	"fmt"
 	"strings"
 	"testing"
@@ -57,6 +58,39 @@ func TestReplacedKeyStaysWithItsHolders(t *testing.T) {
 	f.ok(f.sign(s, resumed, old))
 	_, _, err = s.OpenKey(t.Context(), "www", []byte("another"))
 	f.fails(err, op.ErrKeyChanged, "reload the program")
+}
+
+func TestReplacedKeyKeepsItsOwnRules(t *testing.T) {
+	old, next := rsaKeys()[0], rsaKeys()[1]
+	for _, onToken := range []bool{false, true} {
+		d := newDevice()
+		f := start(t, d)
+		define := func(key *rsa.PrivateKey, uses op.Uses, users ...uint32) {
+			def := fileKey("www", key)
+			if onToken {
+				d.stored.Store("www", key)
+				def.Material, def.Locator, def.Holders = nil, "www", []string{"a"}
+			}
+			def.Uses, def.Allow = uses, &engine.Allow{Users: users}
+			f.apply(def)
+			f.FindKeys(t.Context(), true)
+		}
+		define(old, op.UseSign, 1, 3)
+		_, info, err := f.session(1).OpenKey(t.Context(), "www", nil)
+		f.ok(err)
+		define(next, op.DefaultUses, 1, 2)
+
+		for _, outsider := range []uint32{2, 3} {
+			_, _, err = f.session(outsider).OpenKey(t.Context(), "www", info.ID)
+			f.fails(err, op.ErrDenied, "`allow`")
+		}
+		s := f.session(1)
+		handle, _, err := s.OpenKey(t.Context(), "www", info.ID)
+		f.ok(err)
+		f.ok(f.sign(s, handle, old))
+		_, err = f.do(s, handle, op.Request{Algorithm: op.RSA, Verb: op.Decrypt, Padding: op.PadPKCS1, Input: make([]byte, old.Size())})
+		f.fails(err, op.ErrDenied, "`uses`")
+	}
 }
 
 func TestKeyOnTwoCardsMustBeTheSameKey(t *testing.T) {

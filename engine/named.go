@@ -41,6 +41,10 @@ func (s *Session) OpenKey(ctx context.Context, label string, id []byte) (uint32,
 	if k == nil {
 		return 0, op.KeyInfo{}, op.ErrKeyChanged.Errorf("key %q has been replaced since this program loaded it: reload the program", label)
 	}
+	if err := k.admits(s.caller); err != nil {
+		k.release()
+		return 0, op.KeyInfo{}, err
+	}
 	info := k.describe(def)
 	h, err := s.add(handle{key: k, name: n})
 	return h, info, err
