@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"crypto/subtle"
 	"errors"
+	"fmt"
 	"slices"
 
 	"github.com/p11accel/p11accel/engine/op"
@@ -70,10 +71,9 @@ func acceptSign(j *job) error {
 		if err := j.setBlock(r.Input); err != nil || j.uses&op.UseRaw != 0 {
 			return err
 		}
-		// Signing any block is decrypting it, so `sign` covers only blocks that are signatures.
-		if _, ok := pad.ParseSignature(j.block); !ok && !pad.LooksLikePSS(j.block, bits) {
-			return j.needs(op.UseRaw)
-		}
+	}
+	if err := checkSignable(j); err != nil {
+		return err
 	}
 	if err := j.needs(op.UseSign); err != nil {
 		return err
@@ -92,6 +92,38 @@ func acceptSign(j *job) error {
 		return pss.Encode(j.block, bits, r.Input)
 	}
 	return errPadding(r)
+}
+
+// checkSignable keeps signing from standing in for the uses that a key lacks.
+// Signing any block is decrypting it, and so is signing a few blocks that are mostly the caller's choice.
+func checkSignable(j *job) error {
+	r, mayDecrypt := &j.Request, j.uses&(op.UseDecrypt|op.UseRaw) != 0
+	content := r.Input
+	switch {
+	case r.Padding == op.PadNone:
+		var isPKCS1 bool
+		if content, isPKCS1 = pad.ParseSignature(j.block); isPKCS1 {
+			break
+		}
+		salt, hashSize, isPSS := pad.ParsePSS(j.block, j.key.public.Bits)
+		if !isPSS {
+			return j.needs(op.UseRaw)
+		}
+		if !mayDecrypt && salt > hashSize {
+			return j.errCouldDecrypt(fmt.Sprintf("a PSS block whose salt of %d bytes is longer than its hash", salt))
+		}
+		return nil
+	case r.Padding != op.PadPKCS1 || r.Hash != 0:
+		return nil
+	}
+	if !mayDecrypt && !pad.IsDigestInfo(content) {
+		return j.errCouldDecrypt(fmt.Sprintf("%d bytes that are no known DigestInfo", len(content)))
+	}
+	return nil
+}
+
+func (j *job) errCouldDecrypt(what string) error {
+	return op.ErrDenied.Errorf("key %q is for %s only, and signing %s could decrypt: add `decrypt` or `raw` to its `uses` to allow this", j.def.Name, j.uses, what)
 }
 
 func encodeSignature(block []byte, r *op.Request) error {

@@ -108,7 +108,7 @@ func TestUses(t *testing.T) {
 
 	ciphertext := must(rsa.EncryptOAEP(sha256.New(), rand.Reader, &key.PublicKey, []byte("secret"), nil))
 	v15, pss := make([]byte, key.Size()), make([]byte, key.Size())
-	f.ok(pad.EncodeSignature(v15, digest))
+	f.ok(pad.EncodeSignature(v15, must(pad.DigestInfo(crypto.SHA256, digest))))
 	f.ok(pad.PSS{Hash: crypto.SHA256, MGFHash: crypto.SHA256, Salt: 32}.Encode(pss, 1024, digest))
 	for _, c := range []struct {
 		request op.Request
@@ -130,6 +130,41 @@ func TestUses(t *testing.T) {
 				f.fails(err, op.ErrDenied, "`uses`")
 			}
 		}
+	}
+}
+
+func TestSignOnlyKeySignsOnlySignatures(t *testing.T) {
+	f, key := start(t, host()), rsaKeys()[0]
+	signOnly, withDecrypt, withRaw := fileKey("sign", key), fileKey("decrypt", key), fileKey("raw", key)
+	signOnly.Uses, withRaw.Uses = op.UseSign, op.UseSign|op.UseRaw
+	f.apply(signOnly, withDecrypt, withRaw)
+	s := f.session(1)
+
+	info := must(pad.DigestInfo(crypto.SHA256, digest))
+	forms := map[*op.Request]bool{{Padding: op.PadPSS, Hash: crypto.SHA256, Size: op.SaltAuto, Input: digest}: true}
+	for content, allowed := range map[string]bool{
+		string(info): true, string(make([]byte, 36)): true, string(must(pad.DigestInfo(crypto.SHA3_512, make([]byte, 64)))): true,
+		"": false, string(digest): false, string(make([]byte, 37)): false, string(make([]byte, key.Size()-11)): false,
+		string(info) + "x": false, string(info[:len(info)-1]): false, "x" + string(info[1:]): false,
+	} {
+		block := make([]byte, key.Size())
+		f.ok(pad.EncodeSignature(block, []byte(content)))
+		forms[&op.Request{Input: block}], forms[&op.Request{Padding: op.PadPKCS1, Input: []byte(content)}] = allowed, allowed
+	}
+	for salt, allowed := range map[int]bool{0: true, 32: true, 33: false, 80: false} {
+		block := make([]byte, key.Size())
+		f.ok(pad.PSS{Hash: crypto.SHA256, MGFHash: crypto.SHA512, Salt: salt}.Encode(block, 1024, digest))
+		forms[&op.Request{Input: block}] = allowed
+	}
+	for r, allowed := range forms {
+		r.Algorithm, r.Verb = op.RSA, op.Sign
+		if _, err := f.do(s, f.open(s, "sign"), *r); allowed {
+			f.ok(err)
+		} else {
+			f.fails(err, op.ErrDenied, "add `decrypt` or `raw` to its `uses`")
+		}
+		must(f.do(s, f.open(s, "decrypt"), *r))
+		must(f.do(s, f.open(s, "raw"), *r))
 	}
 }
 

@@ -146,7 +146,7 @@ func TestPSSNoticesEveryBit(t *testing.T) {
 	}
 }
 
-func TestLooksLikePSS(t *testing.T) {
+func TestParsePSS(t *testing.T) {
 	for _, bits := range []int{2047, 2048, 2049} {
 		em := make([]byte, (bits+7)/8)
 		for _, h := range hashes {
@@ -157,7 +157,7 @@ func TestLooksLikePSS(t *testing.T) {
 					if err := (PSS{h, mgf, salt}).Encode(em, bits, digest); err != nil {
 						t.Fatal(err)
 					}
-					if LooksLikePSS(em, bits) != want {
+					if saltSize, hashSize, ok := ParsePSS(em, bits); ok != want || ok && (saltSize != salt || hashSize != h.Size()) {
 						t.Errorf("%d bits, %v, %v, salt %d: want %v", bits, h, mgf, salt, want)
 					}
 				}
@@ -165,7 +165,7 @@ func TestLooksLikePSS(t *testing.T) {
 		}
 		em = random(len(em))
 		em[0], em[1], em[len(em)-1] = 0, 0, pssTrailer
-		if LooksLikePSS(em, bits) {
+		if _, _, ok := ParsePSS(em, bits); ok {
 			t.Errorf("accepted noise: %x", em)
 		}
 	}

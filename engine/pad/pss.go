@@ -83,32 +83,32 @@ func (p PSS) Verify(em []byte, bits int, digest []byte) bool {
 	return bytes.Equal(seed, p.seed(&want, digest, salt))
 }
 
-// LooksLikePSS reports whether a block that the caller padded has the shape
-// of a PSS encoding, under any supported hashes. A salt that leaves fewer
-// than eight zero bytes is refused, because raw signing is raw decryption.
-func LooksLikePSS(em []byte, bits int) bool {
+// ParsePSS returns the sizes in a block that the caller padded, if it has the
+// shape of a PSS encoding under any supported hashes. A salt that leaves
+// fewer than eight zero bytes is refused, because raw signing is raw decryption.
+func ParsePSS(em []byte, bits int) (saltSize, hashSize int, ok bool) {
 	body, ok := pssBody(em, bits)
 	if !ok {
-		return false
+		return 0, 0, false
 	}
 	for _, h := range hashes {
-		if showsZeros(body, bits, h, h) {
-			return true
+		if n, ok := saltSizeUnder(body, bits, h, h); ok {
+			return n, h.Size(), true
 		}
 	}
 	for _, h := range hashes {
 		for _, mgf := range hashes {
-			if mgf != h && showsZeros(body, bits, h, mgf) {
-				return true
+			if n, ok := saltSizeUnder(body, bits, h, mgf); ok {
+				return n, h.Size(), true
 			}
 		}
 	}
-	return false
+	return 0, 0, false
 }
 
-func showsZeros(body []byte, bits int, h, mgf crypto.Hash) bool {
+func saltSizeUnder(body []byte, bits int, h, mgf crypto.Hash) (int, bool) {
 	if len(body) < pssEvidence+h.Size()+2 {
-		return false
+		return 0, false
 	}
 	masked, seed := pssSplit(body, h.Size())
 
@@ -117,11 +117,11 @@ func showsZeros(body []byte, bits int, h, mgf crypto.Hash) bool {
 	applyMask(head[:], mgf, seed)
 	head[0] &= pssTopMask(bits)
 	if head != [pssEvidence]byte{} {
-		return false
+		return 0, false
 	}
 	var room [512]byte
-	_, ok := pssUnmask(append(room[:0], masked...), bits, mgf, seed)
-	return ok
+	salt, ok := pssUnmask(append(room[:0], masked...), bits, mgf, seed)
+	return len(salt), ok
 }
 
 func (p PSS) seed(out *[maxDigest]byte, digest, salt []byte) []byte {

@@ -54,6 +54,17 @@ func DigestInfo(h crypto.Hash, digest []byte) ([]byte, error) {
 	return append(append(make([]byte, 0, len(prefix)+len(digest)), prefix...), digest...), nil
 }
 
+// IsDigestInfo reports whether content is what [DigestInfo] returns for some
+// hash other than zero. That includes the 36 bare bytes of TLS before 1.2.
+func IsDigestInfo(content []byte) bool {
+	for h, prefix := range digestPrefixes {
+		if len(content) == len(prefix)+h.Size() && bytes.HasPrefix(content, prefix) {
+			return true
+		}
+	}
+	return false
+}
+
 func checkDigest(h crypto.Hash, digest []byte) error {
 	if len(digest) != h.Size() {
 		return op.ErrInvalid.Errorf("a %v digest is %d bytes, not %d: hash the message first", h, h.Size(), len(digest))
