@@ -151,7 +151,7 @@ func (k *key) load(p *placement, source KeySource) {
 	ctx, cancel := context.WithTimeout(context.Background(), loadTimeout)
 	defer cancel()
 	loaded, err := p.backend.provider.Load(ctx, source)
-	if err == nil && source.Locator != "" && !samePublic(loaded.Facts().Public, k.public) {
+	if err == nil && source.Locator != "" && !loaded.Facts().Public.SamePublic(k.public) {
 		loaded.Close()
 		err = errOtherKey
 	}
@@ -179,12 +179,6 @@ func (p *placement) await(j *job) {
 			j.finish(j.timedOut(time.Now()))
 		}
 	}()
-}
-
-func samePublic(a, b op.Key) bool {
-	return a.Type == b.Type && a.Bits == b.Bits && slices.EqualFunc(a.Public, b.Public, func(x, y []byte) bool {
-		return bytes.Equal(trimZeros(x), trimZeros(y))
-	})
 }
 
 func trimZeros(number []byte) []byte { return bytes.TrimLeft(number, "\x00") }

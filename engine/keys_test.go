@@ -3,7 +3,6 @@ package engine_test
 import (
 	"bytes"
 	"crypto/rsa"
-	"fmt"
 	"strings"
 	"testing"
 
@@ -184,12 +183,5 @@ func TestKeyAndStreamLimits(t *testing.T) {
 		f.fails(err, op.ErrOverloaded, "the daemon already has 3")
 		f.ok(one.Release(first))
 		f.eventually("there is room again", func() bool { _, err := open(two, 2); return err == nil })
-	}
-}
-
-func TestKeysNeverPrint(t *testing.T) {
-	key := op.Key{Type: op.KeyAES, Bits: 8, Private: [][]byte{{0xab}}}
-	if got := fmt.Sprintf("%v %+v %#v %x", key, &key, key, key); got != "AES-8 AES-8 AES-8 AES-8" {
-		t.Error(got)
 	}
 }

@@ -120,7 +120,7 @@ func (t *Token) loadStored(s *session, k *key, locator string) error {
 		return err
 	}
 	for _, c := range certificates {
-		if public, err := op.FromPublic(c.PublicKey); err == nil && samePublic(public, k.facts.Public) {
+		if public, err := op.FromPublic(c.PublicKey); err == nil && public.SamePublic(k.facts.Public) {
 			k.facts.Certificate = c.Raw
 			break
 		}
@@ -195,7 +195,7 @@ func (r *reader) publicHalves(kind op.KeyType) (publics []op.Key, certificates [
 		}
 	}
 	add := func(public op.Key, ok bool) {
-		if ok && public.Type == kind && !slices.ContainsFunc(publics, func(k op.Key) bool { return samePublic(k, public) }) {
+		if ok && public.Type == kind && !slices.ContainsFunc(publics, func(k op.Key) bool { return k.SamePublic(public) }) {
 			publics = append(publics, public)
 		}
 	}
@@ -275,6 +275,3 @@ func (r *reader) publicKey(kind op.KeyType) (op.Key, bool) {
 	return k, true
 }
 
-func samePublic(a, b op.Key) bool {
-	return a.Type == b.Type && slices.EqualFunc(a.Public, b.Public, bytes.Equal)
-}

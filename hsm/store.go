@@ -99,14 +99,14 @@ func (t *Token) companions(s *session, private pkcs11.ObjectHandle, locator stri
 	r := &reader{s: s, handle: private}
 	publics, _ := r.siblings(pkcs11.CKO_PUBLIC_KEY)
 	for _, handle := range publics {
-		if public, ok := (&reader{s: s, handle: handle}).publicKey(k.facts.Public.Type); ok && samePublic(public, k.facts.Public) {
+		if public, ok := (&reader{s: s, handle: handle}).publicKey(k.facts.Public.Type); ok && public.SamePublic(k.facts.Public) {
 			own = append(own, handle)
 		}
 	}
 	certificates, _ := r.siblings(pkcs11.CKO_CERTIFICATE)
 	for _, handle := range certificates {
 		if c, err := x509.ParseCertificate((&reader{s: s, handle: handle}).bytes(pkcs11.CKA_VALUE)); err == nil {
-			if public, err := op.FromPublic(c.PublicKey); err == nil && samePublic(public, k.facts.Public) {
+			if public, err := op.FromPublic(c.PublicKey); err == nil && public.SamePublic(k.facts.Public) {
 				own = append(own, handle)
 			}
 		}

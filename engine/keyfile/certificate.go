@@ -2,8 +2,11 @@ package keyfile
 
 import (
 	"bytes"
+	"crypto/elliptic"
+	"crypto/x509"
 	"encoding/asn1"
 	"fmt"
+	"math/big"
 	"slices"
 	"strings"
 
@@ -38,11 +41,58 @@ func ReadCertificate(path string) ([]byte, error) {
 	return leaf, nil
 }
 
-// Certifies reports whether a DER certificate is for the key k.
+// Certifies reports whether a DER certificate is for the key k. It compares
+// values, since one public key has several encodings.
 func Certifies(der []byte, k op.Key) bool {
 	c, ok := decode[certificate](der)
-	spki, err := SPKI(k)
-	return ok && err == nil && bytes.Equal(c.Body.Public.FullBytes, spki)
+	if !ok {
+		return false
+	}
+	public, ok := parsePublic(c.Body.Public.FullBytes)
+	return ok && public.SamePublic(k)
+}
+
+// parsePublic reads a SubjectPublicKeyInfo.
+func parsePublic(der []byte) (op.Key, bool) {
+	info, ok := decode[publicKeyInfo](der)
+	if !ok {
+		return op.Key{}, false
+	}
+	switch oid := info.Algorithm.Algorithm; {
+	case oid.Equal(oidRSA):
+		k, ok := decode[struct{ N, E *big.Int }](info.Key.Bytes)
+		if !ok {
+			return op.Key{}, false
+		}
+		return op.Key{Type: op.KeyRSA, Bits: k.N.BitLen(), Public: parts(k.N, k.E)}, true
+	case oid.Equal(oidEC):
+		// crypto/x509 takes only whole points. It also finds out which curve is the right one.
+		for _, t := range op.KeyTypes() {
+			if whole := decompress(t.Curve(), info.Key.Bytes); whole != nil {
+				info.Key = asn1.BitString{Bytes: whole, BitLength: 8 * len(whole)}
+				der = encode(info)
+			}
+		}
+	}
+	public, err := x509.ParsePKIXPublicKey(der)
+	if err != nil {
+		return op.Key{}, false
+	}
+	k, err := op.FromPublic(public)
+	return k, err == nil
+}
+
+// decompress returns nil unless point is a compressed one on curve.
+func decompress(curve elliptic.Curve, point []byte) []byte {
+	if curve == nil {
+		return nil
+	}
+	x, y := elliptic.UnmarshalCompressed(curve, point)
+	if x == nil {
+		return nil
+	}
+	size := len(point) - 1
+	return slices.Concat([]byte{4}, point[1:], y.FillBytes(make([]byte, size)))
 }
 
 func parseLeaf(data []byte) ([]byte, error) {

@@ -246,6 +246,27 @@ func TestReadCertificateFindsTheLeaf(t *testing.T) {
 	}
 }
 
+func TestCertificatesAreComparedByValue(t *testing.T) {
+	t.Chdir(t.TempDir())
+	var keys []op.Key
+	var certificates [][]byte
+	for _, generate := range []string{newRSA, "ecparam -genkey -name P-256", "ecparam -genkey -name P-256", "ecparam -genkey -name P-521"} {
+		pem := openssl(t, generate)
+		keys = append(keys, mustParse(t, pem, Options{}))
+		if save(t, "key", pem); generate != newRSA {
+			save(t, "key", openssl(t, "ec -in key -conv_form compressed"))
+		}
+		certificates = append(certificates, openssl(t, "req -x509 -key key -subj /CN=leaf -outform der"))
+	}
+	for i, der := range certificates {
+		for j, key := range keys {
+			if Certifies(der, key) != (i == j) {
+				t.Errorf("certificate %d and key %d: want %v", i, j, i == j)
+			}
+		}
+	}
+}
+
 func TestReference(t *testing.T) {
 	block, _ := pem.Decode(MarshalReference("www", asn1.NullBytes))
 	if got := hex.EncodeToString(block.Bytes); block.Type != "P11ACCEL KEY" || got != "300a"+"020101"+"0c03777777"+"0500" {

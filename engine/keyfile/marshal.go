@@ -19,7 +19,7 @@ const referenceVersion = 1
 // a private key, and a block of p11accel's own for a secret one.
 func Marshal(k op.Key) ([]byte, error) {
 	label, marshal := "PRIVATE KEY", marshalPKCS8
-	if _, secret := secretSizes[k.Type]; secret {
+	if k.Type.Secret() {
 		label, marshal = secretLabel, marshalSecret
 	}
 	der, err := marshal(k)
@@ -32,7 +32,7 @@ func Marshal(k op.Key) ([]byte, error) {
 
 // SPKI returns k's DER SubjectPublicKeyInfo, or nil for a DH or secret key.
 func SPKI(k op.Key) ([]byte, error) {
-	if k.Type == op.KeyDH || k.Type.Algorithm() == 0 {
+	if k.Type == op.KeyDH || k.Type.Secret() {
 		return nil, nil
 	}
 	public, err := k.PublicKey()
@@ -68,7 +68,7 @@ func MarshalReference(name string, spki []byte) []byte {
 }
 
 func marshalSecret(k op.Key) ([]byte, error) {
-	if len(k.Private) != 1 || !secretSizes[k.Type].valid(len(k.Private[0])) {
+	if len(k.Private) != 1 || len(k.Private[0]) == 0 || !k.Type.Takes(8*len(k.Private[0])) {
 		return nil, incomplete(k)
 	}
 	return encode(secretKey{Version: secretVersion, Type: k.Type.String(), Key: k.Private[0]}), nil

@@ -5,7 +5,6 @@ import (
 	"encoding/hex"
 	"regexp"
 	"slices"
-	"strings"
 
 	"github.com/p11accel/p11accel/engine/op"
 )
@@ -22,27 +21,14 @@ type secretKey struct {
 	Key     []byte
 }
 
-var secretSizes = map[op.KeyType]struct {
-	valid func(bytes int) bool
-	text  string
-}{
-	op.KeyAES:  {func(n int) bool { return n == 16 || n == 24 || n == 32 }, "16, 24 or 32"},
-	op.KeyDES:  {func(n int) bool { return n == 8 }, "8"},
-	op.KeyDES3: {func(n int) bool { return n == 24 }, "24"},
-	op.KeyRC4:  {func(n int) bool { return n >= 1 && n <= 256 }, "1 to 256"},
-	op.KeyHMAC: {func(n int) bool { return n >= 1 && n <= 1024 }, "1 to 1024"},
-}
-
 // SecretType returns the type of secret key with this name, in any case.
 // The empty name gives zero, as [Options] has for other keys.
 func SecretType(name string) (op.KeyType, error) {
 	if name == "" {
 		return 0, nil
 	}
-	for t := range secretSizes {
-		if strings.EqualFold(name, t.String()) {
-			return t, nil
-		}
+	if t, _ := op.ParseKeyType(name); t.Secret() {
+		return t, nil
 	}
 	return 0, invalid("%.20q is not a type of secret key: choose from aes, des, 3des, rc4 and hmac; other keys need no type", name)
 }
@@ -88,12 +74,13 @@ func parseBareSecret(data []byte, t op.KeyType) (op.Key, error) {
 }
 
 func newSecret(t op.KeyType, secret []byte) (op.Key, error) {
-	sizes, ok := secretSizes[t]
-	if !ok {
+	switch {
+	case !t.Secret():
 		return op.Key{}, errUnrecognised
-	}
-	if !sizes.valid(len(secret)) {
-		return op.Key{}, invalid("the %s key has %d bytes, not %s: give the bytes alone, or in hexadecimal", t, len(secret), sizes.text)
+	case len(secret) == 0:
+		return op.Key{}, invalid("the %s key has 0 bytes: give the bytes alone, or in hexadecimal", t)
+	case !t.Takes(8 * len(secret)):
+		return op.Key{}, invalid("the %s key has %d bytes, not %s: give the bytes alone, or in hexadecimal", t, len(secret), t.SecretSizes())
 	}
 	return op.Key{Type: t, Bits: 8 * len(secret), Private: [][]byte{slices.Clone(secret)}}, nil
 }

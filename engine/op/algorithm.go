@@ -1,5 +1,7 @@
 // Package op is the vocabulary that p11accel's clients, daemon and providers
-// share: algorithms, requests, keys and errors. Start at [Request].
+// share: algorithms, requests, keys and errors. Start at [Request]. The
+// daemon's lists and the C libraries' tables derive from the two tables here,
+// of algorithms and of key types.
 //
 // It is public API, and builds without cgo. Its numbers are the ones on the
 // wire, so they never change.

@@ -4,23 +4,9 @@ import (
 	"crypto"
 	"crypto/dsa" //nolint:staticcheck // DSA is offered under `legacy: true`
 	"crypto/ecdsa"
-	"crypto/elliptic"
 	"crypto/rsa"
 	"math/big"
 )
-
-// Curve returns the curve of an ECDSA key type, or nil.
-func (t KeyType) Curve() elliptic.Curve {
-	switch t {
-	case KeyP256:
-		return elliptic.P256()
-	case KeyP384:
-		return elliptic.P384()
-	case KeyP521:
-		return elliptic.P521()
-	}
-	return nil
-}
 
 // FromPublic converts an *rsa.PublicKey, *ecdsa.PublicKey or *dsa.PublicKey.
 func FromPublic(public crypto.PublicKey) (Key, error) {
@@ -30,7 +16,7 @@ func FromPublic(public crypto.PublicKey) (Key, error) {
 	case *dsa.PublicKey:
 		return Key{Type: KeyDSA, Bits: k.P.BitLen(), Public: toParts(k.P, k.Q, k.G, k.Y)}, nil
 	case *ecdsa.PublicKey:
-		for _, t := range []KeyType{KeyP256, KeyP384, KeyP521} {
+		for _, t := range KeyTypes() {
 			if t.Curve() == k.Curve {
 				point, err := k.Bytes()
 				return Key{Type: t, Bits: k.Params().BitSize, Public: [][]byte{point}}, err

@@ -1,46 +1,11 @@
 package op
 
 import (
+	"bytes"
 	"fmt"
+	"slices"
 	"strings"
 )
-
-// A KeyType says what a key is, and so which parts it has.
-type KeyType uint8
-
-// The key types. The parts are listed as public; private.
-const (
-	KeyRSA  KeyType = iota + 1 // n, e; d, p, q, then any further primes
-	KeyP256                    // uncompressed point; scalar
-	KeyP384
-	KeyP521
-	KeyDSA // p, q, g, y; x
-	KeyDH  // p, g; x
-	KeyAES // nothing; the key's bytes, as for all below
-	KeyDES
-	KeyDES3
-	KeyRC4
-	KeyHMAC
-)
-
-func (t KeyType) String() string {
-	return nameOf("key type", uint8(t), "", "RSA", "P-256", "P-384", "P-521", "DSA", "DH", "AES", "DES", "3DES", "RC4", "HMAC")
-}
-
-// Algorithm returns the algorithm of a key pair, or zero for a secret key.
-func (t KeyType) Algorithm() Algorithm {
-	switch t {
-	case KeyRSA:
-		return RSA
-	case KeyP256, KeyP384, KeyP521:
-		return ECDSA
-	case KeyDSA:
-		return DSA
-	case KeyDH:
-		return DH
-	}
-	return 0
-}
 
 // A Key is key material, as big-endian unsigned integers.
 // Printing one shows its type and size only.
@@ -60,6 +25,14 @@ func (k Key) PublicOnly() Key {
 	return k
 }
 
+// SamePublic reports whether two keys have one type, size and public value,
+// whatever their leading zeros. It cannot tell two secret keys of one size apart.
+func (k Key) SamePublic(other Key) bool {
+	return k.Type == other.Type && k.Bits == other.Bits && slices.EqualFunc(k.Public, other.Public, func(a, b []byte) bool {
+		return bytes.Equal(bytes.TrimLeft(a, "\x00"), bytes.TrimLeft(b, "\x00"))
+	})
+}
+
 // Wipe overwrites the private parts.
 func (k Key) Wipe() {
 	for _, part := range k.Private {
@@ -68,7 +41,7 @@ func (k Key) Wipe() {
 }
 
 func (k Key) String() string {
-	if k.Type.Algorithm() == ECDSA {
+	if k.Type.Curve() != nil {
 		return k.Type.String()
 	}
 	return fmt.Sprintf("%s-%d", k.Type, k.Bits)

@@ -125,8 +125,7 @@ func (k *key) in(ctx context.Context, a *attachment, stale *heldKey) (*heldKey, 
 }
 
 func (l loaded) isSame(other loaded) bool {
-	a, b := l.Facts.Public, other.Facts.Public
-	return a.Type == b.Type && a.Bits == b.Bits && slices.EqualFunc(a.Public, b.Public, bytes.Equal) && bytes.Equal(l.Mark, other.Mark)
+	return l.Facts.Public.SamePublic(other.Facts.Public) && bytes.Equal(l.Mark, other.Mark)
 }
 
 // withKey calls f with the handle of k, or of the device if k is nil. If the
