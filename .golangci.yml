@@ -20,7 +20,7 @@ linters:
       rules:
         vocabulary:
           list-mode: strict
-          files: ["**/engine/op/*.go", "**/hsm/uri/*.go", "**/configs/plain/*.go", "!$test"]
+          files: ["**/engine/op/*.go", "**/hsm/uri/*.go", "**/internal/plain/*.go", "!$test"]
           allow:
             - $gostd
         formats:
@@ -31,7 +31,7 @@ linters:
             - github.com/p11accel/p11accel/engine/op$
             - golang.org/x/sys
             - golang.org/x/text
-            - github.com/p11accel/p11accel/ipc/spawn$
+            - github.com/p11accel/p11accel/internal/spawn$
         engine:
           list-mode: strict
           files: ["**/engine/*.go", "!$test"]
@@ -115,15 +115,15 @@ linters:
             - github.com/p11accel/p11accel/ipc/control$
             - github.com/p11accel/p11accel/ipc/link$
             - github.com/p11accel/p11accel/ipc/server$
-            - github.com/p11accel/p11accel/ipc/spawn$
+            - github.com/p11accel/p11accel/internal/spawn$
             - github.com/hashicorp/go-hclog
             - golang.org/x/sys
         product:
           files: [$all, "!$test", "!**/internal/{bench,demo,soak}/**", "!**/*test/*.go", "!**/ipc/c/tests/**"]
           deny:
-            - {pkg: github.com/p11accel/p11accel/hsm/hsmtest, desc: it is for tests and is never installed}
-            - {pkg: github.com/p11accel/p11accel/ipc/daemontest, desc: it is for tests and is never installed}
-            - {pkg: github.com/p11accel/p11accel/ipc/proxytest, desc: it is for tests and is never installed}
+            - {pkg: github.com/p11accel/p11accel/internal/testkit/hsmtest, desc: it is for tests and is never installed}
+            - {pkg: github.com/p11accel/p11accel/internal/testkit/daemontest, desc: it is for tests and is never installed}
+            - {pkg: github.com/p11accel/p11accel/internal/testkit/proxytest, desc: it is for tests and is never installed}
             - {pkg: github.com/p11accel/p11accel/engine/cpu/ifma/interp, desc: it is for tests and is never installed}
     errcheck:
       exclude-functions:

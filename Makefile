@@ -65,7 +65,7 @@ demo:
 	@.ci/install build demo
 	@echo 'Building p11accel.'
 	@$(MAKE) -s -j2 build
-	@$(GO) build -o $(BUILD)/demo ./cmd/p11accel/internal/demo
+	@$(GO) build -o $(BUILD)/demo ./internal/tools/demo
 	@$(BUILD)/demo
 
 # The Go tests drive the C ones, the sanitized libraries and the real programs.
@@ -92,7 +92,7 @@ lint: setup $(GOLANGCI_LINT)
 
 fuzz:
 	@.ci/install build demo test fuzz
-	@grep -rHo --include='*_test.go' '^func Fuzz[A-Za-z0-9_]*' cmd configs engine hsm ipc kstat | while IFS=': ' read -r file _ name; do \
+	@grep -rHo --include='*_test.go' '^func Fuzz[A-Za-z0-9_]*' cmd engine hsm internal ipc kstat | while IFS=': ' read -r file _ name; do \
 		echo "== $$file: $$name"; \
 		$(GO) test -run '^$$' -fuzz "^$$name\$$" -fuzztime $(FUZZ_SECONDS)s -fuzzminimizetime 50x "./$${file%/*}" || exit; \
 	done
@@ -103,12 +103,12 @@ timing: setup
 
 soak: setup-test
 	$(MAKE) -s build
-	$(GO) run ./cmd/p11accel/internal/soak $(SOAKFLAGS)
+	$(GO) run ./internal/tools/soak $(SOAKFLAGS)
 
 bench: setup-test
 	$(MAKE) -s build
 	$(GO) test -run '^$$' -bench Private ./engine/cpu/ifma ./engine/cpu/scalar
-	$(GO) run ./cmd/p11accel/internal/bench $(BENCHFLAGS)
+	$(GO) run ./internal/tools/bench $(BENCHFLAGS)
 
 # Proves that the tree builds for arm64, against Debian's OpenSSL for it.
 ARM64 := $(abspath $(BUILD))/arm64

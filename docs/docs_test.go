@@ -10,10 +10,10 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/p11accel/p11accel/configs"
-	"github.com/p11accel/p11accel/hsm/hsmtest"
-	"github.com/p11accel/p11accel/ipc/daemontest"
-	"github.com/p11accel/p11accel/ipc/proxytest"
+	"github.com/p11accel/p11accel/internal/config"
+	"github.com/p11accel/p11accel/internal/testkit/daemontest"
+	"github.com/p11accel/p11accel/internal/testkit/hsmtest"
+	"github.com/p11accel/p11accel/internal/testkit/proxytest"
 )
 
 func must[T any](v T, err error) T {
@@ -96,7 +96,7 @@ func TestConfigurationsLoad(t *testing.T) {
 			}
 			path := filepath.Join(t.TempDir(), "p11accel.yaml")
 			must(0, os.WriteFile(path, []byte(text), 0o600))
-			if _, err := configs.Load(path); err != nil {
+			if _, err := config.Load(path); err != nil {
 				t.Errorf("%s: %v\n%s", page, err, text)
 			}
 		}
@@ -129,17 +129,17 @@ var (
 
 func runPage(t *testing.T, commands []string) {
 	id := must(proxytest.NewIdentity(t.TempDir(), "www", proxytest.RSA2048))
-	config := "providers:\n"
+	cfg := "providers:\n"
 	for _, device := range [][]string{{"card0", "ccp"}, {"t2", "ncp"}, {"nitrox", "nitrox"}} {
 		name, profile := device[0], device[1]
 		if regexp.MustCompile(`\b(` + name + `|` + profile + `0)\b`).MatchString(strings.Join(commands, " ")) {
 			card := hsmtest.Simulated(t, name, profile)
-			config += fmt.Sprintf("  - {name: %s, type: pkcs11, module: %q, token: %[1]s, pin_file: %[3]q, profile: %s, counters: {path: %q}}\n",
+			cfg += fmt.Sprintf("  - {name: %s, type: pkcs11, module: %q, token: %[1]s, pin_file: %[3]q, profile: %s, counters: {path: %q}}\n",
 				name, card.Module, card.PINFile, profile, card.CounterPath(profile))
 		}
 	}
 	lib := must(daemontest.Libs())
-	d := daemontest.New(t, daemontest.Options{Config: config + "  - {name: cpu, type: cpu}\n", Files: map[string][]byte{"www.key": []byte(read(id.KeyFile))}})
+	d := daemontest.New(t, daemontest.Options{Config: cfg + "  - {name: cpu, type: cpu}\n", Files: map[string][]byte{"www.key": []byte(read(id.KeyFile))}})
 	nginx := must(proxytest.Start(t.Context(), proxytest.Options{Snippet: "nginx-engine.conf", Identity: id, Lib: lib, Socket: d.Socket}))
 	defer func() { must(0, nginx.Stop()) }()
 	_, port, _ := strings.Cut(nginx.Addr, ":")

@@ -4,8 +4,6 @@
 // login with its sessions and object handles, which stand or fall together:
 // once lost it stays lost. Package supervised attaches again, and carries
 // keys over.
-//
-// It is not public API.
 package hsm
 
 import (

@@ -1,7 +1,7 @@
 // Package ipc is the wire format, which docs/protocol.md specifies.
 // Start at [Message].
 //
-// It is not public API: programs use package client.
+// Programs use package client.
 package ipc
 
 import (

@@ -1,5 +1,4 @@
 // Package kstat reads a device's counters and turns readings into a verdict.
-// It is not public API.
 //
 // A [Spec] says where counters are and which profile explains them. [Open]
 // makes a provider's specs into [Devices], which yield Solaris-style rows for

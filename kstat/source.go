@@ -14,7 +14,7 @@ import (
 	"syscall"
 	"time"
 
-	"github.com/p11accel/p11accel/ipc/spawn"
+	"github.com/p11accel/p11accel/internal/spawn"
 )
 
 const (

@@ -5,8 +5,8 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/p11accel/p11accel/configs"
-	"github.com/p11accel/p11accel/configs/plain"
+	"github.com/p11accel/p11accel/internal/config"
+	"github.com/p11accel/p11accel/internal/plain"
 )
 
 func newConfigCommand(g *globals) *cobra.Command {
@@ -16,10 +16,10 @@ func newConfigCommand(g *globals) *cobra.Command {
 }
 
 type checkResult struct {
-	File     string           `json:"file"`
-	Errors   int              `json:"errors"`
-	Warnings int              `json:"warnings"`
-	Problems configs.Problems `json:"problems"`
+	File     string          `json:"file"`
+	Errors   int             `json:"errors"`
+	Warnings int             `json:"warnings"`
+	Problems config.Problems `json:"problems"`
 }
 
 func newConfigCheckCommand(g *globals) *cobra.Command {
@@ -47,12 +47,12 @@ It exits 1 if there is an error. Warnings alone do not make it fail.`,
 			return err
 		},
 	}
-	cmd.Flags().StringVar(&file, "config", configs.DefaultFile, "the configuration `FILE`")
+	cmd.Flags().StringVar(&file, "config", config.DefaultFile, "the configuration `FILE`")
 	return g.reports(cmd)
 }
 
 func checkConfig(file string) checkResult {
-	result := checkResult{File: file, Problems: append(configs.Problems{}, configs.Check(file)...)}
+	result := checkResult{File: file, Problems: append(config.Problems{}, config.Check(file)...)}
 	for _, p := range result.Problems {
 		if p.Warning {
 			result.Warnings++

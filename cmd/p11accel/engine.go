@@ -10,7 +10,7 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/p11accel/p11accel/configs/plain"
+	"github.com/p11accel/p11accel/internal/plain"
 	"github.com/p11accel/p11accel/ipc/control"
 	"github.com/p11accel/p11accel/ipc/link"
 )

@@ -9,9 +9,9 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/p11accel/p11accel/configs/plain"
 	"github.com/p11accel/p11accel/engine/keyfile"
 	"github.com/p11accel/p11accel/engine/op"
+	"github.com/p11accel/p11accel/internal/plain"
 	"github.com/p11accel/p11accel/ipc"
 	"github.com/p11accel/p11accel/ipc/control"
 	"github.com/p11accel/p11accel/ipc/link"

@@ -13,8 +13,8 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/p11accel/p11accel/cmd/p11accel/internal/daemon"
-	"github.com/p11accel/p11accel/configs/plain"
+	"github.com/p11accel/p11accel/internal/daemon"
+	"github.com/p11accel/p11accel/internal/plain"
 	"github.com/p11accel/p11accel/ipc/link"
 	"github.com/p11accel/p11accel/kstat"
 )

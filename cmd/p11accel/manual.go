@@ -4,7 +4,7 @@ import (
 	"github.com/spf13/cobra"
 	"github.com/spf13/cobra/doc"
 
-	"github.com/p11accel/p11accel/configs"
+	"github.com/p11accel/p11accel/internal/config"
 	"github.com/p11accel/p11accel/ipc"
 )
 
@@ -18,7 +18,7 @@ Start with **p11accel serve**. Then **p11accel status** says how it is doing, **
 counts its work, and **p11accel verify** says whether hardware did that work.
 
 # FILES
-` + configs.DefaultFile + `
+` + config.DefaultFile + `
 : The configuration that the systemd unit names.
 
 ` + ipc.DefaultSocket + `

@@ -7,7 +7,7 @@ import (
 	"strings"
 	"text/tabwriter"
 
-	"github.com/p11accel/p11accel/configs/plain"
+	"github.com/p11accel/p11accel/internal/plain"
 )
 
 func printJSON[T any](w io.Writer, value T) error {

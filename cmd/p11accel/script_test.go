@@ -12,8 +12,8 @@ import (
 
 	"github.com/rogpeppe/go-internal/testscript"
 
-	"github.com/p11accel/p11accel/hsm/hsmtest"
-	"github.com/p11accel/p11accel/ipc/daemontest"
+	"github.com/p11accel/p11accel/internal/testkit/daemontest"
+	"github.com/p11accel/p11accel/internal/testkit/hsmtest"
 	"github.com/p11accel/p11accel/ipc/link"
 )
 

@@ -8,13 +8,13 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/p11accel/p11accel/cmd/p11accel/internal/daemon"
-	"github.com/p11accel/p11accel/configs"
+	"github.com/p11accel/p11accel/internal/config"
+	"github.com/p11accel/p11accel/internal/daemon"
 )
 
 // serveFlags override the configuration file, at start and on every reload.
 type serveFlags struct {
-	config, socketMode, socketGroup, stateDir string
+	cfg, socketMode, socketGroup, stateDir string
 }
 
 func newServeCommand(g *globals) *cobra.Command {
@@ -26,22 +26,22 @@ func newServeCommand(g *globals) *cobra.Command {
 one provider, cpu. SIGHUP reloads the configuration; SIGTERM drains and exits.
 
 A proxy's workers must be able to open the socket: give it their group.`,
-		Example: "  p11accel serve --socket-group www-data\n  p11accel serve --config " + configs.DefaultFile,
+		Example: "  p11accel serve --socket-group www-data\n  p11accel serve --config " + config.DefaultFile,
 		Args:    argsAsInUse,
 		RunE: func(*cobra.Command, []string) error {
-			return daemon.Run(daemon.Options{Version: version, Load: func() (*configs.Config, error) { return flags.load(g) }})
+			return daemon.Run(daemon.Options{Version: version, Load: func() (*config.Config, error) { return flags.load(g) }})
 		},
 	}
-	cmd.Flags().StringVar(&flags.config, "config", "", "the configuration `FILE`")
+	cmd.Flags().StringVar(&flags.cfg, "config", "", "the configuration `FILE`")
 	cmd.Flags().StringVar(&flags.socketMode, "socket-mode", "", "the socket's octal `MODE` (default 0660)")
 	cmd.Flags().StringVar(&flags.socketGroup, "socket-group", "", "the socket's `GROUP`")
 	cmd.Flags().StringVar(&flags.stateDir, "state-dir", "", "the `FOLDER` for generated and imported keys")
 	return cmd
 }
 
-func (f *serveFlags) load(g *globals) (config *configs.Config, err error) {
-	if config = configs.Default(); f.config != "" {
-		if config, err = configs.Load(f.config); err != nil {
+func (f *serveFlags) load(g *globals) (cfg *config.Config, err error) {
+	if cfg = config.Default(); f.cfg != "" {
+		if cfg, err = config.Load(f.cfg); err != nil {
 			return nil, err
 		}
 	}
@@ -50,10 +50,10 @@ func (f *serveFlags) load(g *globals) (config *configs.Config, err error) {
 		if err != nil {
 			return nil, usageError("--socket-mode %q is not an octal mode such as 0660", f.socketMode)
 		}
-		config.SocketMode = os.FileMode(mode)
+		cfg.SocketMode = os.FileMode(mode)
 	}
-	config.SocketGroup = cmp.Or(f.socketGroup, config.SocketGroup)
-	config.Socket = cmp.Or(g.socket, os.Getenv("P11ACCEL_SOCKET"), config.Socket)
-	config.StateDir, err = filepath.Abs(cmp.Or(f.stateDir, config.StateDir))
-	return config, err
+	cfg.SocketGroup = cmp.Or(f.socketGroup, cfg.SocketGroup)
+	cfg.Socket = cmp.Or(g.socket, os.Getenv("P11ACCEL_SOCKET"), cfg.Socket)
+	cfg.StateDir, err = filepath.Abs(cmp.Or(f.stateDir, cfg.StateDir))
+	return cfg, err
 }

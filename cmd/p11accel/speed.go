@@ -13,8 +13,8 @@ import (
 	"golang.org/x/term"
 
 	"github.com/p11accel/p11accel/cmd/p11accel/internal/speed"
-	"github.com/p11accel/p11accel/configs/plain"
 	"github.com/p11accel/p11accel/engine/op"
+	"github.com/p11accel/p11accel/internal/plain"
 )
 
 type speedCommand struct {

@@ -12,8 +12,8 @@ import (
 
 	"github.com/p11accel/p11accel/cmd/p11accel/internal/speed"
 	"github.com/p11accel/p11accel/engine/op"
-	"github.com/p11accel/p11accel/hsm/hsmtest"
-	"github.com/p11accel/p11accel/ipc/daemontest"
+	"github.com/p11accel/p11accel/internal/testkit/daemontest"
+	"github.com/p11accel/p11accel/internal/testkit/hsmtest"
 )
 
 func runSpeed(t *testing.T, d *daemontest.Daemon, args string) string {

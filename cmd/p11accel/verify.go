@@ -15,10 +15,10 @@ import (
 	"github.com/spf13/cobra"
 	"golang.org/x/term"
 
-	"github.com/p11accel/p11accel/cmd/p11accel/internal/daemon"
-	"github.com/p11accel/p11accel/configs/plain"
 	"github.com/p11accel/p11accel/engine/audit"
 	"github.com/p11accel/p11accel/engine/op"
+	"github.com/p11accel/p11accel/internal/daemon"
+	"github.com/p11accel/p11accel/internal/plain"
 	"github.com/p11accel/p11accel/ipc/link"
 	"github.com/p11accel/p11accel/kstat"
 )

@@ -11,13 +11,13 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/p11accel/p11accel/configs"
 	"github.com/p11accel/p11accel/engine"
 	"github.com/p11accel/p11accel/engine/audit"
 	"github.com/p11accel/p11accel/engine/op"
-	"github.com/p11accel/p11accel/hsm/hsmtest"
+	"github.com/p11accel/p11accel/internal/config"
+	"github.com/p11accel/p11accel/internal/testkit/daemontest"
+	"github.com/p11accel/p11accel/internal/testkit/hsmtest"
 	"github.com/p11accel/p11accel/ipc"
-	"github.com/p11accel/p11accel/ipc/daemontest"
 	"github.com/p11accel/p11accel/ipc/link"
 )
 
@@ -247,19 +247,19 @@ func TestRemoteExample(t *testing.T) {
 	if err := os.WriteFile(ssh, []byte(script), 0o600); err != nil {
 		t.Fatal(err)
 	}
-	config := strings.NewReplacer(
+	cfg := strings.NewReplacer(
 		"/usr/lib/x86_64-linux-gnu/pkcs11/p11-kit-client.so", clients[0], "/usr/lib/64/libpkcs11.so.1", card.Module,
 		"|ssh ", "|/bin/sh "+ssh+" ", "- ssh\n", "- /bin/sh\n        - "+ssh+"\n", "t2.pin", card.PINFile,
 	).Replace(string(example))
-	if strings.Count(config, ssh) != 2 {
-		t.Fatalf("the example would run the real ssh:\n%s", config)
+	if strings.Count(cfg, ssh) != 2 {
+		t.Fatalf("the example would run the real ssh:\n%s", cfg)
 	}
-	d := daemontest.New(t, daemontest.Options{Config: config})
+	d := daemontest.New(t, daemontest.Options{Config: cfg})
 	wantVerdicts(t, d, "--provider t2 rsa1024 rsa2048 sha256", 1, "rsa1024 hardware", "rsa2048 software", "sha256 hardware")
 }
 
 func TestNitroxExampleLoads(t *testing.T) {
-	config, err := configs.Load("../../configs/devices/nitrox.yaml")
+	cfg, err := config.Load("../../configs/devices/nitrox.yaml")
 	if err != nil {
 		t.Fatal(err)
 	}
@@ -267,7 +267,7 @@ func TestNitroxExampleLoads(t *testing.T) {
 	if err != nil {
 		t.Fatal(err)
 	}
-	wantText(t, string(rule), "NOPASSWD: "+strings.Join(config.Providers[0].Counters[0].Command[2:], " ")+"\n")
+	wantText(t, string(rule), "NOPASSWD: "+strings.Join(cfg.Providers[0].Counters[0].Command[2:], " ")+"\n")
 }
 
 func TestVerifyAroundOpenSSL(t *testing.T) {
@@ -331,8 +331,8 @@ func TestRequireHardware(t *testing.T) {
 	t.Parallel()
 	card := hsmtest.Simulated(t, "web", "ncp")
 	card.Set(hsmtest.MaxRSABits, 2048)
-	config := "require_hardware: true\ntimeout: 1m\naudit: {interval: 100ms, grace: %s}\nproviders:\n  - {name: cpu, type: cpu}\n" + ncpEntry(card)
-	d := daemontest.New(t, daemontest.Options{Config: fmt.Sprintf(config, "1h")})
+	cfg := "require_hardware: true\ntimeout: 1m\naudit: {interval: 100ms, grace: %s}\nproviders:\n  - {name: cpu, type: cpu}\n" + ncpEntry(card)
+	d := daemontest.New(t, daemontest.Options{Config: fmt.Sprintf(cfg, "1h")})
 	await := func(bits int, want string) {
 		t.Helper()
 		var last error
@@ -358,7 +358,7 @@ func TestRequireHardware(t *testing.T) {
 	if err := signWithNewKey(t, d, 2048, 1); err != nil {
 		t.Errorf("within the grace period: %v", err)
 	}
-	if err := errors.Join(d.Configure(fmt.Sprintf(config, "0s")), d.Reload(t.Context())); err != nil {
+	if err := errors.Join(d.Configure(fmt.Sprintf(cfg, "0s")), d.Reload(t.Context())); err != nil {
 		t.Fatal(err)
 	}
 	await(2048, "no such file")

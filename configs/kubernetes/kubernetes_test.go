@@ -11,9 +11,9 @@ import (
 
 	"go.yaml.in/yaml/v3"
 
-	"github.com/p11accel/p11accel/configs"
+	"github.com/p11accel/p11accel/internal/config"
+	"github.com/p11accel/p11accel/internal/testkit/daemontest"
 	"github.com/p11accel/p11accel/ipc"
-	"github.com/p11accel/p11accel/ipc/daemontest"
 )
 
 type probe struct {
@@ -86,7 +86,7 @@ func TestTheDaemonSetAgreesWithTheDaemon(t *testing.T) {
 		Config: "metrics: {listen: '" + address + "'}",
 		Files:  map[string][]byte{"pod.yaml": []byte(configMap.Data[filepath.Base(configFile)])},
 	})
-	c, err := configs.Load(d.Dir + "/pod.yaml")
+	c, err := config.Load(d.Dir + "/pod.yaml")
 	if err != nil || len(c.Warnings) > 0 {
 		t.Fatalf("%v, %+v", err, c)
 	}

@@ -9,8 +9,8 @@ import (
 	"sync/atomic"
 	"testing"
 
-	"github.com/p11accel/p11accel/ipc/daemontest"
-	"github.com/p11accel/p11accel/ipc/proxytest"
+	"github.com/p11accel/p11accel/internal/testkit/daemontest"
+	"github.com/p11accel/p11accel/internal/testkit/proxytest"
 )
 
 // Everything here goes under a temporary root, and nothing is installed on the host.

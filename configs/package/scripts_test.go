@@ -7,7 +7,7 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/p11accel/p11accel/ipc/daemontest"
+	"github.com/p11accel/p11accel/internal/testkit/daemontest"
 )
 
 // A mockHost is a root in which a script finds only programs that note how they were called.

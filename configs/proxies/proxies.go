@@ -1,5 +1,5 @@
 // Package proxies holds the example configurations for stock programs, so that
-// the tests and the demo run the very files that users copy. It is not public API.
+// the tests and the demo run the very files that users copy.
 package proxies
 
 import "embed"

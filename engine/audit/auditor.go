@@ -1,5 +1,5 @@
 // Package audit finds out, and keeps checking, whether each provider's work is
-// really done by its device. Start at [Auditor]. It is not public API.
+// really done by its device. Start at [Auditor].
 //
 // Only a probe (probe.go, verify.go) can give the verdict hardware. The
 // continuous audit (compare.go) watches real traffic: it can take that verdict

@@ -1,7 +1,5 @@
 // Package cpu is the built-in provider, which computes on the host's own
 // processor. Start at [New].
-//
-// It is not public API.
 package cpu
 
 import (

@@ -1,7 +1,7 @@
 // Package keyfile reads private keys and certificates as people save them,
 // and writes key files and reference files. Start at [Read].
 //
-// Its errors never quote a file's contents. It is not public API.
+// Its errors never quote a file's contents.
 package keyfile
 
 import (

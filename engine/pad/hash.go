@@ -1,5 +1,5 @@
 // Package pad holds the RSA encodings of RFC 8017 and PKCS #7 block padding,
-// written once for every provider. It is not public API.
+// written once for every provider.
 //
 // Throughout, em is a block as wide as the modulus and bits is the modulus's
 // length in bits. Errors carry an [op.Code].

@@ -7,7 +7,7 @@ import (
 	"math"
 	"testing"
 
-	"github.com/p11accel/p11accel/engine/timing"
+	"github.com/p11accel/p11accel/internal/testkit/timing"
 )
 
 // measure compares decode's time on a good block with its time on one of the wrong type.

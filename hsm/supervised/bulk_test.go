@@ -16,7 +16,7 @@ import (
 
 	"github.com/p11accel/p11accel/engine"
 	"github.com/p11accel/p11accel/engine/op"
-	"github.com/p11accel/p11accel/hsm/hsmtest"
+	"github.com/p11accel/p11accel/internal/testkit/hsmtest"
 )
 
 // expected computes an encryption, digest or HMAC with Go's crypto.

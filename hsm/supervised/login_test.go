@@ -9,7 +9,7 @@ import (
 	"testing"
 
 	"github.com/p11accel/p11accel/engine/op"
-	"github.com/p11accel/p11accel/hsm/hsmtest"
+	"github.com/p11accel/p11accel/internal/testkit/hsmtest"
 )
 
 func writePIN(t *testing.T, path, content string) {

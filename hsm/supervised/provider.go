@@ -2,8 +2,6 @@
 // recovers by itself. The daemon's half reads the PIN and decides when it may
 // be tried; only the worker's half calls the module. Start at [NewFleet] in the
 // daemon, and at [Serve] in the worker.
-//
-// It is not public API.
 package supervised
 
 import (

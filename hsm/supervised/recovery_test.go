@@ -15,7 +15,7 @@ import (
 
 	"github.com/p11accel/p11accel/engine"
 	"github.com/p11accel/p11accel/engine/op"
-	"github.com/p11accel/p11accel/hsm/hsmtest"
+	"github.com/p11accel/p11accel/internal/testkit/hsmtest"
 )
 
 func TestSessionLimits(t *testing.T) {

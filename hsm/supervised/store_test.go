@@ -14,7 +14,7 @@ import (
 
 	"github.com/p11accel/p11accel/engine"
 	"github.com/p11accel/p11accel/engine/op"
-	"github.com/p11accel/p11accel/hsm/hsmtest"
+	"github.com/p11accel/p11accel/internal/testkit/hsmtest"
 )
 
 // pkcs11Tool changes a token as another program would.

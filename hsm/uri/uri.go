@@ -1,6 +1,6 @@
 // Package uri reads and writes the pkcs11: URIs of RFC 7512. Start at [Parse].
 //
-// It is not public API, and builds without cgo.
+// It builds without cgo.
 package uri
 
 import (

@@ -14,8 +14,8 @@ import (
 	"testing"
 
 	"github.com/p11accel/p11accel/engine/op"
+	"github.com/p11accel/p11accel/internal/testkit/daemontest"
 	"github.com/p11accel/p11accel/ipc/client"
-	"github.com/p11accel/p11accel/ipc/daemontest"
 )
 
 var (

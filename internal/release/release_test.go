@@ -9,7 +9,7 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/p11accel/p11accel/ipc/daemontest"
+	"github.com/p11accel/p11accel/internal/testkit/daemontest"
 )
 
 var record = flag.Bool("record", false, "have the release write testdata again")

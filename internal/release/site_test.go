@@ -9,8 +9,8 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/p11accel/p11accel/hsm/hsmtest"
-	"github.com/p11accel/p11accel/ipc/daemontest"
+	"github.com/p11accel/p11accel/internal/testkit/daemontest"
+	"github.com/p11accel/p11accel/internal/testkit/hsmtest"
 )
 
 // A site is a daemon that runs on a copy of a stored folder, which holds:

@@ -11,8 +11,8 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/p11accel/p11accel/hsm/hsmtest"
-	"github.com/p11accel/p11accel/ipc/daemontest"
+	"github.com/p11accel/p11accel/internal/testkit/daemontest"
+	"github.com/p11accel/p11accel/internal/testkit/hsmtest"
 )
 
 const rejectedPIN = "mistyped-4410"

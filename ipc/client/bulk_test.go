@@ -16,9 +16,9 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/p11accel/p11accel/engine/op"
-	"github.com/p11accel/p11accel/hsm/hsmtest"
+	"github.com/p11accel/p11accel/internal/testkit/daemontest"
+	"github.com/p11accel/p11accel/internal/testkit/hsmtest"
 	"github.com/p11accel/p11accel/ipc/client"
-	"github.com/p11accel/p11accel/ipc/daemontest"
 )
 
 func withTokens(t *testing.T) *daemontest.Daemon {

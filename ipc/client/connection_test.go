@@ -17,8 +17,8 @@ import (
 	"time"
 
 	"github.com/p11accel/p11accel/engine/op"
+	"github.com/p11accel/p11accel/internal/testkit/daemontest"
 	"github.com/p11accel/p11accel/ipc/client"
-	"github.com/p11accel/p11accel/ipc/daemontest"
 )
 
 var sha256Request = op.Request{Algorithm: op.SHA256, Verb: op.Digest}

@@ -22,8 +22,8 @@ import (
 	"time"
 
 	"github.com/p11accel/p11accel/engine/op"
+	"github.com/p11accel/p11accel/internal/testkit/daemontest"
 	"github.com/p11accel/p11accel/ipc/client"
-	"github.com/p11accel/p11accel/ipc/daemontest"
 )
 
 var digest = sha256.Sum256([]byte("hello"))

@@ -17,8 +17,8 @@ import (
 	"testing"
 	"time"
 
+	"github.com/p11accel/p11accel/internal/testkit/daemontest"
 	"github.com/p11accel/p11accel/ipc/client"
-	"github.com/p11accel/p11accel/ipc/daemontest"
 )
 
 var (

@@ -1,8 +1,6 @@
 // Package control defines the commands that travel as JSON inside a frame:
 // what the CLI asks of the daemon, and the daemon of its workers.
 // Start at [Command].
-//
-// It is not public API.
 package control
 
 import (

@@ -15,10 +15,10 @@ import (
 
 	"github.com/p11accel/p11accel/engine"
 	"github.com/p11accel/p11accel/engine/op"
+	"github.com/p11accel/p11accel/internal/spawn"
 	"github.com/p11accel/p11accel/ipc"
 	"github.com/p11accel/p11accel/ipc/control"
 	"github.com/p11accel/p11accel/ipc/server"
-	"github.com/p11accel/p11accel/ipc/spawn"
 )
 
 // exitGrace is how long a worker that has lost its daemon may spend closing its devices.

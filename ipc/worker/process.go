@@ -17,10 +17,10 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/p11accel/p11accel/engine/op"
+	"github.com/p11accel/p11accel/internal/spawn"
 	"github.com/p11accel/p11accel/ipc"
 	"github.com/p11accel/p11accel/ipc/control"
 	"github.com/p11accel/p11accel/ipc/link"
-	"github.com/p11accel/p11accel/ipc/spawn"
 )
 
 const (

@@ -1,8 +1,6 @@
 // Package worker runs an engine.Provider in a supervised child process, so
 // that a crash or a hang there costs only a retry. It does not know what the
 // child runs. Start at [Pool.Open] in the daemon, and at [Serve] in the child.
-//
-// It is not public API.
 package worker
 
 import (

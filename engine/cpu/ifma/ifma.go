@@ -1,8 +1,6 @@
 // Package ifma does RSA private operations in batches with AVX-512 IFMA, in
 // constant time. Start at [Available], [NewKey] and [Worker.Private];
 // docs/kernel.md explains the design, and the folder gen writes the assembly.
-//
-// It is not public API.
 package ifma
 
 //go:generate go run -C gen .

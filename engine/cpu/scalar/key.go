@@ -3,8 +3,6 @@
 //
 // A key of a common size uses generated AVX2 code where the CPU has it. Any
 // other exponentiates with libcrypto. docs/kernel.md explains both.
-//
-// It is not public API.
 package scalar
 
 //go:generate go run -C ../ifma/gen ./scalar

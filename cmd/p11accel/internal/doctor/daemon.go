@@ -13,8 +13,8 @@ import (
 	"syscall"
 	"time"
 
-	"github.com/p11accel/p11accel/configs"
 	"github.com/p11accel/p11accel/engine/op"
+	"github.com/p11accel/p11accel/internal/config"
 	"github.com/p11accel/p11accel/ipc"
 	"github.com/p11accel/p11accel/ipc/control"
 	"github.com/p11accel/p11accel/ipc/link"
@@ -26,12 +26,12 @@ const patience = 20 * time.Second
 // checkDaemon finds the configuration and the socket, each of which can name the other.
 func (e *exam) checkDaemon(o Options) {
 	file := o.Config
-	if _, err := os.Stat(configs.DefaultFile); err == nil {
-		file = cmp.Or(file, configs.DefaultFile)
+	if _, err := os.Stat(config.DefaultFile); err == nil {
+		file = cmp.Or(file, config.DefaultFile)
 	}
 	var configured string
-	if config, err := configs.Load(file); err == nil {
-		configured = config.Socket
+	if cfg, err := config.Load(file); err == nil {
+		configured = cfg.Socket
 	}
 	e.socket = ipc.SocketPath(o.Socket, configured)
 	e.checkSocket()
@@ -79,7 +79,7 @@ func (e *exam) checkConfig(file string) {
 		e.report(OK, "", "there is no file, so the one provider is cpu")
 		return
 	}
-	problems := configs.Check(file)
+	problems := config.Check(file)
 	for _, p := range problems {
 		status := Failure
 		if p.Warning {
@@ -90,7 +90,7 @@ func (e *exam) checkConfig(file string) {
 	if len(problems) == 0 {
 		e.report(OK, "", "%s has no problems", file)
 	}
-	e.config, _ = configs.Load(file) // its problems are listed above
+	e.cfg, _ = config.Load(file) // its problems are listed above
 }
 
 // An account is who a program runs as.

@@ -1,16 +1,14 @@
 // Package doctor looks for what keeps a host from offloading and says how to
 // mend it, and drafts a configuration from what a host has. It changes
 // nothing and tries no PIN. Start at [Examine] and [Draft].
-//
-// It is not public API.
 package doctor
 
 import (
 	"context"
 	"fmt"
 
-	"github.com/p11accel/p11accel/configs"
 	"github.com/p11accel/p11accel/engine/op"
+	"github.com/p11accel/p11accel/internal/config"
 	"github.com/p11accel/p11accel/ipc/control"
 	"github.com/p11accel/p11accel/ipc/link"
 )
@@ -52,7 +50,7 @@ type exam struct {
 	link       *link.Link
 	status     *control.DaemonStatus
 	keys       []op.KeyInfo
-	config     *configs.Config
+	cfg        *config.Config
 	openssl    openssl
 	unitRoot   string          // put before systemd's paths
 	inSoftware map[string]bool // providers known to need no device

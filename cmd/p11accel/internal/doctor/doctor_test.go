@@ -8,7 +8,7 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/p11accel/p11accel/configs"
+	"github.com/p11accel/p11accel/internal/config"
 	"github.com/p11accel/p11accel/kstat"
 )
 
@@ -115,8 +115,8 @@ func TestSilentFailuresAreFound(t *testing.T) {
 }
 
 func TestEachMissingDropInIsNamed(t *testing.T) {
-	e := &exam{unitRoot: t.TempDir(), config: &configs.Config{Providers: []configs.Provider{{
-		Name: "card0", Type: configs.TypePKCS11, User: "vendor", PINFile: "/run/credentials/p11accel.service/card0.pin",
+	e := &exam{unitRoot: t.TempDir(), cfg: &config.Config{Providers: []config.Provider{{
+		Name: "card0", Type: config.TypePKCS11, User: "vendor", PINFile: "/run/credentials/p11accel.service/card0.pin",
 		Counters: []kstat.Spec{{Profile: "qat"}, {Profile: "ncp", Command: []string{"ssh", "t2"}}},
 	}}}}
 	write(t, e.unitRoot+"/usr/lib/systemd/system/"+unitName, example(t, "systemd/"+unitName))

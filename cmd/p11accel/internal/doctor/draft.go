@@ -10,8 +10,8 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/p11accel/p11accel/configs/plain"
 	"github.com/p11accel/p11accel/hsm"
+	"github.com/p11accel/p11accel/internal/plain"
 	"github.com/p11accel/p11accel/kstat"
 )
 

@@ -8,18 +8,18 @@ import (
 
 	"golang.org/x/sys/cpu"
 
-	"github.com/p11accel/p11accel/cmd/p11accel/internal/daemon"
-	"github.com/p11accel/p11accel/configs"
 	"github.com/p11accel/p11accel/engine/cpu/ifma"
 	"github.com/p11accel/p11accel/hsm"
 	"github.com/p11accel/p11accel/hsm/uri"
+	"github.com/p11accel/p11accel/internal/config"
+	"github.com/p11accel/p11accel/internal/daemon"
 	"github.com/p11accel/p11accel/ipc/control"
 	"github.com/p11accel/p11accel/kstat"
 )
 
-func (e *exam) tokenProviders() (tokens []configs.Provider) {
-	if e.config != nil {
-		tokens = slices.DeleteFunc(slices.Clone(e.config.Providers), func(p configs.Provider) bool { return p.Type != configs.TypePKCS11 })
+func (e *exam) tokenProviders() (tokens []config.Provider) {
+	if e.cfg != nil {
+		tokens = slices.DeleteFunc(slices.Clone(e.cfg.Providers), func(p config.Provider) bool { return p.Type != config.TypePKCS11 })
 	}
 	return tokens
 }
@@ -50,7 +50,7 @@ func (e *exam) checkProviders() {
 	}
 }
 
-func (e *exam) checkToken(p configs.Provider) {
+func (e *exam) checkToken(p config.Provider) {
 	tokens, err := listTokens(e.ctx, moduleSettings{p.Module, p.InitString}, p.Env)
 	if err != nil {
 		e.report(Failure, "check `module`, and any `env` and `init_string` that it needs", "%s: %v", p.Name, err)

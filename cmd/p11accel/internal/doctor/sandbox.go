@@ -11,7 +11,7 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/p11accel/p11accel/configs"
+	"github.com/p11accel/p11accel/internal/config"
 )
 
 const (
@@ -117,8 +117,8 @@ func (e *exam) needs() (needs []need) {
 			}
 		}
 	}
-	if e.config != nil && e.config.Metrics.Listen != "" {
-		host, _, _ := net.SplitHostPort(e.config.Metrics.Listen) // the configuration loaded, so it splits
+	if e.cfg != nil && e.cfg.Metrics.Listen != "" {
+		host, _, _ := net.SplitHostPort(e.cfg.Metrics.Listen) // the configuration loaded, so it splits
 		if address, err := netip.ParseAddr(host); host != "localhost" && (err != nil || !address.IsLoopback()) {
 			needs = append(needs, need{"network", "metrics are served beyond loopback", Failure})
 		}
@@ -126,7 +126,7 @@ func (e *exam) needs() (needs []need) {
 	return needs
 }
 
-func (e *exam) isUp(p configs.Provider) bool {
+func (e *exam) isUp(p config.Provider) bool {
 	if e.status != nil {
 		for _, running := range e.status.Providers {
 			if running.Name == p.Name {

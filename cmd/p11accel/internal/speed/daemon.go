@@ -7,9 +7,9 @@ import (
 	"strings"
 	"time"
 
-	"github.com/p11accel/p11accel/cmd/p11accel/internal/daemon"
 	"github.com/p11accel/p11accel/engine/audit"
 	"github.com/p11accel/p11accel/engine/op"
+	"github.com/p11accel/p11accel/internal/daemon"
 	"github.com/p11accel/p11accel/ipc/client"
 	"github.com/p11accel/p11accel/ipc/control"
 	"github.com/p11accel/p11accel/kstat"

@@ -8,8 +8,8 @@ import (
 	"runtime"
 	"strings"
 
-	"github.com/p11accel/p11accel/cmd/p11accel/internal/speed/meter"
 	"github.com/p11accel/p11accel/engine/op"
+	"github.com/p11accel/p11accel/internal/meter"
 	"github.com/p11accel/p11accel/kstat"
 )
 

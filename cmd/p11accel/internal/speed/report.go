@@ -4,8 +4,8 @@ import (
 	"fmt"
 	"slices"
 
-	"github.com/p11accel/p11accel/cmd/p11accel/internal/speed/meter"
 	"github.com/p11accel/p11accel/engine/op"
+	"github.com/p11accel/p11accel/internal/meter"
 	"github.com/p11accel/p11accel/kstat"
 )
 

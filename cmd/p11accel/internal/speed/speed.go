@@ -1,8 +1,6 @@
 // Package speed measures the daemon's providers as `openssl speed` measures a
 // library, sets them beside the host's OpenSSL, and advises what to offload.
 // Start at [Run].
-//
-// It is not public API.
 package speed
 
 import (
@@ -15,8 +13,8 @@ import (
 	"slices"
 	"time"
 
-	"github.com/p11accel/p11accel/cmd/p11accel/internal/speed/meter"
 	"github.com/p11accel/p11accel/engine/op"
+	"github.com/p11accel/p11accel/internal/meter"
 	"github.com/p11accel/p11accel/ipc/control"
 	"github.com/p11accel/p11accel/kstat"
 )

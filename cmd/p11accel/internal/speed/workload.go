@@ -6,9 +6,9 @@ import (
 	"errors"
 	"fmt"
 
-	"github.com/p11accel/p11accel/cmd/p11accel/internal/speed/meter"
 	"github.com/p11accel/p11accel/engine/audit"
 	"github.com/p11accel/p11accel/engine/op"
+	"github.com/p11accel/p11accel/internal/meter"
 	"github.com/p11accel/p11accel/ipc/client"
 )
 

@@ -1,6 +1,4 @@
 // Package top is a live terminal view of the daemon. Start at [Watch].
-//
-// It is not public API.
 package top
 
 import (

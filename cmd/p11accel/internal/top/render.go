@@ -10,7 +10,7 @@ import (
 
 	"golang.org/x/text/width"
 
-	"github.com/p11accel/p11accel/configs/plain"
+	"github.com/p11accel/p11accel/internal/plain"
 	"github.com/p11accel/p11accel/ipc/control"
 )
 

@@ -1,7 +1,5 @@
 // Package ifmatest runs the IFMA kernel on any CPU, through an interpreter that
 // is about a hundred times slower, and can inject faults into it.
-//
-// It is not public API, and no part of the product.
 package ifmatest
 
 import (

@@ -4,8 +4,6 @@
 // its pointer came from, a vector access that is not aligned, the use of a register
 // that was never set or that Go reserves, a return without VZEROUPPER, and a branch
 // or an address that depends on anything read from a slice.
-//
-// It is not public API, and no part of the product.
 package interp
 
 import (

@@ -5,8 +5,6 @@
 //  2. reduces the input and raises it to the secret exponents,
 //  3. recombines the two halves,
 //  4. checks the result with the public exponent, and only then releases it.
-//
-// It is not public API.
 package crt
 
 import (

@@ -1,7 +1,5 @@
 // Package rsatest makes seeded keys and inputs that stress RSA arithmetic, and
 // gets reference results from math/big and OpenSSL.
-//
-// It is not public API, and no part of the product.
 package rsatest
 
 import (

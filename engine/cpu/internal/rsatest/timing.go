@@ -6,7 +6,7 @@ import (
 	"math/rand/v2"
 	"testing"
 
-	"github.com/p11accel/p11accel/engine/timing"
+	"github.com/p11accel/p11accel/internal/testkit/timing"
 )
 
 // A Loader prepares an implementation for one operation, and returns the part to time.

@@ -1,8 +1,6 @@
 // Package word does constant-time arithmetic on little-endian slices of 64-bit
 // words. Lengths and positions are public; no function branches on, or indexes
 // by, a value.
-//
-// It is not public API.
 package word
 
 import (

@@ -1,7 +1,5 @@
 // Package libcrypto exponentiates with OpenSSL's constant-time BN functions. It
 // is apart from package scalar because cgo and Go assembly cannot share a package.
-//
-// It is not public API.
 package libcrypto
 
 /*

@@ -15,8 +15,8 @@ import (
 	"testing"
 
 	"github.com/p11accel/p11accel/engine/op"
+	"github.com/p11accel/p11accel/internal/testkit/daemontest"
 	"github.com/p11accel/p11accel/ipc/c/tests/scenario"
-	"github.com/p11accel/p11accel/ipc/daemontest"
 )
 
 const nobody = 65534

@@ -7,7 +7,7 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/p11accel/p11accel/hsm/hsmtest"
+	"github.com/p11accel/p11accel/internal/testkit/hsmtest"
 	"github.com/p11accel/p11accel/ipc/c/tests/scenario"
 )
 

@@ -10,10 +10,10 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/p11accel/p11accel/hsm/hsmtest"
+	"github.com/p11accel/p11accel/internal/testkit/daemontest"
+	"github.com/p11accel/p11accel/internal/testkit/hsmtest"
+	"github.com/p11accel/p11accel/internal/testkit/proxytest"
 	"github.com/p11accel/p11accel/ipc/c/tests/scenario"
-	"github.com/p11accel/p11accel/ipc/daemontest"
-	"github.com/p11accel/p11accel/ipc/proxytest"
 )
 
 // A shell runs openssl in a folder that has rsa.key, ec.key, a 32-byte digest and a large file.

@@ -10,10 +10,10 @@ import (
 	"syscall"
 	"testing"
 
-	"github.com/p11accel/p11accel/hsm/hsmtest"
+	"github.com/p11accel/p11accel/internal/testkit/daemontest"
+	"github.com/p11accel/p11accel/internal/testkit/hsmtest"
+	"github.com/p11accel/p11accel/internal/testkit/proxytest"
 	"github.com/p11accel/p11accel/ipc/c/tests/scenario"
-	"github.com/p11accel/p11accel/ipc/daemontest"
-	"github.com/p11accel/p11accel/ipc/proxytest"
 )
 
 var statisticOf = map[proxytest.KeyKind]string{proxytest.RSA2048: "rsaprivate", proxytest.P256: "ecdsasign"}

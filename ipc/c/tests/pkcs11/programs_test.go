@@ -15,7 +15,7 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/p11accel/p11accel/ipc/daemontest"
+	"github.com/p11accel/p11accel/internal/testkit/daemontest"
 )
 
 func keyID(key crypto.Signer) string {

@@ -17,7 +17,7 @@ import (
 	"testing"
 	"time"
 
-	"github.com/p11accel/p11accel/ipc/daemontest"
+	"github.com/p11accel/p11accel/internal/testkit/daemontest"
 )
 
 const namedKeys = `

@@ -7,7 +7,7 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/p11accel/p11accel/hsm/hsmtest"
+	"github.com/p11accel/p11accel/internal/testkit/hsmtest"
 )
 
 func noise(n int) []byte {

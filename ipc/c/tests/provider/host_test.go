@@ -8,7 +8,7 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/p11accel/p11accel/ipc/proxytest"
+	"github.com/p11accel/p11accel/internal/testkit/proxytest"
 )
 
 func unchanged(conf string) string { return conf }

@@ -9,9 +9,9 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/p11accel/p11accel/hsm/hsmtest"
-	"github.com/p11accel/p11accel/ipc/daemontest"
-	"github.com/p11accel/p11accel/ipc/proxytest"
+	"github.com/p11accel/p11accel/internal/testkit/daemontest"
+	"github.com/p11accel/p11accel/internal/testkit/hsmtest"
+	"github.com/p11accel/p11accel/internal/testkit/proxytest"
 )
 
 var snippets = []string{"nginx-provider.conf", "haproxy-provider.cfg", "apache-provider.conf", "stunnel-provider.conf"}

@@ -9,7 +9,7 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/p11accel/p11accel/ipc/proxytest"
+	"github.com/p11accel/p11accel/internal/testkit/proxytest"
 )
 
 // TestServer runs libssl's paths, which the proxies cover only without the sanitizers.

@@ -15,8 +15,8 @@ import (
 	"testing"
 
 	"github.com/p11accel/p11accel/engine/keyfile"
-	"github.com/p11accel/p11accel/ipc/daemontest"
-	"github.com/p11accel/p11accel/ipc/proxytest"
+	"github.com/p11accel/p11accel/internal/testkit/daemontest"
+	"github.com/p11accel/p11accel/internal/testkit/proxytest"
 )
 
 // scratch holds what all tests share: keys and the compiled driver.

@@ -17,8 +17,8 @@ import (
 	"testing"
 	"time"
 
-	"github.com/p11accel/p11accel/ipc/daemontest"
-	"github.com/p11accel/p11accel/ipc/proxytest"
+	"github.com/p11accel/p11accel/internal/testkit/daemontest"
+	"github.com/p11accel/p11accel/internal/testkit/proxytest"
 )
 
 const patience = 2 * time.Minute

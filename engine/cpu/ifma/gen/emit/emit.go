@@ -1,7 +1,5 @@
 // Package emit holds what the assembly generators share: loops, arguments, and
 // the guard that refuses code whose timing could depend on data.
-//
-// It is not public API.
 package emit
 
 import (

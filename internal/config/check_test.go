@@ -1,0 +1,112 @@
+package config
+
+import (
+	"os"
+	"os/exec"
+	"path/filepath"
+	"strings"
+	"testing"
+
+	"github.com/p11accel/p11accel/internal/testkit/hsmtest"
+)
+
+func keyFolder(t *testing.T) string {
+	t.Helper()
+	dir := t.TempDir()
+	for _, args := range []string{
+		"req -x509 -subj /CN=a -newkey ec -pkeyopt group:P-256 -noenc -keyout a.key -out a.crt",
+		"genpkey -algorithm ec -pkeyopt group:P-256 -out b.key",
+		"genrsa -out small.key 512",
+	} {
+		cmd := exec.Command("openssl", strings.Fields(args)...)
+		cmd.Dir = dir
+		if out, err := cmd.CombinedOutput(); err != nil {
+			t.Fatalf("%v: %s", err, out)
+		}
+	}
+	return dir
+}
+
+func TestCheckPassesASoundConfiguration(t *testing.T) {
+	token := hsmtest.SoftHSM(t, "web")
+	problems := Check(write(t, keyFolder(t), "c.yaml", `
+legacy: true
+socket_group: root
+providers:
+  - {name: a, type: pkcs11, module: `+token.Module+`, token: web, pin_file: `+token.PINFile+`, user: nobody}
+keys:
+  - {name: a, file: a.key, certificate: a.crt, allow: {users: [root, 54321], groups: root}}
+  - {name: b, uri: "pkcs11:token=web;object=b"}
+  - {name: c, file: small.key}`))
+	if len(problems) > 0 {
+		t.Error(problems)
+	}
+}
+
+func TestCheckFindsEverythingAtOnce(t *testing.T) {
+	t.Setenv("CREDENTIALS_DIRECTORY", "")
+	dir := keyFolder(t)
+	write(t, dir, "empty.pin", "\r\n")
+	if err := os.Chmod(write(t, dir, "open.pin", "1234\n"), 0o644); err != nil {
+		t.Fatal(err)
+	}
+	lines := [][2]string{
+		{"polcy: ordered", "did you mean"},
+		{"socket_group: no-such-group", `no group "no-such-group"`},
+		{"state_dir: a.key", "not a folder"},
+		{"providers:"},
+		{"  - name: a"},
+		{"    type: pkcs11"},
+		{"    token: web"},
+		{"    module: none.so", "none.so: no such file"},
+		{"    pin_file: empty.pin", "is empty"},
+		{"    user: no-such-user", `no user "no-such-user"`},
+		{"  - {name: b, type: pkcs11, token: web, module: a.crt,", "not a shared library"},
+		{"     pin_file: open.pin}", "warning: providers[1].pin_file: every user"},
+		{"  - {name: c, type: pkcs11, token: web, module: /bin/sh,", "warning: providers[2].module: /bin/sh has no C_GetFunctionList"},
+		{"     pin_file: $CREDENTIALS_DIRECTORY/c.pin}", "warning: providers[2].pin_file: /run/credentials/p11accel.service/c.pin was not checked"},
+		{"keys:"},
+		{"  - {name: a, file: a.crt}", "this is a certificate"},
+		{"  - {name: b, file: b.key, certificate: a.crt}", "is for another key"},
+		{"  - {name: c, file: small.key}", "legacy: true"},
+		{"  - {name: d, file: .}", "not a regular file"},
+		{"  - {name: e, file: a.key, passphrase_file: none}", "none: no such file"},
+		{"  - {name: f, file: a.key, allow: {users: no-such-user}}", "no user"},
+		{`  - {name: g, uri: "pkcs11:token=webb;object=g"}`, "none of the key's providers"},
+	}
+	var content string
+	for _, line := range lines {
+		content += line[0] + "\n"
+	}
+	got := map[int]string{}
+	for _, p := range Check(write(t, dir, "c.yaml", content)) {
+		if got[p.Line] != "" {
+			t.Errorf("a second problem on one line: %s", p)
+		}
+		got[p.Line] = p.String()
+	}
+	for i, line := range lines {
+		if !strings.Contains(got[i+1], line[1]) || line[1] == "" && got[i+1] != "" {
+			t.Errorf("line %d: got %q, want %q", i+1, got[i+1], line[1])
+		}
+	}
+}
+
+// Manifests and alert rules are YAML too, and live in folders of their own.
+func TestEveryExampleLoads(t *testing.T) {
+	var examples []string
+	for _, pattern := range []string{"*.yaml", "devices/*.yaml", "package/p11accel.yaml"} {
+		found, _ := filepath.Glob("../../configs/" + pattern)
+		examples = append(examples, found...)
+	}
+	if len(examples) == 0 {
+		t.Fatal("no examples found")
+	}
+	for _, path := range examples {
+		if c, err := Load(path); err != nil {
+			t.Error(err)
+		} else if len(c.Warnings) > 0 {
+			t.Error(c.Warnings)
+		}
+	}
+}

@@ -1,0 +1,187 @@
+package config
+
+import (
+	"cmp"
+	"regexp"
+	"slices"
+	"strings"
+
+	"github.com/p11accel/p11accel/engine/keyfile"
+	"github.com/p11accel/p11accel/engine/op"
+	"github.com/p11accel/p11accel/hsm/uri"
+	"github.com/p11accel/p11accel/internal/plain"
+	"github.com/p11accel/p11accel/kstat"
+)
+
+// The rules for the entries of providers and keys.
+
+var (
+	// A provider's name is part of kstat selectors, where : * ? [ and / are special.
+	providerName = regexp.MustCompile(`^[\pL\pN_][\pL\pN_.-]{0,63}$`)
+	envSetting   = regexp.MustCompile(`^[A-Za-z_][A-Za-z0-9_]*=`)
+)
+
+const maxKeyName = 255
+
+func (v validator) providers(c *Config) {
+	if len(c.Providers) == 0 {
+		v.errorf("providers", "the list is empty: add a provider, or remove the setting to have just cpu")
+	}
+	seen := map[string]setting{}
+	for i := range c.Providers {
+		p, s := &c.Providers[i], setting("providers").index(i)
+		v.require(s.field("name"), p.Name, "give the provider a name, such as card0")
+		if !providerName.MatchString(p.Name) {
+			v.errorf(s.field("name"), "%.70q cannot be a provider's name: use up to 64 letters, digits, dots, hyphens and underscores", p.Name)
+		}
+		if p.Name == "fallback" {
+			v.errorf(s.field("name"), "kstat keeps the name fallback for work that the libraries did themselves: choose another")
+		}
+		v.unique(s.field("name"), p.Name, seen)
+		v.require(s.field("type"), p.Type, "write pkcs11 or cpu")
+		v.oneOf(s.field("type"), &p.Type, TypePKCS11, TypeCPU)
+		switch p.Type {
+		case TypeCPU:
+			p.Kernel = cmp.Or(p.Kernel, "auto")
+			v.oneOf(s.field("kernel"), &p.Kernel, "auto", "ifma", "scalar")
+			v.onlyFor(s, "a provider of type pkcs11", "module", "token", "pin_file", "init_string", "user", "env", "sessions", "hang_timeout")
+		case TypePKCS11:
+			v.token(p, s)
+			v.onlyFor(s, "a provider of type cpu", "kernel")
+		}
+		v.counters(p, s)
+	}
+}
+
+// onlyFor reports settings that would otherwise be ignored.
+func (v validator) onlyFor(s setting, what string, names ...string) {
+	for _, name := range names {
+		if v.has(s.field(name)) {
+			v.errorf(s.field(name), "only %s has this setting: remove it", what)
+		}
+	}
+}
+
+func (v validator) token(p *Provider, s setting) {
+	v.require(s.field("module"), p.Module, "give the path of the PKCS#11 library")
+	v.path(s.field("module"), &p.Module)
+	v.require(s.field("token"), p.Token, "give the token's label, or its pkcs11: URI")
+	if _, err := uri.ParseToken(p.Token); err != nil {
+		v.errorf(s.field("token"), "%v", err)
+	}
+	v.path(s.field("pin_file"), &p.PINFile)
+	if p.HangTimeout != 0 {
+		v.duration(s.field("hang_timeout"), p.HangTimeout)
+	}
+	for i, e := range p.Env {
+		if !envSetting.MatchString(e) {
+			v.errorf(s.field("env").index(i), "expected NAME=value, where NAME has only letters, digits and underscores")
+		}
+	}
+}
+
+func (v validator) counters(p *Provider, s setting) {
+	for i := range p.Profiles {
+		v.oneOf(s.field("profile").index(i), &p.Profiles[i], kstat.Profiles()...)
+	}
+	for i := range p.Counters {
+		spec, entry := &p.Counters[i], s.field("counters").index(i)
+		if spec.Profile != "" {
+			v.oneOf(entry.field("profile"), &spec.Profile, kstat.Profiles()...)
+		}
+	}
+	at := s.field("counters")
+	if !v.has(at) {
+		at = s.field("profile")
+	}
+	if resolved, err := kstat.Resolve(p.Profiles, p.Counters, v.dir); err == nil {
+		p.Counters = resolved
+	} else if !v.faultyBelow(s.field("profile")) && !v.faultyBelow(s.field("counters")) {
+		v.errorf(at, "%s", strings.TrimPrefix(err.Error(), "counters: "))
+	}
+}
+
+func (v validator) faultyBelow(s setting) bool {
+	for faulty := range v.faulty {
+		if strings.HasPrefix(string(faulty), string(s)) {
+			return true
+		}
+	}
+	return false
+}
+
+func (v validator) keys(c *Config) {
+	seen := map[string]setting{}
+	for i := range c.Keys {
+		k, s := &c.Keys[i], setting("keys").index(i)
+		v.require(s.field("name"), k.Name, "give the key a name, such as www")
+		if len(k.Name) > maxKeyName || plain.Text(k.Name) != k.Name || strings.TrimSpace(k.Name) != k.Name {
+			v.errorf(s.field("name"), "%.70q cannot be a key's name: use up to %d bytes of printable text, with no space at either end", k.Name, maxKeyName)
+		}
+		v.unique(s.field("name"), k.Name, seen)
+		k.Uses = cmp.Or(k.Uses, op.DefaultUses)
+		v.keyProviders(c, k, s)
+		v.keySource(c, k, s)
+		v.path(s.field("certificate"), &k.Certificate)
+		if k.Allow == nil && c.openToAll() {
+			v.warnf(s, "every user of this host may use key %q: give it an allow, or narrow the socket's mode", k.Name)
+		}
+	}
+}
+
+func (v validator) keyProviders(c *Config, k *Key, s setting) {
+	s = s.field("providers")
+	if v.has(s) && len(k.Providers) == 0 {
+		v.errorf(s, "the list is empty: name a provider, or remove the setting to use them all")
+	}
+	seen := map[string]setting{}
+	for i, name := range k.Providers {
+		if !slices.ContainsFunc(c.Providers, func(p Provider) bool { return p.Name == name }) {
+			var names []string
+			for _, p := range c.Providers {
+				names = append(names, p.Name)
+			}
+			v.errorf(s.index(i), "no provider is named %.70q: %s", name, choose(name, names))
+		}
+		v.unique(s.index(i), name, seen)
+	}
+}
+
+func (v validator) keySource(c *Config, k *Key, s setting) {
+	switch {
+	case k.URI != "" && k.File != "":
+		v.errorf(s.field("file"), "the key has both uri and file: keep one")
+		k.File = ""
+	case k.File != "":
+		v.path(s.field("file"), &k.File)
+		v.path(s.field("passphrase_file"), &k.PassphraseFile)
+		if _, err := keyfile.SecretType(k.Type); err != nil {
+			v.errorf(s.field("type"), "%v", err)
+		}
+		k.Type = strings.ToLower(k.Type)
+	case k.URI != "":
+		v.onlyFor(s, "a key in a file", "passphrase_file", "type")
+		if u, err := uri.Parse(k.URI); err != nil {
+			v.errorf(s.field("uri"), "%v", err)
+		} else if !u.NamesObject() {
+			v.errorf(s.field("uri"), "it names no key: add object=LABEL or id=BYTES")
+		}
+		onlyCPU := !slices.ContainsFunc(c.providersOf(*k), func(p Provider) bool { return p.Type != TypeCPU })
+		if onlyCPU && !v.faultyBelow(s.field("providers")) {
+			v.errorf(s.field("uri"), "the key is in a token, but none of its providers is one: add a provider of type pkcs11")
+		}
+	case !v.faulty[s.field("uri")] && !v.faulty[s.field("file")]:
+		v.errorf(s.field("file"), "missing: give the key's file, or its uri in a token")
+	}
+}
+
+func (c *Config) providersOf(k Key) []Provider {
+	return slices.DeleteFunc(slices.Clone(c.Providers), func(p Provider) bool {
+		return len(k.Providers) > 0 && !slices.Contains(k.Providers, p.Name)
+	})
+}
+
+// openToAll reports whether anyone may connect, which takes write permission.
+func (c *Config) openToAll() bool {
+	return c.SocketMode&0o002 != 0 || slices.ContainsFunc(c.Listeners, func(l Listener) bool { return l.Mode&0o002 != 0 })
+}

@@ -1,0 +1,99 @@
+package daemon
+
+import (
+	"errors"
+	"fmt"
+	"slices"
+
+	"github.com/p11accel/p11accel/engine"
+	"github.com/p11accel/p11accel/engine/audit"
+	"github.com/p11accel/p11accel/engine/op"
+	"github.com/p11accel/p11accel/internal/config"
+	"github.com/p11accel/p11accel/ipc/control"
+	"github.com/p11accel/p11accel/kstat"
+)
+
+// usualWork is what most proxies' transparent keys will ask for.
+var usualWork = audit.Kind{Algorithm: op.RSA, Bits: 2048}
+
+func (d *daemon) gate(cfg *config.Config) engine.Gate {
+	if !cfg.RequireHardware {
+		return nil
+	}
+	return d.auditor
+}
+
+// configureAudit follows the engine to the providers of config.
+func (d *daemon) configureAudit(cfg *config.Config) {
+	var subjects []audit.Subject
+	for i, p := range d.engine.Providers() {
+		subjects = append(subjects, audit.Subject{Name: p.Name, Provider: audit.Through(d.engine, p), Counters: cfg.Providers[i].Counters})
+	}
+	d.auditor.Configure(audit.Settings{
+		Continuous: cfg.Audit.Enabled, Interval: cfg.Audit.Interval, Recheck: cfg.Audit.Recheck,
+		RequireHardware: cfg.RequireHardware, Grace: cfg.Audit.Grace,
+	}, subjects)
+}
+
+// expectWork has require_hardware probe now, before a request has to wait for it.
+func (d *daemon) expectWork() {
+	for _, p := range d.engine.Providers() {
+		for _, k := range d.engine.Keys(engine.Caller{Admin: true}) {
+			if kind, ok := workOf(k); ok && mayUse(k, p.Name) {
+				d.auditor.Expect(p.Name, kind)
+			}
+		}
+		d.auditor.Expect(p.Name, usualWork)
+	}
+}
+
+// workOf returns the private-key work of a key pair that has been found.
+func workOf(k engine.KeyStatus) (audit.Kind, bool) {
+	kind := audit.Kind{Algorithm: k.Info.Key.Type.Algorithm(), Bits: k.Info.Key.Bits}
+	return kind, kind.Algorithm != 0
+}
+
+func mayUse(k engine.KeyStatus, provider string) bool {
+	return k.Def.Providers == nil || slices.Contains(k.Def.Providers, provider)
+}
+
+// addVerdicts completes a status with what the audit knows.
+func (d *daemon) addVerdicts(s *control.DaemonStatus, caller engine.Caller) {
+	anyHardware := false
+	for i := range s.Providers {
+		p := &s.Providers[i]
+		for _, v := range d.auditor.Verdicts(p.Name) {
+			p.Verdicts = append(p.Verdicts, control.Standing{
+				Algorithm: v.Algorithm, Verdict: string(v.Verdict), Reason: v.Reason, Counter: v.Counter, Since: v.Since,
+			})
+			anyHardware = anyHardware || v.Verdict == kstat.Hardware
+			if !v.Lost {
+				continue
+			}
+			lost := fmt.Sprintf("provider %s: the verdict for %s has changed to %s: %s", p.Name, v.Algorithm, v.Verdict, v.Reason)
+			// A counter that cannot be read is no fault in the offload itself.
+			if v.Verdict == kstat.Unknown && !s.RequireHardware {
+				s.Warnings = append(s.Warnings, lost)
+			} else {
+				s.Problems = append(s.Problems, lost)
+			}
+		}
+	}
+	if !s.RequireHardware {
+		return
+	}
+	if !anyHardware && d.refusedEverywhere(usualWork, func(string) bool { return true }) {
+		s.Problems = append(s.Problems, "require_hardware is set, and no provider has qualified for any work: run `p11accel verify`")
+	}
+	for _, k := range d.engine.Keys(caller) {
+		if kind, ok := workOf(k); ok && d.refusedEverywhere(kind, func(provider string) bool { return mayUse(k, provider) }) {
+			s.Problems = append(s.Problems, fmt.Sprintf("require_hardware refuses key %q on each of its providers: run `p11accel verify %s`", k.Def.Name, kind))
+		}
+	}
+}
+
+func (d *daemon) refusedEverywhere(kind audit.Kind, among func(provider string) bool) bool {
+	return !slices.ContainsFunc(d.engine.Providers(), func(p engine.NamedProvider) bool {
+		return among(p.Name) && !errors.Is(d.auditor.Admit(p.Name, engine.Workload(kind)), op.ErrNotHardware)
+	})
+}

@@ -1,0 +1,177 @@
+// Package daemon wires the configuration, providers, engine and sockets
+// together, and reloads them. Start at [Run].
+package daemon
+
+import (
+	"context"
+	"os"
+	"os/signal"
+	"runtime"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/hashicorp/go-hclog"
+	"golang.org/x/sys/unix"
+
+	"github.com/p11accel/p11accel/engine"
+	"github.com/p11accel/p11accel/engine/audit"
+	"github.com/p11accel/p11accel/internal/config"
+	"github.com/p11accel/p11accel/internal/daemon/metrics"
+	"github.com/p11accel/p11accel/internal/spawn"
+	"github.com/p11accel/p11accel/ipc/control"
+	"github.com/p11accel/p11accel/ipc/server"
+)
+
+// spareProcs is how many more goroutines than CPU workers may run at once.
+// Go does not preempt assembly, so without them timers and tokens would wait.
+const spareProcs = 2
+
+// Options say how to run.
+type Options struct {
+	Version string
+	// Load returns the configuration, at start and on each reload.
+	// Its Socket is empty only if nothing names one.
+	Load func() (*config.Config, error)
+}
+
+type daemon struct {
+	options  Options
+	log      hclog.Logger
+	started  time.Time
+	workers  int
+	engine   *engine.Engine
+	auditor  *audit.Auditor
+	server   *server.Server
+	commands control.Mux[*engine.Session]
+	refusals refusalLog
+	tokens   *tokens
+	state    *stateFolder
+	sockets  sockets
+
+	// changing orders reloads and changes to keys.
+	changing sync.Mutex
+	metrics  *metrics.Server // nil if off
+	current  atomic.Pointer[setup]
+	// reloadError is why the last reload failed, or nil if it did not.
+	reloadError atomic.Pointer[error]
+}
+
+// Run serves until SIGTERM or SIGINT, then drains. SIGHUP reloads.
+func Run(options Options) error {
+	if err := spawn.ProtectMemory(); err != nil {
+		return err
+	}
+	hangups, stops := make(chan os.Signal, 1), make(chan os.Signal, 1)
+	signal.Notify(hangups, unix.SIGHUP)
+	signal.Notify(stops, unix.SIGTERM, unix.SIGINT)
+	signal.Ignore(unix.SIGPIPE) // a closed log must not end the daemon
+
+	cfg, err := options.Load()
+	if err != nil {
+		return err
+	}
+	d, err := start(options, cfg)
+	if err != nil {
+		return err
+	}
+	ctx, cancel := context.WithCancel(context.Background())
+	defer cancel()
+	go d.feedWatchdog(ctx)
+	go func() {
+		for range hangups {
+			d.reload()
+		}
+	}()
+	<-stops
+	d.stop(stops)
+	return nil
+}
+
+func start(options Options, cfg *config.Config) (d *daemon, err error) {
+	d = &daemon{options: options, log: newLogger(cfg.Log), started: time.Now(), commands: control.Mux[*engine.Session]{}}
+	d.refusals.log = d.log
+	d.current.Store(&setup{cfg: cfg})
+
+	d.workers = usableCores()
+	runtime.GOMAXPROCS(d.workers + spareProcs)
+
+	if d.state, err = openStateFolder(cfg); err != nil {
+		return nil, err
+	}
+	if d.server, err = server.New(d, server.Options{Log: d.log, Refused: d.refusals.note}); err != nil {
+		return nil, err
+	}
+	if err = d.sockets.inherit(); err != nil {
+		return nil, err
+	}
+	d.engine = engine.New(engine.Options{Log: d.log, Workers: d.workers, Intake: d.server, Secret: d.state.secret})
+	d.auditor = audit.New(d.log)
+	d.tokens = newTokens(d.log, cfg.StateDir)
+	d.handleCommands()
+	if err = d.apply(cfg); err != nil {
+		return nil, err
+	}
+	d.log.Info("ready", "version", options.Version, "socket", d.sockets.paths()[0], "workers", d.workers)
+	notifyReady()
+	return d, nil
+}
+
+func (d *daemon) reload() {
+	notifyReloading()
+	defer notifyReady()
+	cfg, err := d.options.Load()
+	if err == nil {
+		err = d.apply(cfg)
+	}
+	if err != nil {
+		d.reloadError.Store(&err)
+		d.log.Error("reload failed; the old configuration is still running", "error", err.Error())
+		return
+	}
+	d.log.Info("configuration reloaded")
+}
+
+// stop lets requests that have begun finish, unless a second signal comes.
+func (d *daemon) stop(again <-chan os.Signal) {
+	notifyStopping()
+	d.log.Info("draining")
+	d.sockets.close()
+	ctx, cancel := context.WithTimeout(context.Background(), d.current.Load().cfg.Timeout+time.Second)
+	defer cancel()
+	done := make(chan struct{})
+	go func() {
+		defer close(done)
+		if d.server.Drain(ctx) == nil {
+			d.changing.Lock() // for good: no reload may follow
+			d.auditor.Close()
+			d.engine.Close()
+			d.server.Close()
+		}
+	}()
+	if !awaitDrain(ctx, done, again) {
+		d.log.Warn("stopped with work unfinished")
+		return
+	}
+	d.log.Info("stopped")
+}
+
+// signalEcho is how soon a second signal is taken for a copy of the first:
+// timeout(1) and some supervisors signal the process and then its whole group.
+const signalEcho = 250 * time.Millisecond
+
+// awaitDrain reports whether done closed before ctx ended or a signal insisted.
+func awaitDrain(ctx context.Context, done <-chan struct{}, again <-chan os.Signal) bool {
+	for began := time.Now(); ; {
+		select {
+		case <-done:
+			return ctx.Err() == nil
+		case <-ctx.Done():
+			return false
+		case <-again:
+			if time.Since(began) >= signalEcho {
+				return false
+			}
+		}
+	}
+}

@@ -1,0 +1,132 @@
+package daemon
+
+import (
+	"fmt"
+	"os"
+	"slices"
+
+	"github.com/p11accel/p11accel/engine"
+	"github.com/p11accel/p11accel/engine/op"
+	"github.com/p11accel/p11accel/internal/config"
+	"github.com/p11accel/p11accel/ipc/control"
+)
+
+// status is the daemon as one caller may see it.
+func (d *daemon) status(caller engine.Caller) control.DaemonStatus {
+	now, usage := d.current.Load(), d.engine.Usage()
+	cfg := now.cfg
+	s := control.DaemonStatus{
+		Version: d.options.Version, PID: os.Getpid(), Started: d.started, ConfigFile: cfg.File,
+		Sockets: d.sockets.paths(), Workers: d.workers,
+		Policy: cfg.Policy, Legacy: cfg.Legacy, RequireHardware: cfg.RequireHardware,
+		Problems: []string{}, Warnings: []string{}, Fallbacks: byStat(d.engine.Fallbacks()),
+		TransparentKeys: usage.TransparentKeys, Streams: usage.Streams, Connections: usage.Connections,
+		Callers: callersOf(usage, caller),
+	}
+	for _, p := range d.engine.Status() {
+		row := providerStatus(p, cfg)
+		if row.State != control.Up {
+			s.Problems = append(s.Problems, fmt.Sprintf("provider %s is %s: %s", row.Name, row.State, row.Reason))
+		}
+		for _, warning := range row.Warnings {
+			s.Warnings = append(s.Warnings, fmt.Sprintf("provider %s: %s", row.Name, warning))
+		}
+		s.Providers = append(s.Providers, row)
+	}
+	markFastest(s.Providers)
+	d.addVerdicts(&s, caller)
+	for _, k := range d.keyRows(caller) {
+		if s.NamedKeys++; k.Problem != "" {
+			s.Problems = append(s.Problems, k.Problem)
+		}
+	}
+	if failure := d.reloadError.Load(); failure != nil {
+		problem := "the last reload failed, and the configuration before it is still running"
+		if caller.Admin { // the cause may name other users' keys
+			problem += ": " + (*failure).Error()
+		}
+		s.Problems = append(s.Problems, problem)
+	}
+	if caller.Admin {
+		s.Warnings = append(append(s.Warnings, cfg.Warnings...), now.keys.warnings...)
+	}
+	if d.state.unusable != nil {
+		s.Warnings = append(s.Warnings, fmt.Sprintf("named keys cannot be added: %v", d.state.unusable))
+	}
+	s.Degraded = len(s.Problems) > 0
+	return s
+}
+
+func providerStatus(p engine.ProviderStatus, cfg *config.Config) control.ProviderStatus {
+	row := control.ProviderStatus{
+		Name: p.Name, Description: p.Description, State: control.Up,
+		Software: p.Software, Simulated: p.Simulated, Restarts: p.Restarts, Warnings: append([]string{}, p.Warnings...),
+		Algorithms: []string{}, Omitted: []control.Omission{}, Verdicts: []control.Standing{},
+		Operations: byStat(p.Tallies), Errors: p.Errors, Expired: p.Expired, Queued: p.Queued, Running: p.Running,
+		Lanes: p.Lanes, LanesFilled: p.LanesFilled,
+		Latency: control.Latency{Counts: p.Latency.Buckets[:], Sum: p.Latency.Sum.Seconds()},
+	}
+	if i := slices.IndexFunc(cfg.Providers, func(c config.Provider) bool { return c.Name == p.Name }); i >= 0 {
+		row.Type = cfg.Providers[i].Type
+	}
+	if p.Down != nil {
+		row.State, row.Reason = control.Down, p.Down.Error()
+	} else if p.Disabled {
+		row.State, row.Reason = control.Disabled, fmt.Sprintf("`p11accel provider enable %s` returns it to service", p.Name)
+	}
+	for _, a := range op.Algorithms() {
+		if _, ok := p.Algorithms[a]; ok {
+			row.Algorithms = append(row.Algorithms, a.String())
+		} else if why := p.Omitted[a]; why != "" {
+			row.Omitted = append(row.Omitted, control.Omission{Algorithm: a.String(), Reason: why})
+		}
+	}
+	for _, bound := range engine.LatencyBounds {
+		row.Latency.Bounds = append(row.Latency.Bounds, bound.Seconds())
+	}
+	for _, s := range p.Speeds {
+		row.Speeds = append(row.Speeds, control.Speed{Algorithm: s.Workload.String(), Bytes: s.Bytes, Seconds: s.Time.Seconds(), Samples: s.Samples})
+	}
+	return row
+}
+
+func byStat(tallies []engine.Tally) map[string]uint64 {
+	counts := map[string]uint64{}
+	for _, t := range tallies {
+		counts[t.Workload.Stat()] += t.Completed
+	}
+	return counts
+}
+
+func markFastest(providers []control.ProviderStatus) {
+	best := map[control.Speed]*control.Speed{}
+	for _, p := range providers {
+		for i := range p.Speeds {
+			s := &p.Speeds[i]
+			trial := control.Speed{Algorithm: s.Algorithm, Bytes: s.Bytes}
+			if p.State == control.Up && (best[trial] == nil || s.Seconds < best[trial].Seconds) {
+				best[trial] = s
+			}
+		}
+	}
+	for _, s := range best {
+		s.Chosen = true
+	}
+}
+
+func callersOf(usage engine.Usage, asker engine.Caller) []control.Caller {
+	callers, names := []control.Caller{}, map[uint32]string{}
+	for _, c := range usage.Callers {
+		if !asker.Admin && c.UID != asker.UID {
+			continue
+		}
+		if names[c.UID] == "" {
+			names[c.UID] = userName(c.UID)
+		}
+		callers = append(callers, control.Caller{
+			UID: c.UID, User: names[c.UID], PID: c.PID, Process: processName(c.PID),
+			Client: c.Client, Connections: c.Connections, Operations: c.Operations,
+		})
+	}
+	return callers
+}

@@ -1,0 +1,27 @@
+package main
+
+import (
+	"fmt"
+
+	"github.com/p11accel/p11accel/engine/cpu/ifma"
+	"github.com/p11accel/p11accel/internal/meter"
+)
+
+func compareScalar(b *bench) error {
+	d, err := b.daemon("providers: [{name: cpu, type: cpu, kernel: scalar}]")
+	if err != nil {
+		return err
+	}
+	openssl, peer := meter.OpenSSL{Processes: cores}, opensslVersion("openssl")+" on every core"
+	if ifma.Available() {
+		openssl.Env, peer = []string{meter.WithoutIFMA}, peer+", IFMA masked"
+	}
+	for _, bits := range rsaSizes {
+		r := row{measure: fmt.Sprintf("RSA-%d, ENGINE, scalar path, %d processes", bits, saturating), unit: signatures,
+			peer: peer, target: 0.9}
+		if err := b.versus(r, b.throughEngine(d, saturating, bits), b.opensslAlone(openssl, bits)); err != nil {
+			return err
+		}
+	}
+	return nil
+}
