@@ -52,7 +52,7 @@ type outage struct {
 
 func newBackend(e *Engine, p NamedProvider, t *tallies) *backend {
 	state := p.Provider.State()
-	b := &backend{engine: e, name: p.Name, provider: p.Provider, onHost: state.OnHost, tallies: t,
+	b := &backend{engine: e, name: p.Name, provider: p.Provider, onHost: p.OnHost, tallies: t,
 		resting: make(chan int), closed: make(chan struct{})}
 	b.wasUp.Store(state.Down == nil)
 	return b

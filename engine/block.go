@@ -100,7 +100,7 @@ func (blockRecipe) prepare(j *job) error {
 func (blockRecipe) collect(j *job) (done bool, err error) {
 	t, info := &j.task, j.Request.Algorithm.Info()
 	n := len(t.Input)
-	if err := t.expect(n); err != nil {
+	if err := expect(t, n); err != nil {
 		return false, err
 	}
 	switch {

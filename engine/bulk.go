@@ -97,7 +97,7 @@ func extend(b, piece []byte) []byte {
 }
 
 // expect returns the task's error, or one for an output of the wrong size.
-func (t *Task) expect(size int) error {
+func expect(t *Task, size int) error {
 	if t.Err == nil && len(t.Result.Output) != size {
 		return op.ErrFailed.Errorf("returned %d bytes instead of %d", len(t.Result.Output), size)
 	}
@@ -141,7 +141,7 @@ func (gcmRecipe) collect(j *job) (bool, error) {
 	if errors.Is(t.Err, op.ErrDecrypt) {
 		return true, op.ErrDecrypt.Errorf("the GCM tag does not verify: the key, IV, additional data or ciphertext is wrong")
 	}
-	if err := t.expect(len(t.Input)); err != nil {
+	if err := expect(t, len(t.Input)); err != nil {
 		return false, err
 	}
 	j.result = t.Result
@@ -208,7 +208,7 @@ func (statefulRecipe) collect(j *job) (bool, error) {
 	} else if t.Stream == nil || t.Final {
 		size = info.Hash.Size()
 	}
-	if err := t.expect(size); err != nil {
+	if err := expect(t, size); err != nil {
 		return false, err
 	}
 	j.rest = j.rest[len(t.Input):]

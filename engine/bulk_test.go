@@ -13,6 +13,7 @@ import (
 
 	"github.com/p11accel/p11accel/engine"
 	"github.com/p11accel/p11accel/engine/op"
+	"github.com/p11accel/p11accel/engine/provider"
 )
 
 func randomBytes(r *rand.Rand, n int) []byte {
@@ -43,7 +44,7 @@ func feed(s *engine.Session, r *rand.Rand, request op.Request) (out []byte, err 
 func TestCiphersAndDigestsWholeAndInPieces(t *testing.T) {
 	flaky := newDevice()
 	var tasks atomic.Int64
-	flaky.onRun(func(t *engine.Task) error {
+	flaky.onRun(func(t *provider.Task) error {
 		if t.Stream == nil && tasks.Add(1)%7 == 0 {
 			return op.ErrUnavailable
 		}
@@ -148,7 +149,7 @@ func TestHalfAStreamIsNeverReplayed(t *testing.T) {
 		t.Error("the copy's digest is wrong")
 	}
 
-	d.onRun(func(*engine.Task) error { return op.ErrUnavailable.Errorf("sessions dropped") })
+	d.onRun(func(*provider.Task) error { return op.ErrUnavailable.Errorf("sessions dropped") })
 	_, err := update(stream, "c", false)
 	f.fails(err, op.ErrUnavailable, "sessions dropped")
 	_, err = update(stream, "", true)
@@ -162,7 +163,7 @@ func TestHalfAStreamIsNeverReplayed(t *testing.T) {
 
 func TestADevicesRandomBytesAreMixed(t *testing.T) {
 	stuck := newDevice()
-	stuck.after.Store(new(func(t *engine.Task) { clear(t.Result.Output) }))
+	stuck.after.Store(new(func(t *provider.Task) { clear(t.Result.Output) }))
 	f := start(t, stuck)
 	got := must(f.do(f.session(1), 0, op.Request{Algorithm: op.RAND, Verb: op.Generate, Size: 300_000}))
 	if len(got) != 300_000 || bytes.Contains(got, make([]byte, 16)) {

@@ -38,6 +38,8 @@ type Config struct {
 type NamedProvider struct {
 	Name     string
 	Provider Provider
+	// OnHost is the daemon's word that Run is its own code, computing in the calling goroutine and checking its own results.
+	OnHost bool
 }
 
 // Limits bound what callers can make the engine hold. Zero is no limit.

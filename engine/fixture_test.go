@@ -15,6 +15,7 @@ import (
 	"github.com/p11accel/p11accel/engine"
 	"github.com/p11accel/p11accel/engine/cpu"
 	"github.com/p11accel/p11accel/engine/op"
+	"github.com/p11accel/p11accel/engine/provider"
 )
 
 var rsaKeys = sync.OnceValue(func() []*rsa.PrivateKey {
@@ -45,41 +46,42 @@ func fileKey(name string, k crypto.PrivateKey) engine.KeyDef {
 // A device is a provider off the host that computes with the CPU's code, and misbehaves on request.
 type device struct {
 	*cpu.Provider
-	state  atomic.Pointer[engine.State]
-	forms  engine.Forms
-	before atomic.Pointer[func(*engine.Task) error]
-	after  atomic.Pointer[func(*engine.Task)]
+	state  atomic.Pointer[provider.State]
+	forms  provider.Forms
+	before atomic.Pointer[func(*provider.Task) error]
+	after  atomic.Pointer[func(*provider.Task)]
 	stored sync.Map // locator to *rsa.PrivateKey
 	keys   atomic.Int64
 	closed atomic.Bool
+	onHost bool
 }
 
 func newDevice() *device {
-	d := &device{Provider: cpu.New(cpu.KernelScalar), forms: engine.Raw}
+	d := &device{Provider: cpu.New(cpu.KernelScalar), forms: provider.Raw}
 	state := *d.Provider.State()
-	state.OnHost, state.Software, state.Concurrency = false, false, 2
+	state.Software, state.Concurrency = false, 2
 	d.state.Store(&state)
 	return d
 }
 
-func (d *device) State() *engine.State { return d.state.Load() }
-func (d *device) Close() error         { d.closed.Store(true); return nil }
+func (d *device) State() *provider.State { return d.state.Load() }
+func (d *device) Close() error           { d.closed.Store(true); return nil }
 
-func (d *device) change(f func(*engine.State)) {
+func (d *device) change(f func(*provider.State)) {
 	state := *d.state.Load()
 	f(&state)
 	d.state.Store(&state)
 }
 
-func (d *device) onRun(f func(*engine.Task) error) { d.before.Store(&f) }
+func (d *device) onRun(f func(*provider.Task) error) { d.before.Store(&f) }
 
 type deviceKey struct {
-	engine.Key
+	provider.Key
 	device  *device
 	private *rsa.PrivateKey
 }
 
-func (k deviceKey) Facts() engine.KeyFacts {
+func (k deviceKey) Facts() provider.KeyFacts {
 	facts := k.Key.Facts()
 	facts.Forms = k.device.forms
 	return facts
@@ -87,13 +89,13 @@ func (k deviceKey) Facts() engine.KeyFacts {
 
 func (k deviceKey) Close() { k.device.keys.Add(-1); k.Key.Close() }
 
-func (d *device) Load(ctx context.Context, source engine.KeySource) (engine.Key, error) {
+func (d *device) Load(ctx context.Context, source provider.KeySource) (provider.Key, error) {
 	if source.Locator != "" {
 		stored, ok := d.stored.Load(source.Locator)
 		if !ok {
 			return nil, op.ErrUnknownKey.Errorf("no object %s", source.Locator)
 		}
-		source = engine.KeySource{Material: new(material(stored))}
+		source = provider.KeySource{Material: new(material(stored))}
 	}
 	loaded, err := d.Provider.Load(ctx, source)
 	if err != nil {
@@ -108,14 +110,14 @@ func (d *device) Load(ctx context.Context, source engine.KeySource) (engine.Key,
 	return k, nil
 }
 
-func (d *device) OpenStream(ctx context.Context, key engine.Key, r op.Request) (engine.Stream, error) {
+func (d *device) OpenStream(ctx context.Context, key provider.Key, r op.Request) (provider.Stream, error) {
 	if k, ok := key.(deviceKey); ok {
 		key = k.Key
 	}
 	return d.Provider.OpenStream(ctx, key, r)
 }
 
-func (d *device) Run(batch []*engine.Task) {
+func (d *device) Run(batch []*provider.Task) {
 	t := batch[0]
 	if f := d.before.Load(); f != nil {
 		if t.Err = (*f)(t); t.Err != nil {
@@ -124,7 +126,7 @@ func (d *device) Run(batch []*engine.Task) {
 	}
 	k, _ := t.Key.(deviceKey)
 	switch {
-	case t.Algorithm != op.RSA || t.Verb.Public() || t.Padding == op.PadNone && d.forms&engine.Raw != 0:
+	case t.Algorithm != op.RSA || t.Verb.Public() || t.Padding == op.PadNone && d.forms&provider.Raw != 0:
 		t.Key = k.Key
 		d.Provider.Run(batch)
 	case t.Padding == op.PadPSS:
@@ -153,14 +155,18 @@ type fixture struct {
 func start(t *testing.T, providers ...engine.Provider) *fixture {
 	f := &fixture{T: t, Engine: engine.New(engine.Options{Workers: 2}), config: engine.Config{Timeout: time.Minute}}
 	for i, p := range providers {
-		f.config.Providers = append(f.config.Providers, engine.NamedProvider{Name: string(rune('a' + i)), Provider: p})
+		_, onHost := p.(*cpu.Provider)
+		if d, ok := p.(*device); ok {
+			onHost = d.onHost
+		}
+		f.config.Providers = append(f.config.Providers, engine.NamedProvider{Name: string(rune('a' + i)), Provider: p, OnHost: onHost})
 	}
 	f.apply()
 	t.Cleanup(f.Close)
 	return f
 }
 
-func host() engine.Provider { return cpu.New(cpu.KernelAuto) }
+func host() provider.Provider { return cpu.New(cpu.KernelAuto) }
 
 func (f *fixture) apply(keys ...engine.KeyDef) { f.Apply(f.config, keys) }
 
@@ -198,8 +204,8 @@ func (f *fixture) sign(s *engine.Session, key uint32, want *rsa.PrivateKey) erro
 	return rsa.VerifyPKCS1v15(&want.PublicKey, crypto.SHA256, digest, signature)
 }
 
-func (f *fixture) completed(provider int) (n uint64) {
-	for _, tally := range f.Status()[provider].Tallies {
+func (f *fixture) completed(i int) (n uint64) {
+	for _, tally := range f.Status()[i].Tallies {
 		n += tally.Completed
 	}
 	return n

@@ -13,6 +13,7 @@ import (
 
 	"github.com/p11accel/p11accel/engine"
 	"github.com/p11accel/p11accel/engine/op"
+	"github.com/p11accel/p11accel/engine/provider"
 )
 
 // A script is arbitrary bytes, read as choices. It gives zeros once it has run out.
@@ -159,7 +160,7 @@ func (s *script) place(call engine.Call) engine.Call {
 // play checks that nothing panics, hangs or leaks, and returns how many calls succeeded.
 func play(t *testing.T, s script) (succeeded int) {
 	d := newDevice()
-	f := start(t, oneOf[engine.Provider](&s, host(), d))
+	f := start(t, oneOf[provider.Provider](&s, host(), d))
 	f.config.Legacy = true
 	f.apply()
 	session := f.session(1)

@@ -34,7 +34,7 @@ func (randomRecipe) prepare(j *job) error {
 
 func (randomRecipe) collect(j *job) (bool, error) {
 	t := &j.task
-	if err := t.expect(t.Size); err != nil {
+	if err := expect(t, t.Size); err != nil {
 		return false, err
 	}
 	if !j.backend.onHost {

@@ -8,16 +8,17 @@ import (
 
 	"github.com/p11accel/p11accel/engine"
 	"github.com/p11accel/p11accel/engine/op"
+	"github.com/p11accel/p11accel/engine/provider"
 )
 
 func TestProviderThatStartedLateIsWaitedFor(t *testing.T) {
 	d := newDevice()
-	d.change(func(s *engine.State) { s.Down = errors.New("starting") })
+	d.change(func(s *provider.State) { s.Down = errors.New("starting") })
 	f := start(t, d)
-	d.change(func(s *engine.State) { s.Down = nil })
+	d.change(func(s *provider.State) { s.Down = nil })
 	_, err := f.do(f.session(1), 0, op.Request{Algorithm: op.SHA256, Verb: op.Digest})
 	f.ok(err)
-	d.change(func(s *engine.State) { s.Down = errors.New("crashed") })
+	d.change(func(s *provider.State) { s.Down = errors.New("crashed") })
 	_, err = f.session(1).Do(t.Context(), engine.Call{Timeout: time.Millisecond, Request: op.Request{Algorithm: op.SHA256, Verb: op.Digest}})
 	f.fails(err, op.ErrDeadline, "crashed")
 }
@@ -27,14 +28,14 @@ func TestSecondOutageIsTimedFromItsOwnStart(t *testing.T) {
 	f := start(t, d)
 	f.config.Timeout = 10 * time.Millisecond
 	f.apply()
-	d.change(func(s *engine.State) { s.Down = errors.New("crashed") })
+	d.change(func(s *provider.State) { s.Down = errors.New("crashed") })
 	s := f.session(1)
 	f.eventually("patience runs out", func() bool {
 		_, err := f.do(s, 0, op.Request{Algorithm: op.SHA256, Verb: op.Digest})
 		return errors.Is(err, op.ErrUnavailable)
 	})
 	f.eventually("a later outage is waited for", func() bool {
-		d.change(func(s *engine.State) { s.Restarts++ }) // it came back and went again, between requests
+		d.change(func(s *provider.State) { s.Restarts++ }) // it came back and went again, between requests
 		_, err := s.Do(t.Context(), engine.Call{Timeout: time.Nanosecond, Request: op.Request{Algorithm: op.SHA256, Verb: op.Digest}})
 		return errors.Is(err, op.ErrDeadline)
 	})
@@ -45,7 +46,7 @@ func TestOverwrittenInputIsNotRetried(t *testing.T) {
 		{Algorithm: op.AES128CBC, IV: make([]byte, 16)}, {Algorithm: op.AES128GCM, IV: make([]byte, 12)}, {Algorithm: op.RC4},
 	} {
 		d := newDevice()
-		d.after.Store(new(func(t *engine.Task) { t.Result.Output = t.Result.Output[:16] }))
+		d.after.Store(new(func(t *provider.Task) { t.Result.Output = t.Result.Output[:16] }))
 		f := start(t, d, host())
 		f.config.Legacy = true
 		f.apply()
@@ -74,7 +75,7 @@ func TestProviderThatBecomesAHolderGetsThePrivateKey(t *testing.T) {
 // An impatient device gives up on a search whose caller has.
 type impatient struct{ *device }
 
-func (d impatient) Load(ctx context.Context, source engine.KeySource) (engine.Key, error) {
+func (d impatient) Load(ctx context.Context, source provider.KeySource) (provider.Key, error) {
 	if err := ctx.Err(); err != nil {
 		return nil, err
 	}

@@ -94,8 +94,8 @@ func (j *job) route(polling bool) {
 			continue
 		}
 		j.backend, j.placed, j.batchSize, j.busy = b, placed, 1, 0
-		if j.work.Algorithm == op.RSA && !j.work.Public {
-			j.batchSize = b.provider.State().Batch
+		if !j.bulk && !j.work.Public {
+			j.batchSize = b.provider.State().Algorithms[j.work.Algorithm].Batch
 		}
 		b.enqueue(j, polling)
 		return

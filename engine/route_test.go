@@ -11,6 +11,7 @@ import (
 
 	"github.com/p11accel/p11accel/engine"
 	"github.com/p11accel/p11accel/engine/op"
+	"github.com/p11accel/p11accel/engine/provider"
 )
 
 func (f *fixture) signer(uid uint32) func() error {
@@ -22,7 +23,7 @@ func (f *fixture) signer(uid uint32) func() error {
 // stall holds every task in d until the returned function is called.
 func (f *fixture) stall(d *device) (release func()) {
 	gate := make(chan struct{})
-	d.onRun(func(*engine.Task) error { <-gate; return nil })
+	d.onRun(func(*provider.Task) error { <-gate; return nil })
 	release = sync.OnceFunc(func() { close(gate) })
 	f.Cleanup(release)
 	return release
@@ -48,8 +49,8 @@ func (f *fixture) inBackground(wg *sync.WaitGroup, n int, call func() error) {
 
 func TestOrderedPassesOverThoseThatCannot(t *testing.T) {
 	small, down := newDevice(), newDevice()
-	small.change(func(s *engine.State) { s.Algorithms = map[op.Algorithm]engine.Capability{op.RSA: {MaxBits: 512}} })
-	down.change(func(s *engine.State) { s.Down = errors.New("wrong PIN") })
+	small.change(func(s *provider.State) { s.Algorithms = map[op.Algorithm]provider.Capability{op.RSA: {MaxBits: 512}} })
+	down.change(func(s *provider.State) { s.Down = errors.New("wrong PIN") })
 	f := start(t, small, down, host(), newDevice())
 	sign := f.signer(1)
 	f.ok(sign())
@@ -68,12 +69,12 @@ func TestRequestsWaitForTheOnlyProviderToRecover(t *testing.T) {
 	f := start(t, d)
 	sign := f.signer(1)
 	var crashed atomic.Bool
-	d.onRun(func(*engine.Task) error {
+	d.onRun(func(*provider.Task) error {
 		if crashed.Swap(true) {
 			return nil
 		}
-		d.change(func(s *engine.State) { s.Down = errors.New("crashed") })
-		time.AfterFunc(50*time.Millisecond, func() { d.change(func(s *engine.State) { s.Down = nil; s.Restarts++ }) })
+		d.change(func(s *provider.State) { s.Down = errors.New("crashed") })
+		time.AfterFunc(50*time.Millisecond, func() { d.change(func(s *provider.State) { s.Down = nil; s.Restarts++ }) })
 		return op.ErrUnavailable
 	})
 	f.ok(sign())
@@ -81,7 +82,7 @@ func TestRequestsWaitForTheOnlyProviderToRecover(t *testing.T) {
 		t.Errorf("%+v", s)
 	}
 
-	d.onRun(func(*engine.Task) error { return op.ErrUnavailable.Errorf("it crashed again") })
+	d.onRun(func(*provider.Task) error { return op.ErrUnavailable.Errorf("it crashed again") })
 	f.fails(sign(), op.ErrUnavailable, "it crashed again")
 }
 
@@ -110,7 +111,7 @@ func TestBalancedUsesEveryProvider(t *testing.T) {
 
 func TestFastestFollowsMeasurement(t *testing.T) {
 	slow := newDevice()
-	slow.onRun(func(*engine.Task) error { time.Sleep(100 * time.Millisecond); return nil })
+	slow.onRun(func(*provider.Task) error { time.Sleep(100 * time.Millisecond); return nil })
 	f := start(t, slow, host())
 	f.config.Policy = engine.Fastest
 	f.apply()
@@ -136,7 +137,7 @@ func TestGateBindsCallersButNotProbes(t *testing.T) {
 
 	probe := must(f.NewProbe("a"))
 	defer probe.Close()
-	handle, _, err := probe.GenerateKey(t.Context(), engine.KeySpec{Type: op.KeyRSA, Bits: 1024})
+	handle, _, err := probe.GenerateKey(t.Context(), provider.KeySpec{Type: op.KeyRSA, Bits: 1024})
 	f.ok(err)
 	must(f.do(probe, handle, signRequest()))
 }
@@ -172,14 +173,14 @@ func TestQueueIsBoundedAndDropsExpiredWork(t *testing.T) {
 
 func TestFloodAndBulkWorkTakeTurnsWithOthers(t *testing.T) {
 	d := newDevice()
-	d.change(func(s *engine.State) { s.Concurrency = 1 })
+	d.change(func(s *provider.State) { s.Concurrency = 1 })
 	f := start(t, d)
 	flood, bulk, other := f.signer(1), f.session(2), f.session(3)
 	handle := must(other.LoadKey(t.Context(), material(rsaKeys()[2])))
 
 	var order []int
 	gate := make(chan struct{})
-	d.onRun(func(t *engine.Task) error { <-gate; order = append(order, len(t.Input)); return nil })
+	d.onRun(func(t *provider.Task) error { <-gate; order = append(order, len(t.Input)); return nil })
 	var wg sync.WaitGroup
 	f.inBackground(&wg, 20, flood)
 	f.inBackground(&wg, 1, func() error {
@@ -203,7 +204,7 @@ func TestReloadLetsARemovedProviderFinish(t *testing.T) {
 	f.inBackground(&wg, 5, sign)
 	f.eventually("two are running", func() bool { return f.Status()[0].Running == 2 })
 
-	f.config.Providers = []engine.NamedProvider{{Name: "a", Provider: host()}}
+	f.config.Providers = []engine.NamedProvider{{Name: "a", Provider: host(), OnHost: true}}
 	f.apply()
 	f.ok(sign())
 	if d.closed.Load() {
@@ -219,7 +220,9 @@ func TestReloadLetsARemovedProviderFinish(t *testing.T) {
 
 func TestBatchesHoldOneSize(t *testing.T) {
 	d := &batching{device: newDevice(), gate: make(chan struct{})}
-	d.change(func(s *engine.State) { s.Concurrency, s.Batch = 1, 4 })
+	d.change(func(s *provider.State) {
+		s.Concurrency, s.Algorithms = 1, map[op.Algorithm]provider.Capability{op.RSA: {Batch: 4}}
+	})
 	f := start(t, d)
 	var wg sync.WaitGroup
 	for i := range 17 {
@@ -241,11 +244,11 @@ type batching struct {
 	sizes []int
 }
 
-func (b *batching) Run(batch []*engine.Task) {
+func (b *batching) Run(batch []*provider.Task) {
 	<-b.gate
 	b.sizes = append(b.sizes, len(batch))
 	for _, t := range batch {
-		if b.device.Run([]*engine.Task{t}); len(t.Input) != len(batch[0].Input) {
+		if b.device.Run([]*provider.Task{t}); len(t.Input) != len(batch[0].Input) {
 			t.Err = op.ErrInvalid.Errorf("mixed sizes in one batch")
 		}
 	}
@@ -253,9 +256,9 @@ func (b *batching) Run(batch []*engine.Task) {
 
 func TestHugeKeysDoNotHoldTheWorkers(t *testing.T) {
 	d := newDevice()
-	d.change(func(s *engine.State) { s.OnHost = true })
+	d.onHost = true
 	entered, release := make(chan struct{}), make(chan struct{})
-	d.onRun(func(task *engine.Task) error {
+	d.onRun(func(task *provider.Task) error {
 		if len(task.Input) > 512 {
 			entered <- struct{}{}
 			<-release

@@ -11,20 +11,20 @@ import (
 	"math/big"
 	"testing"
 
-	"github.com/p11accel/p11accel/engine"
 	"github.com/p11accel/p11accel/engine/op"
 	"github.com/p11accel/p11accel/engine/pad"
+	"github.com/p11accel/p11accel/engine/provider"
 )
 
 func withoutRaw() *device {
 	d := newDevice()
-	d.forms = engine.PKCS1 | engine.PSS
+	d.forms = provider.PKCS1 | provider.PSS
 	return d
 }
 
 func TestSignaturesOnEveryKindOfProvider(t *testing.T) {
-	for _, provider := range []engine.Provider{host(), newDevice(), withoutRaw()} {
-		f := start(t, provider)
+	for _, p := range []provider.Provider{host(), newDevice(), withoutRaw()} {
+		f := start(t, p)
 		s := f.session(1)
 		for _, key := range rsaKeys() {
 			handle := must(s.LoadKey(t.Context(), material(key)))
@@ -74,9 +74,9 @@ func TestImplicitRejectionIsTheSameEverywhere(t *testing.T) {
 	onToken.stored.Store("token:www", key)
 
 	substitutes := map[string]bool{}
-	for _, provider := range []engine.Provider{host(), host(), newDevice(), withoutRaw(), onToken} {
-		f, def := start(t, provider), fileKey("www", key)
-		if provider == engine.Provider(onToken) {
+	for _, p := range []provider.Provider{host(), host(), newDevice(), withoutRaw(), onToken} {
+		f, def := start(t, p), fileKey("www", key)
+		if p == provider.Provider(onToken) {
 			def.Material, def.Locator, def.Holders = nil, "token:www", []string{"a"}
 		}
 		f.apply(def)
@@ -210,7 +210,7 @@ func TestWrongResultsNeverLeave(t *testing.T) {
 		{newDevice(), rsaKeys()[0], op.Request{Algorithm: op.RSA, Verb: op.Decrypt, Input: bytes.Repeat([]byte{1}, 128)}},
 		{newDevice(), curve, op.Request{Algorithm: op.ECDSA, Verb: op.Sign, Input: digest}},
 	} {
-		c.device.after.Store(new(func(t *engine.Task) { t.Result.Output[20] ^= 1 }))
+		c.device.after.Store(new(func(t *provider.Task) { t.Result.Output[20] ^= 1 }))
 		f := start(t, c.device, host())
 		s := f.session(1)
 		handle := must(s.LoadKey(t.Context(), material(c.key)))

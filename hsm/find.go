@@ -106,7 +106,7 @@ func (t *Token) loadStored(s *session, k *key, locator string) error {
 	if kind.Algorithm() == 0 {
 		k.facts.Public = op.Key{Type: kind, Bits: r.secretBits(kind)}
 		mark := sha256.Sum256(fmt.Appendf(nil, "%x/%x", r.bytes(pkcs11.CKA_ID), r.bytes(pkcs11.CKA_CHECK_VALUE)))
-		k.mark = mark[:]
+		k.facts.Mark = mark[:]
 		return r.err
 	}
 	k.maySign, k.mayDecrypt = r.flag(pkcs11.CKA_SIGN, true), r.flag(pkcs11.CKA_DECRYPT, true)
@@ -274,4 +274,3 @@ func (r *reader) publicKey(kind op.KeyType) (op.Key, bool) {
 	k.Bits = new(big.Int).SetBytes(k.Public[0]).BitLen()
 	return k, true
 }
-

@@ -10,13 +10,13 @@ import (
 	"github.com/eclipse-keypont/crypto11"
 	"github.com/miekg/pkcs11"
 
-	"github.com/p11accel/p11accel/engine"
 	"github.com/p11accel/p11accel/engine/op"
+	"github.com/p11accel/p11accel/engine/provider"
 	"github.com/p11accel/p11accel/hsm/uri"
 )
 
 // generate makes a secret key or a pair with plain PKCS#11 calls.
-func (t *Token) generate(s *session, spec engine.KeySpec, p place) (private, public object, err error) {
+func (t *Token) generate(s *session, spec provider.KeySpec, p place) (private, public object, err error) {
 	if curve := spec.Type.Curve(); curve != nil {
 		spec.Bits = curve.Params().BitSize
 	}
@@ -57,7 +57,7 @@ func rsaParameters(bits int) template {
 	return template{number(pkcs11.CKA_MODULUS_BITS, uint(bits)), blob(pkcs11.CKA_PUBLIC_EXPONENT, []byte{1, 0, 1})}
 }
 
-func pairParameters(spec engine.KeySpec) (template, error) {
+func pairParameters(spec provider.KeySpec) (template, error) {
 	if spec.Type == op.KeyRSA {
 		return rsaParameters(spec.Bits), nil
 	}
@@ -105,7 +105,7 @@ type Generation struct {
 	Token  string // a Door's Name
 	PIN    []byte // empty if the token needs no login
 	Key    NewKey
-	Spec   engine.KeySpec
+	Spec   provider.KeySpec
 
 	Patience time.Duration // for the token to answer
 }

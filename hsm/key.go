@@ -10,14 +10,13 @@ import (
 
 	"github.com/miekg/pkcs11"
 
-	"github.com/p11accel/p11accel/engine"
 	"github.com/p11accel/p11accel/engine/op"
+	"github.com/p11accel/p11accel/engine/provider"
 )
 
 type key struct {
 	token *Token
-	facts engine.KeyFacts
-	mark  []byte // for a stored secret key, what tells it from another under its name
+	facts provider.KeyFacts
 
 	private            object // no handle for a public key
 	maySign            bool
@@ -32,10 +31,7 @@ type key struct {
 	public object // made when first needed
 }
 
-func (k *key) Facts() engine.KeyFacts { return k.facts }
-
-// Mark returns what, beside its facts, identifies the key.
-func (k *key) Mark() []byte { return k.mark }
+func (k *key) Facts() provider.KeyFacts { return k.facts }
 
 func (k *key) Close() {
 	t := k.token
@@ -65,8 +61,8 @@ func (k *key) publicHandle(s *session) (_ pkcs11.ObjectHandle, err error) {
 	return k.public.handle, err
 }
 
-// Load implements engine.Provider.
-func (t *Token) Load(ctx context.Context, source engine.KeySource) (engine.Key, error) {
+// Load implements provider.Provider.
+func (t *Token) Load(ctx context.Context, source provider.KeySource) (provider.Key, error) {
 	k := &key{token: t, maySign: true, mayDecrypt: true}
 	err := t.with(ctx, time.Time{}, func(s *session) (err error) {
 		switch {
@@ -168,7 +164,7 @@ func refusesPlaintext(err error) bool {
 		is(err, pkcs11.CKR_ARGUMENTS_BAD, pkcs11.CKR_FUNCTION_REJECTED, pkcs11.CKR_FUNCTION_FAILED))
 }
 
-func (t *Token) loadGenerated(s *session, k *key, spec engine.KeySpec) (err error) {
+func (t *Token) loadGenerated(s *session, k *key, spec provider.KeySpec) (err error) {
 	if k.private, k.public, err = t.generate(s, spec, place{}); err != nil {
 		return err
 	}

@@ -1,4 +1,4 @@
-// Package hsm makes a PKCS#11 token an engine.Provider. Start at [Open].
+// Package hsm makes a PKCS#11 token an provider.Provider. Start at [Open].
 //
 // It calls vendor code, so it belongs in a worker process. A [Token] is one
 // login with its sessions and object handles, which stand or fall together:

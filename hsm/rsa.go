@@ -11,8 +11,8 @@ import (
 
 	"github.com/miekg/pkcs11"
 
-	"github.com/p11accel/p11accel/engine"
 	"github.com/p11accel/p11accel/engine/op"
+	"github.com/p11accel/p11accel/engine/provider"
 )
 
 // hashes gives each hash's digest mechanism, mask function and HMAC mechanism.
@@ -103,7 +103,7 @@ func widen(b []byte, start, width int) []byte {
 }
 
 type rsaForms struct {
-	forms        engine.Forms
+	forms        provider.Forms
 	honoursLabel bool
 }
 
@@ -114,7 +114,7 @@ func (t *Token) findForms(s *session, k *key) (err error) {
 		if !t.offer.Load().lists(pkcs11.CKM_RSA_X_509) {
 			return op.ErrUnsupported.Errorf("the token has no raw RSA for public operations")
 		}
-		k.facts.Forms = engine.Raw
+		k.facts.Forms = provider.Raw
 		return nil
 	}
 	inSession := k.private.owner != nil
@@ -132,7 +132,7 @@ func (t *Token) findForms(s *session, k *key) (err error) {
 		t.mu.Unlock()
 	}
 	k.facts.Forms, k.honoursLabel = found.forms, found.honoursLabel
-	if found.forms&(engine.Raw|engine.PKCS1) == engine.PKCS1 && k.mayDecrypt {
+	if found.forms&(provider.Raw|provider.PKCS1) == provider.PKCS1 && k.mayDecrypt {
 		t.mayLeak.Store(true)
 	}
 	return nil
@@ -146,7 +146,7 @@ func (t *Token) tryForms(s *session, k *key) (found rsaForms, err error) {
 	trial := formTrial{t, s, k, parsed.(*rsa.PublicKey)}
 	k.honoursLabel = true // so that the trial may ask
 	var refusal error
-	for _, form := range []engine.Forms{engine.Raw, engine.PKCS1, engine.PSS, engine.OAEP} {
+	for _, form := range []provider.Forms{provider.Raw, provider.PKCS1, provider.PSS, provider.OAEP} {
 		switch err := trial.try(form); {
 		case err == nil:
 			found.forms |= form
@@ -155,14 +155,14 @@ func (t *Token) tryForms(s *session, k *key) (found rsaForms, err error) {
 		case refusal == nil || errors.Is(refusal, op.ErrUnsupported):
 			refusal = err
 		}
-		if found.forms == engine.Raw {
+		if found.forms == provider.Raw {
 			return found, nil
 		}
 	}
 	if found.forms == 0 {
 		return found, op.CodeOf(refusal).Errorf("token %q does no RSA operation with the %s key: %w", t.slot.info.Label, k.facts.Public, refusal)
 	}
-	found.honoursLabel = found.forms&engine.OAEP != 0 && trial.oaep(sample(8)) == nil
+	found.honoursLabel = found.forms&provider.OAEP != 0 && trial.oaep(sample(8)) == nil
 	return found, nil
 }
 
@@ -185,11 +185,11 @@ func (f formTrial) run(r op.Request, right func(result []byte) bool) error {
 	return err
 }
 
-func (f formTrial) try(form engine.Forms) error {
+func (f formTrial) try(form provider.Forms) error {
 	message := sample(32)
 	isMessage := func(result []byte) bool { return bytes.Equal(result, message) }
 	switch {
-	case form == engine.Raw:
+	case form == provider.Raw:
 		r := op.Request{Verb: op.Sign, Input: append([]byte{0}, sample(f.public.Size()-1)...)}
 		if !f.key.maySign {
 			r.Verb = op.Decrypt
@@ -198,16 +198,16 @@ func (f formTrial) try(form engine.Forms) error {
 			n := new(big.Int).SetBytes(result)
 			return n.Exp(n, big.NewInt(int64(f.public.E)), f.public.N).Cmp(new(big.Int).SetBytes(r.Input)) == 0
 		})
-	case form == engine.PKCS1 && f.key.maySign:
+	case form == provider.PKCS1 && f.key.maySign:
 		return f.run(op.Request{Verb: op.Sign, Padding: op.PadPKCS1, Input: message},
 			func(signature []byte) bool { return rsa.VerifyPKCS1v15(f.public, 0, message, signature) == nil })
-	case form == engine.PKCS1:
+	case form == provider.PKCS1:
 		ciphertext, err := rsa.EncryptPKCS1v15(rand.Reader, f.public, message) //nolint:staticcheck // the form under trial
 		if err != nil {
 			return err
 		}
 		return f.run(op.Request{Verb: op.Decrypt, Padding: op.PadPKCS1, Input: ciphertext}, isMessage)
-	case form == engine.PSS:
+	case form == provider.PSS:
 		r := op.Request{Verb: op.Sign, Padding: op.PadPSS, Hash: crypto.SHA256, MGFHash: crypto.SHA256, Size: 32, Input: message}
 		return f.run(r, func(signature []byte) bool {
 			return rsa.VerifyPSS(f.public, crypto.SHA256, message, signature, &rsa.PSSOptions{SaltLength: 32}) == nil

@@ -8,8 +8,8 @@ import (
 
 	"github.com/miekg/pkcs11"
 
-	"github.com/p11accel/p11accel/engine"
 	"github.com/p11accel/p11accel/engine/op"
+	"github.com/p11accel/p11accel/engine/provider"
 	"github.com/p11accel/p11accel/hsm/uri"
 )
 
@@ -34,7 +34,7 @@ func (t *Token) store(ctx context.Context, label string, add func(*session) erro
 }
 
 // Generate makes a key that stays on the token.
-func (t *Token) Generate(ctx context.Context, n NewKey, spec engine.KeySpec) error {
+func (t *Token) Generate(ctx context.Context, n NewKey, spec provider.KeySpec) error {
 	return t.store(ctx, n.Label, func(s *session) error {
 		_, _, err := t.generate(s, spec, n.place())
 		return err

@@ -8,8 +8,8 @@ import (
 
 	"github.com/miekg/pkcs11"
 
-	"github.com/p11accel/p11accel/engine"
 	"github.com/p11accel/p11accel/engine/op"
+	"github.com/p11accel/p11accel/engine/provider"
 )
 
 // A stream is a digest, HMAC or RC4 in progress. Where the token can save an
@@ -26,8 +26,8 @@ type stream struct {
 	ended  bool
 }
 
-// OpenStream implements engine.Provider.
-func (t *Token) OpenStream(ctx context.Context, k engine.Key, r op.Request) (engine.Stream, error) {
+// OpenStream implements provider.Provider.
+func (t *Token) OpenStream(ctx context.Context, k provider.Key, r op.Request) (provider.Stream, error) {
 	offer, info := t.offer.Load(), r.Algorithm.Info()
 	if _, ok := offer.algorithms[r.Algorithm]; !ok || !streams(info) {
 		return nil, op.ErrUnsupported.Errorf("token %q has no %s stream", t.slot.info.Label, r.Algorithm)
@@ -80,7 +80,7 @@ func (st *stream) unpin() {
 
 func (st *stream) parts(s *session) multipart { return multipart{s, bulkCall(&st.request)} }
 
-func (st *stream) run(task *engine.Task) (err error) {
+func (st *stream) run(task *provider.Task) (err error) {
 	st.mu.Lock()
 	defer st.mu.Unlock()
 	if st.ended {
@@ -108,7 +108,7 @@ func (st *stream) run(task *engine.Task) (err error) {
 	return err
 }
 
-func (st *stream) Copy(context.Context) (engine.Stream, error) {
+func (st *stream) Copy(context.Context) (provider.Stream, error) {
 	st.mu.Lock()
 	defer st.mu.Unlock()
 	if st.pinned != nil || st.ended {

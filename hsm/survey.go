@@ -19,14 +19,14 @@ import (
 
 	"github.com/miekg/pkcs11"
 
-	"github.com/p11accel/p11accel/engine"
 	"github.com/p11accel/p11accel/engine/op"
+	"github.com/p11accel/p11accel/engine/provider"
 )
 
 // An offer is what a token was found to do.
 type offer struct {
 	mechanisms []uint
-	algorithms map[op.Algorithm]engine.Capability
+	algorithms map[op.Algorithm]provider.Capability
 	omitted    map[op.Algorithm]string
 	dialects   map[op.Algorithm]dialect
 }
@@ -54,7 +54,7 @@ func (t *Token) Survey(ctx context.Context) error {
 }
 
 func (t *Token) survey(ctx context.Context) error {
-	o := &offer{algorithms: map[op.Algorithm]engine.Capability{}, omitted: map[op.Algorithm]string{}, dialects: map[op.Algorithm]dialect{}}
+	o := &offer{algorithms: map[op.Algorithm]provider.Capability{}, omitted: map[op.Algorithm]string{}, dialects: map[op.Algorithm]dialect{}}
 	err := t.with(ctx, time.Time{}, func(s *session) error {
 		listed, err := s.api.GetMechanismList(t.slot.id)
 		for _, m := range listed {
@@ -89,7 +89,7 @@ func (t *Token) survey(ctx context.Context) error {
 	return ctx.Err()
 }
 
-func (t *Token) examine(ctx context.Context, o *offer, a op.Algorithm) (bounds engine.Capability, d dialect, err error) {
+func (t *Token) examine(ctx context.Context, o *offer, a op.Algorithm) (bounds provider.Capability, d dialect, err error) {
 	info := a.Info()
 	unlisted := errors.New("the token does not list the mechanism")
 	try := func(f func(*session) error) error { return t.with(ctx, time.Time{}, f) }
@@ -123,17 +123,17 @@ func (t *Token) examine(ctx context.Context, o *offer, a op.Algorithm) (bounds e
 }
 
 // sizes reads a mechanism's bounds, and leaves them open if they make no sense in bits.
-func (t *Token) sizes(a op.Algorithm, kind uint) engine.Capability {
+func (t *Token) sizes(a op.Algorithm, kind uint) provider.Capability {
 	info, err := t.module.api.GetMechanismInfo(t.slot.id, mechanism(kind, nil))
 	smallest := uint(1024)
 	if a == op.ECDSA {
 		smallest = 256
 	}
 	if err != nil || info.MaxKeySize < smallest || info.MinKeySize > info.MaxKeySize {
-		return engine.Capability{}
+		return provider.Capability{}
 	}
 	const huge = 1 << 16
-	return engine.Capability{MinBits: int(min(info.MinKeySize, huge)), MaxBits: int(min(info.MaxKeySize, huge))}
+	return provider.Capability{MinBits: int(min(info.MinKeySize, huge)), MaxBits: int(min(info.MaxKeySize, huge))}
 }
 
 // sample returns bytes for a trial, which need not be secret.
@@ -160,7 +160,7 @@ func (t *Token) tryBulk(s *session, a op.Algorithm, d *dialect) error {
 		if key, err = t.createPrivate(s, secretKey(info.Secret, r.Secret), place{}); refusesPlaintext(err) {
 			// Its own keys may still work, though the answer is then unknown.
 			want = nil
-			key, _, err = t.generate(s, engine.KeySpec{Type: info.Secret, Bits: 8 * max(len(r.Secret), 2*hashSize(info))}, place{})
+			key, _, err = t.generate(s, provider.KeySpec{Type: info.Secret, Bits: 8 * max(len(r.Secret), 2*hashSize(info))}, place{})
 		}
 		if err != nil {
 			return err

@@ -11,14 +11,14 @@ import (
 
 	"github.com/miekg/pkcs11"
 
-	"github.com/p11accel/p11accel/engine"
 	"github.com/p11accel/p11accel/engine/op"
+	"github.com/p11accel/p11accel/engine/provider"
 )
 
 // defaultSessions bounds a token's sessions unless it, or the operator, allows fewer.
 const defaultSessions = 64
 
-// A Token is one login to a token. It is an engine.Provider until it is lost.
+// A Token is one login to a token. It is an provider.Provider until it is lost.
 type Token struct {
 	module  *Module
 	slot    slot
@@ -227,17 +227,16 @@ func (t *Token) Probe(ctx context.Context) error {
 	return nil // if every session is at work, that work is the probe
 }
 
-// State implements engine.Provider. Down is op.ErrDenied if the token was lost
+// State implements provider.Provider. Down is op.ErrDenied if the token was lost
 // by rejecting its PIN.
-func (t *Token) State() *engine.State {
+func (t *Token) State() *provider.State {
 	offer := t.offer.Load()
-	state := &engine.State{
+	state := &provider.State{
 		Description: t.slot.description(),
 		Algorithms:  offer.algorithms,
 		Omitted:     offer.omitted,
 		Simulated:   strings.Contains(t.slot.identity(), "simulat"),
 		Software:    t.slot.software(),
-		Batch:       1,
 	}
 	t.pool.mu.Lock()
 	state.Down, state.Concurrency = t.pool.lost, t.pool.limit
@@ -263,9 +262,9 @@ func printable(s string) string {
 	}, s)
 }
 
-// Run implements engine.Provider. op.ErrUnknownKey means that the token no
+// Run implements provider.Provider. op.ErrUnknownKey means that the token no
 // longer has a key's object.
-func (t *Token) Run(batch []*engine.Task) {
+func (t *Token) Run(batch []*provider.Task) {
 	for _, task := range batch {
 		if st, ok := task.Stream.(*stream); ok {
 			task.Err = st.run(task)
@@ -275,7 +274,7 @@ func (t *Token) Run(batch []*engine.Task) {
 	}
 }
 
-func (t *Token) run(s *session, task *engine.Task) (err error) {
+func (t *Token) run(s *session, task *provider.Task) (err error) {
 	offer := t.offer.Load()
 	if why, omitted := offer.omitted[task.Algorithm]; omitted {
 		return op.ErrUnsupported.Errorf("%s: %s", task.Algorithm, why)

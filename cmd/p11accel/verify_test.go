@@ -11,9 +11,9 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/p11accel/p11accel/engine"
 	"github.com/p11accel/p11accel/engine/audit"
 	"github.com/p11accel/p11accel/engine/op"
+	"github.com/p11accel/p11accel/engine/provider"
 	"github.com/p11accel/p11accel/internal/config"
 	"github.com/p11accel/p11accel/internal/testkit/daemontest"
 	"github.com/p11accel/p11accel/internal/testkit/hsmtest"
@@ -93,7 +93,7 @@ func flowList(words []string) string {
 // signWithNewKey sends n signatures as a library with a transparent key does.
 func signWithNewKey(t *testing.T, d *daemontest.Daemon, bits, n int) error {
 	t.Helper()
-	key, err := audit.ProbeKey(t.Context(), engine.KeySpec{Type: op.KeyRSA, Bits: bits})
+	key, err := audit.ProbeKey(t.Context(), provider.KeySpec{Type: op.KeyRSA, Bits: bits})
 	if err != nil {
 		t.Fatal(err)
 	}

@@ -21,21 +21,21 @@ import (
 
 	"github.com/hashicorp/go-hclog"
 
-	"github.com/p11accel/p11accel/engine"
 	"github.com/p11accel/p11accel/engine/op"
+	"github.com/p11accel/p11accel/engine/provider"
 	"github.com/p11accel/p11accel/kstat"
 )
 
 // A Provider is what the audit needs of one of the engine's providers.
 type Provider interface {
-	State() *engine.State
+	State() *provider.State
 	// Offers says why the provider cannot do this work now, if it cannot.
 	Offers(kind Kind) error
 	// Work returns how many operations of each kind have completed.
 	Work() map[Kind]uint64
 	// Probe loads a throwaway key, if source is not nil, for work that goes to
 	// this provider alone and passes the gate. Only tallied work shows in Work.
-	Probe(ctx context.Context, source *engine.KeySource, tallied bool) (Session, error)
+	Probe(ctx context.Context, source *provider.KeySource, tallied bool) (Session, error)
 }
 
 // A Session does a probe's work. Do is safe for concurrent use.

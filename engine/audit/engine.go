@@ -8,6 +8,7 @@ import (
 
 	"github.com/p11accel/p11accel/engine"
 	"github.com/p11accel/p11accel/engine/op"
+	"github.com/p11accel/p11accel/engine/provider"
 )
 
 // Through returns one of e's providers as the audit uses it. Probes take the
@@ -21,7 +22,7 @@ type engineProvider struct {
 	named  engine.NamedProvider
 }
 
-func (p engineProvider) State() *engine.State { return p.named.Provider.State() }
+func (p engineProvider) State() *provider.State { return p.named.Provider.State() }
 
 func (p engineProvider) status() engine.ProviderStatus {
 	for _, s := range p.engine.Status() {
@@ -29,7 +30,7 @@ func (p engineProvider) status() engine.ProviderStatus {
 			return s
 		}
 	}
-	return engine.ProviderStatus{State: engine.State{Down: errors.New("it is no longer configured")}}
+	return engine.ProviderStatus{State: provider.State{Down: errors.New("it is no longer configured")}}
 }
 
 func (p engineProvider) Offers(kind Kind) error {
@@ -56,7 +57,7 @@ func (p engineProvider) Work() map[Kind]uint64 {
 	return work
 }
 
-func (p engineProvider) Probe(ctx context.Context, source *engine.KeySource, tallied bool) (Session, error) {
+func (p engineProvider) Probe(ctx context.Context, source *provider.KeySource, tallied bool) (Session, error) {
 	session, err := p.engine.NewProbe(p.named.Name)
 	if err != nil {
 		return nil, err

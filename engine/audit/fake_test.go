@@ -15,8 +15,8 @@ import (
 
 	"github.com/hashicorp/go-hclog"
 
-	"github.com/p11accel/p11accel/engine"
 	"github.com/p11accel/p11accel/engine/op"
+	"github.com/p11accel/p11accel/engine/provider"
 	"github.com/p11accel/p11accel/kstat"
 )
 
@@ -33,7 +33,7 @@ type fakeCard struct {
 	file *os.File
 
 	mu       sync.Mutex
-	state    engine.State
+	state    provider.State
 	maxBits  int // larger keys run in software
 	minBytes int // as do shorter inputs
 	noImport bool
@@ -100,7 +100,7 @@ func (c *fakeCard) serve(d time.Duration, size int, kinds ...Kind) {
 	}
 }
 
-func (c *fakeCard) State() *engine.State {
+func (c *fakeCard) State() *provider.State {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	return new(c.state)
@@ -119,7 +119,7 @@ func (c *fakeCard) Work() map[Kind]uint64 {
 	return maps.Clone(c.tallies)
 }
 
-func (c *fakeCard) Probe(_ context.Context, source *engine.KeySource, tallied bool) (Session, error) {
+func (c *fakeCard) Probe(_ context.Context, source *provider.KeySource, tallied bool) (Session, error) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	s := fakeSession{card: c, tallied: tallied}

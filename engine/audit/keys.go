@@ -10,8 +10,8 @@ import (
 	"fmt"
 	"math/big"
 
-	"github.com/p11accel/p11accel/engine"
 	"github.com/p11accel/p11accel/engine/op"
+	"github.com/p11accel/p11accel/engine/provider"
 )
 
 // Finding an RSA-4096 key can take longer than a whole verification may. A
@@ -31,7 +31,7 @@ var one = big.NewInt(1)
 
 // ProbeKey makes a key pair at once. Anyone can derive it, so it is only for
 // probes and benchmarks.
-func ProbeKey(ctx context.Context, spec engine.KeySpec) (op.Key, error) {
+func ProbeKey(ctx context.Context, spec provider.KeySpec) (op.Key, error) {
 	switch spec.Type {
 	case op.KeyRSA:
 		return rsaKey(ctx, spec.Bits)
@@ -66,7 +66,7 @@ func rsaKey(ctx context.Context, bits int) (op.Key, error) {
 }
 
 // groupKey makes a DSA or DH key in a subgroup of prime order.
-func groupKey(ctx context.Context, spec engine.KeySpec) (op.Key, error) {
+func groupKey(ctx context.Context, spec provider.KeySpec) (op.Key, error) {
 	orderBits := 256
 	if spec.Bits <= 1024 {
 		orderBits = 160

@@ -8,6 +8,7 @@ import (
 
 	"github.com/p11accel/p11accel/engine"
 	"github.com/p11accel/p11accel/engine/op"
+	"github.com/p11accel/p11accel/engine/provider"
 )
 
 // A Kind is the work that one verdict covers: a device may take one key size
@@ -89,26 +90,26 @@ func (k Kind) valid() bool {
 func (k Kind) stat() string { return engine.Workload(k).Stat() }
 
 // keySpec describes the key that the work needs. It is zero if there is none.
-func (k Kind) keySpec() engine.KeySpec {
+func (k Kind) keySpec() provider.KeySpec {
 	switch k.Algorithm {
 	case op.RSA:
-		return engine.KeySpec{Type: op.KeyRSA, Bits: k.Bits}
+		return provider.KeySpec{Type: op.KeyRSA, Bits: k.Bits}
 	case op.DSA:
-		return engine.KeySpec{Type: op.KeyDSA, Bits: k.Bits}
+		return provider.KeySpec{Type: op.KeyDSA, Bits: k.Bits}
 	case op.DH:
-		return engine.KeySpec{Type: op.KeyDH, Bits: k.Bits}
+		return provider.KeySpec{Type: op.KeyDH, Bits: k.Bits}
 	case op.ECDSA:
-		return engine.KeySpec{Type: curves[k.Bits], Bits: k.Bits}
+		return provider.KeySpec{Type: curves[k.Bits], Bits: k.Bits}
 	}
 	info := k.Algorithm.Info()
 	switch {
 	case info.Secret == 0:
-		return engine.KeySpec{}
+		return provider.KeySpec{}
 	case info.Class == op.ClassMAC:
 		// Some tokens refuse an HMAC key shorter than its digest.
-		return engine.KeySpec{Type: info.Secret, Bits: 8 * info.Hash.Size()}
+		return provider.KeySpec{Type: info.Secret, Bits: 8 * info.Hash.Size()}
 	}
-	return engine.KeySpec{Type: info.Secret, Bits: 8 * cmp.Or(info.KeySize, 16)}
+	return provider.KeySpec{Type: info.Secret, Bits: 8 * cmp.Or(info.KeySize, 16)}
 }
 
 // sortKinds orders kinds as the algorithm table does, and drops repeats.

@@ -11,6 +11,7 @@ import (
 
 	"github.com/p11accel/p11accel/engine"
 	"github.com/p11accel/p11accel/engine/op"
+	"github.com/p11accel/p11accel/engine/provider"
 )
 
 func TestParseKinds(t *testing.T) {
@@ -42,7 +43,7 @@ func TestParseKinds(t *testing.T) {
 }
 
 func TestProbeKeys(t *testing.T) {
-	for _, spec := range []engine.KeySpec{
+	for _, spec := range []provider.KeySpec{
 		{Type: op.KeyRSA, Bits: 1031}, {Type: op.KeyRSA, Bits: 2048}, {Type: op.KeyRSA, Bits: 4096},
 		{Type: op.KeyDSA, Bits: 1024}, {Type: op.KeyDH, Bits: 2048}, {Type: op.KeyP384, Bits: 384},
 	} {
@@ -69,7 +70,7 @@ func TestHintsEndTheSearch(t *testing.T) {
 		}
 	}
 	for _, bits := range []int{1024, 2048, 3072, 4096} {
-		if _, err := groupKey(ctx, engine.KeySpec{Type: op.KeyDH, Bits: bits}); err != nil {
+		if _, err := groupKey(ctx, provider.KeySpec{Type: op.KeyDH, Bits: bits}); err != nil {
 			t.Errorf("DH-%d: %v", bits, err)
 		}
 	}

@@ -13,8 +13,8 @@ import (
 	"sync/atomic"
 	"time"
 
-	"github.com/p11accel/p11accel/engine"
 	"github.com/p11accel/p11accel/engine/op"
+	"github.com/p11accel/p11accel/engine/provider"
 )
 
 const (
@@ -53,9 +53,9 @@ func openProbe(ctx context.Context, provider Provider, kind Kind, bytes int, tal
 
 // openSession hands the provider a throwaway key, or failing that has the
 // provider generate one. Either is gone when the session is closed.
-func openSession(ctx context.Context, provider Provider, spec engine.KeySpec, tallied bool) (Session, error) {
+func openSession(ctx context.Context, subject Provider, spec provider.KeySpec, tallied bool) (Session, error) {
 	if spec.Type == 0 {
-		return provider.Probe(ctx, nil, tallied)
+		return subject.Probe(ctx, nil, tallied)
 	}
 	key := op.Key{Type: spec.Type, Bits: spec.Bits, Private: [][]byte{randomBytes(spec.Bits / 8)}}
 	if spec.Type.Algorithm() != 0 {
@@ -64,14 +64,14 @@ func openSession(ctx context.Context, provider Provider, spec engine.KeySpec, ta
 			return nil, fmt.Errorf("no key for the probe: %w", err)
 		}
 	}
-	sources := []*engine.KeySource{{Material: &key}, {Generate: &spec}}
+	sources := []*provider.KeySource{{Material: &key}, {Generate: &spec}}
 	if spec.Type.Algorithm() == 0 {
 		// A secret is quick to generate, and a refusal to import one shows only in use.
 		slices.Reverse(sources)
 	}
 	var reasons []string
 	for _, source := range sources {
-		session, err := provider.Probe(ctx, source, tallied)
+		session, err := subject.Probe(ctx, source, tallied)
 		if err == nil {
 			return session, nil
 		}

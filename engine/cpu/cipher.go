@@ -8,8 +8,8 @@ import (
 	"slices"
 	"sync"
 
-	"github.com/p11accel/p11accel/engine"
 	"github.com/p11accel/p11accel/engine/op"
+	"github.com/p11accel/p11accel/engine/provider"
 )
 
 const gcmTag = 16
@@ -21,14 +21,14 @@ type secretKey struct {
 
 func (*secretKey) Close() {}
 
-func secretOf(key engine.Key, r *op.Request) []byte {
+func secretOf(key provider.Key, r *op.Request) []byte {
 	if key != nil {
 		return key.(*secretKey).bytes
 	}
 	return r.Secret
 }
 
-func newBlock(t *engine.Task, kind op.KeyType) (cipher.Block, error) {
+func newBlock(t *provider.Task, kind op.KeyType) (cipher.Block, error) {
 	switch secret := secretOf(t.Key, &t.Request); kind {
 	case op.KeyDES:
 		return des.NewCipher(secret)
@@ -39,7 +39,7 @@ func newBlock(t *engine.Task, kind op.KeyType) (cipher.Block, error) {
 	}
 }
 
-func runBlocks(t *engine.Task, info op.Info) error {
+func runBlocks(t *provider.Task, info op.Info) error {
 	block, err := newBlock(t, info.Secret)
 	if err != nil {
 		return err
@@ -68,7 +68,7 @@ func runBlocks(t *engine.Task, info op.Info) error {
 // be able to read and write at any moment.
 var scratch = sync.Pool{New: func() any { return new([]byte) }}
 
-func runGCM(t *engine.Task) error {
+func runGCM(t *provider.Task) error {
 	block, err := newBlock(t, op.KeyAES)
 	if err != nil {
 		return err

@@ -8,9 +8,9 @@ import (
 	"fmt"
 	"sync"
 
-	"github.com/p11accel/p11accel/engine"
 	"github.com/p11accel/p11accel/engine/cpu/ifma"
 	"github.com/p11accel/p11accel/engine/op"
+	"github.com/p11accel/p11accel/engine/provider"
 )
 
 // The values of the `kernel` setting.
@@ -23,9 +23,9 @@ const (
 // A batcher is the IFMA kernel's scratch memory.
 type batcher interface{ Private(ops []ifma.Op) }
 
-// Provider implements [engine.Provider].
+// Provider implements [provider.Provider].
 type Provider struct {
-	state engine.State
+	state provider.State
 	lanes *sync.Pool // of *lanes; nil on the scalar path
 }
 
@@ -59,32 +59,32 @@ var usableIFMA = sync.OnceValue(func() error {
 })
 
 func newProvider(description string, newBatcher func() batcher) *Provider {
-	p := &Provider{state: engine.State{
+	p := &Provider{state: provider.State{
 		Description: "host processor, " + description,
-		Software:    true, OnHost: true, Batch: 1,
-		Algorithms: map[op.Algorithm]engine.Capability{},
-		Omitted:    map[op.Algorithm]string{op.DSA: "runs only on tokens", op.DH: "runs only on tokens"},
+		Software:    true,
+		Algorithms:  map[op.Algorithm]provider.Capability{},
+		Omitted:     map[op.Algorithm]string{op.DSA: "runs only on tokens", op.DH: "runs only on tokens"},
 	}}
 	for _, a := range op.Algorithms() {
 		if p.state.Omitted[a] == "" {
-			p.state.Algorithms[a] = engine.Capability{}
+			p.state.Algorithms[a] = provider.Capability{}
 		}
 	}
 	if newBatcher != nil {
-		p.state.Batch = ifma.Batch
+		p.state.Algorithms[op.RSA] = provider.Capability{Batch: ifma.Batch}
 		p.lanes = &sync.Pool{New: func() any { return &lanes{batcher: newBatcher()} }}
 	}
 	return p
 }
 
-// State implements [engine.Provider].
-func (p *Provider) State() *engine.State { return &p.state }
+// State implements [provider.Provider].
+func (p *Provider) State() *provider.State { return &p.state }
 
-// Close implements [engine.Provider].
+// Close implements [provider.Provider].
 func (p *Provider) Close() error { return nil }
 
-// Load implements [engine.Provider].
-func (p *Provider) Load(_ context.Context, source engine.KeySource) (engine.Key, error) {
+// Load implements [provider.Provider].
+func (p *Provider) Load(_ context.Context, source provider.KeySource) (provider.Key, error) {
 	if source.Locator != "" {
 		return nil, op.ErrUnsupported.Errorf("stores no keys")
 	}
@@ -108,13 +108,13 @@ func (p *Provider) Load(_ context.Context, source engine.KeySource) (engine.Key,
 }
 
 // facts gives a key type its Facts method.
-type facts engine.KeyFacts
+type facts provider.KeyFacts
 
-func factsOf(k op.Key) facts           { return facts{Public: k.PublicOnly(), Forms: engine.Raw} }
-func (f facts) Facts() engine.KeyFacts { return engine.KeyFacts(f) }
+func factsOf(k op.Key) facts             { return facts{Public: k.PublicOnly(), Forms: provider.Raw} }
+func (f facts) Facts() provider.KeyFacts { return provider.KeyFacts(f) }
 
-// Run implements [engine.Provider].
-func (p *Provider) Run(batch []*engine.Task) {
+// Run implements [provider.Provider].
+func (p *Provider) Run(batch []*provider.Task) {
 	t := batch[0]
 	switch info := t.Algorithm.Info(); {
 	case t.Algorithm == op.RSA:
@@ -133,7 +133,7 @@ func (p *Provider) Run(batch []*engine.Task) {
 }
 
 // room extends t's output by n bytes, and returns them.
-func room(t *engine.Task, n int) []byte {
+func room(t *provider.Task, n int) []byte {
 	if cap(t.Result.Output) < n {
 		t.Result.Output = make([]byte, n)
 	}

@@ -8,10 +8,10 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/p11accel/p11accel/engine"
 	"github.com/p11accel/p11accel/engine/cpu/ifma"
 	"github.com/p11accel/p11accel/engine/cpu/ifma/ifmatest"
 	"github.com/p11accel/p11accel/engine/op"
+	"github.com/p11accel/p11accel/engine/provider"
 )
 
 func TestBatchesGiveTheSameResultsOnEveryPath(t *testing.T) {
@@ -28,15 +28,15 @@ func TestBatchesGiveTheSameResultsOnEveryPath(t *testing.T) {
 		"interpreted": newProvider("", func() batcher { return ifmatest.NewWorker() }),
 		"wrong lane":  newProvider("", func() batcher { return ifmatest.NewFaultyWorker() }),
 	} {
-		var batch []*engine.Task
-		for i, key := range keys[:p.State().Batch] {
+		var batch []*provider.Task
+		for i, key := range keys[:max(p.State().Algorithms[op.RSA].Batch, 1)] {
 			material, _ := op.FromPrivate(key)
-			loaded, err := p.Load(t.Context(), engine.KeySource{Material: &material})
+			loaded, err := p.Load(t.Context(), provider.KeySource{Material: &material})
 			if err != nil {
 				t.Fatal(err)
 			}
 			defer loaded.Close()
-			batch = append(batch, &engine.Task{Key: loaded, Request: op.Request{Algorithm: op.RSA, Verb: op.Sign, Input: bytes.Repeat([]byte{byte(i + 1)}, 128)}})
+			batch = append(batch, &provider.Task{Key: loaded, Request: op.Request{Algorithm: op.RSA, Verb: op.Sign, Input: bytes.Repeat([]byte{byte(i + 1)}, 128)}})
 		}
 		p.Run(batch)
 		for i, task := range batch {
@@ -49,11 +49,11 @@ func TestBatchesGiveTheSameResultsOnEveryPath(t *testing.T) {
 }
 
 func TestKernelSetting(t *testing.T) {
-	if state := New(KernelScalar).State(); state.Batch != 1 || !strings.Contains(state.Description, "scalar") {
+	if state := New(KernelScalar).State(); state.Algorithms[op.RSA].Batch > 1 || !strings.Contains(state.Description, "scalar") {
 		t.Errorf("scalar: %+v", state)
 	}
 	forced, auto := New(KernelIFMA).State(), New(KernelAuto).State()
-	if (forced.Down == nil) != ifma.Available() || (auto.Batch == ifma.Batch) != ifma.Available() || auto.Down != nil {
+	if (forced.Down == nil) != ifma.Available() || (auto.Algorithms[op.RSA].Batch == ifma.Batch) != ifma.Available() || auto.Down != nil {
 		t.Errorf("with IFMA %v: forced is %+v, and auto %+v", ifma.Available(), forced, auto)
 	}
 }

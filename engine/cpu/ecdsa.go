@@ -5,8 +5,8 @@ import (
 	"crypto/rand"
 	"math/big"
 
-	"github.com/p11accel/p11accel/engine"
 	"github.com/p11accel/p11accel/engine/op"
+	"github.com/p11accel/p11accel/engine/provider"
 )
 
 type ecdsaKey struct {
@@ -15,7 +15,7 @@ type ecdsaKey struct {
 	private *ecdsa.PrivateKey // nil for a public key
 }
 
-func loadECDSA(material op.Key) (engine.Key, error) {
+func loadECDSA(material op.Key) (provider.Key, error) {
 	public, err := material.PublicKey()
 	if err != nil {
 		return nil, err
@@ -34,7 +34,7 @@ func loadECDSA(material op.Key) (engine.Key, error) {
 // Close has nothing to wipe: crypto/ecdsa keeps its own copy, out of reach.
 func (k *ecdsaKey) Close() {}
 
-func runECDSA(t *engine.Task) error {
+func runECDSA(t *provider.Task) error {
 	k := t.Key.(*ecdsaKey)
 	size := k.Public.Size()
 	if t.Verb == op.Verify {

@@ -5,12 +5,12 @@ import (
 	"crypto/rand"
 	"crypto/rsa"
 
-	"github.com/p11accel/p11accel/engine"
 	"github.com/p11accel/p11accel/engine/op"
+	"github.com/p11accel/p11accel/engine/provider"
 )
 
 // Generate makes an RSA, ECDSA or secret key.
-func Generate(spec engine.KeySpec) (op.Key, error) {
+func Generate(spec provider.KeySpec) (op.Key, error) {
 	switch spec.Type.Algorithm() {
 	case op.RSA:
 		private, err := rsa.GenerateKey(rand.Reader, spec.Bits)
@@ -33,4 +33,4 @@ func Generate(spec engine.KeySpec) (op.Key, error) {
 	return op.Key{}, op.ErrUnsupported.Errorf("%s keys can be generated only on tokens", spec.Type)
 }
 
-func runRandom(t *engine.Task) { rand.Read(room(t, t.Size)) }
+func runRandom(t *provider.Task) { rand.Read(room(t, t.Size)) }

@@ -3,10 +3,10 @@ package cpu
 import (
 	"crypto/rsa"
 
-	"github.com/p11accel/p11accel/engine"
 	"github.com/p11accel/p11accel/engine/cpu/ifma"
 	"github.com/p11accel/p11accel/engine/cpu/scalar"
 	"github.com/p11accel/p11accel/engine/op"
+	"github.com/p11accel/p11accel/engine/provider"
 )
 
 type rsaKey struct {
@@ -16,7 +16,7 @@ type rsaKey struct {
 	vector *ifma.Key   // nil unless the kernel takes it
 }
 
-func loadRSA(material op.Key, vector bool) (engine.Key, error) {
+func loadRSA(material op.Key, vector bool) (provider.Key, error) {
 	public, err := material.PublicKey()
 	if err != nil {
 		return nil, err
@@ -67,7 +67,7 @@ type lanes struct {
 	ops [ifma.Batch]ifma.Op
 }
 
-func (p *Provider) runRSA(batch []*engine.Task) {
+func (p *Provider) runRSA(batch []*provider.Task) {
 	var done [ifma.Batch]bool
 	if p.lanes != nil && !batch[0].Verb.Public() {
 		l := p.lanes.Get().(*lanes)
@@ -87,7 +87,7 @@ func (p *Provider) runRSA(batch []*engine.Task) {
 
 // run reports which tasks now have a checked result. The rest, whose key the
 // kernel does not take or whose lane failed its check, are for the scalar path.
-func (l *lanes) run(batch []*engine.Task) (done [ifma.Batch]bool) {
+func (l *lanes) run(batch []*provider.Task) (done [ifma.Batch]bool) {
 	ops := l.ops[:0]
 	var taskOf [ifma.Batch]int
 	for i, t := range batch {

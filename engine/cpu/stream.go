@@ -12,8 +12,8 @@ import (
 	_ "crypto/sha256"
 	_ "crypto/sha512"
 
-	"github.com/p11accel/p11accel/engine"
 	"github.com/p11accel/p11accel/engine/op"
+	"github.com/p11accel/p11accel/engine/provider"
 )
 
 // A stream is a digest or HMAC, or else RC4.
@@ -22,12 +22,12 @@ type stream struct {
 	rc4  rc4.Cipher
 }
 
-// OpenStream implements [engine.Provider].
-func (*Provider) OpenStream(_ context.Context, key engine.Key, request op.Request) (engine.Stream, error) {
+// OpenStream implements [provider.Provider].
+func (*Provider) OpenStream(_ context.Context, key provider.Key, request op.Request) (provider.Stream, error) {
 	return newStream(key, &request)
 }
 
-func newStream(key engine.Key, r *op.Request) (*stream, error) {
+func newStream(key provider.Key, r *op.Request) (*stream, error) {
 	switch info := r.Algorithm.Info(); info.Class {
 	case op.ClassDigest:
 		return &stream{hash: info.Hash.New()}, nil
@@ -41,7 +41,7 @@ func newStream(key engine.Key, r *op.Request) (*stream, error) {
 	return &stream{rc4: *c}, nil
 }
 
-func (s *stream) Copy(context.Context) (_ engine.Stream, err error) {
+func (s *stream) Copy(context.Context) (_ provider.Stream, err error) {
 	twin := *s
 	if cloner, ok := s.hash.(hash.Cloner); ok {
 		twin.hash, err = cloner.Clone()
@@ -53,7 +53,7 @@ func (s *stream) Copy(context.Context) (_ engine.Stream, err error) {
 
 func (s *stream) Close() { *s = stream{} }
 
-func runStream(t *engine.Task) (err error) {
+func runStream(t *provider.Task) (err error) {
 	s, _ := t.Stream.(*stream)
 	if s == nil {
 		if s, err = newStream(t.Key, &t.Request); err != nil {

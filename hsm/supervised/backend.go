@@ -5,8 +5,8 @@ import (
 	"sync"
 	"time"
 
-	"github.com/p11accel/p11accel/engine"
 	"github.com/p11accel/p11accel/engine/op"
+	"github.com/p11accel/p11accel/engine/provider"
 	"github.com/p11accel/p11accel/hsm"
 	"github.com/p11accel/p11accel/hsm/uri"
 	"github.com/p11accel/p11accel/ipc/control"
@@ -30,7 +30,7 @@ type attachRequest struct {
 
 type storeRequest struct {
 	Key      hsm.NewKey
-	Spec     engine.KeySpec
+	Spec     provider.KeySpec
 	Material op.Key
 }
 

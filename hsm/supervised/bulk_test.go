@@ -14,8 +14,8 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/p11accel/p11accel/engine"
 	"github.com/p11accel/p11accel/engine/op"
+	"github.com/p11accel/p11accel/engine/provider"
 	"github.com/p11accel/p11accel/internal/testkit/hsmtest"
 )
 
@@ -160,7 +160,7 @@ func TestStreamsThatSaveTheirState(t *testing.T) {
 	must(feed(p, first, []byte("shared "), false))
 	second := must(first.Copy(ctx))
 	ok(t, sign(p, load(t, p, material(rsaKey()))))
-	for ending, s := range map[string]engine.Stream{"one": first, "two": second} {
+	for ending, s := range map[string]provider.Stream{"one": first, "two": second} {
 		r.Input = []byte("shared " + ending)
 		if got := must(feed(p, s, []byte(ending), true)); !bytes.Equal(got, expected(r).Output) {
 			t.Errorf("%q has the wrong digest", r.Input)
@@ -172,7 +172,7 @@ func TestPinnedStreamsLeaveRoomForSignatures(t *testing.T) {
 	t.Parallel()
 	_, c, p := onCard(t, switches{hsmtest.MaxSessions: 4})
 	key, r := load(t, p, material(rsaKey())), op.Request{Algorithm: op.HMACSHA1, Verb: op.Digest, Secret: random(20)}
-	streams := []engine.Stream{must(p.OpenStream(ctx, nil, r)), must(p.OpenStream(ctx, nil, r))}
+	streams := []provider.Stream{must(p.OpenStream(ctx, nil, r)), must(p.OpenStream(ctx, nil, r))}
 	_, err := p.OpenStream(ctx, nil, r)
 	fails(t, err, op.ErrUnsupported, "no session to spare")
 	_, err = streams[0].Copy(ctx)

@@ -21,8 +21,8 @@ import (
 
 	"github.com/hashicorp/go-hclog"
 
-	"github.com/p11accel/p11accel/engine"
 	"github.com/p11accel/p11accel/engine/op"
+	"github.com/p11accel/p11accel/engine/provider"
 	"github.com/p11accel/p11accel/internal/testkit/hsmtest"
 	"github.com/p11accel/p11accel/ipc/worker"
 )
@@ -199,27 +199,27 @@ func onRealTokens(t *testing.T, f func(*testing.T, *Provider)) {
 	})
 }
 
-func material(private crypto.PrivateKey) engine.KeySource {
+func material(private crypto.PrivateKey) provider.KeySource {
 	key := must(op.FromPrivate(private))
-	return engine.KeySource{Material: &key}
+	return provider.KeySource{Material: &key}
 }
 
-func located(locator string) engine.KeySource { return engine.KeySource{Locator: locator} }
+func located(locator string) provider.KeySource { return provider.KeySource{Locator: locator} }
 
-func load(t testing.TB, p *Provider, source engine.KeySource) engine.Key {
+func load(t testing.TB, p *Provider, source provider.KeySource) provider.Key {
 	t.Helper()
 	key, err := p.Load(ctx, source)
 	ok(t, err)
 	return key
 }
 
-func run(p *Provider, key engine.Key, r op.Request) (op.Result, error) {
-	task := &engine.Task{Request: r, Key: key, Deadline: time.Now().Add(time.Minute)}
-	p.Run([]*engine.Task{task})
+func run(p *Provider, key provider.Key, r op.Request) (op.Result, error) {
+	task := &provider.Task{Request: r, Key: key, Deadline: time.Now().Add(time.Minute)}
+	p.Run([]*provider.Task{task})
 	return task.Result, task.Err
 }
 
-func output(t testing.TB, p *Provider, key engine.Key, r op.Request) []byte {
+func output(t testing.TB, p *Provider, key provider.Key, r op.Request) []byte {
 	t.Helper()
 	result, err := run(p, key, r)
 	ok(t, err)
@@ -227,7 +227,7 @@ func output(t testing.TB, p *Provider, key engine.Key, r op.Request) []byte {
 }
 
 // sign makes one signature, and verifies it.
-func sign(p *Provider, key engine.Key) error {
+func sign(p *Provider, key provider.Key) error {
 	public := key.Facts().Public
 	r := op.Request{Algorithm: public.Type.Algorithm(), Verb: op.Sign, Input: random(32)}
 	if r.Algorithm == op.RSA {
@@ -276,8 +276,8 @@ func crowd(t *testing.T, callers int, f func() error) {
 	all.Wait()
 }
 
-func feed(p *Provider, s engine.Stream, input []byte, final bool) ([]byte, error) {
-	task := &engine.Task{Request: op.Request{Input: input}, Stream: s, Final: final}
-	p.Run([]*engine.Task{task})
+func feed(p *Provider, s provider.Stream, input []byte, final bool) ([]byte, error) {
+	task := &provider.Task{Request: op.Request{Input: input}, Stream: s, Final: final}
+	p.Run([]*provider.Task{task})
 	return task.Result.Output, task.Err
 }

@@ -12,8 +12,8 @@ import (
 	"sync"
 	"testing"
 
-	"github.com/p11accel/p11accel/engine"
 	"github.com/p11accel/p11accel/engine/op"
+	"github.com/p11accel/p11accel/engine/provider"
 	"github.com/p11accel/p11accel/internal/testkit/hsmtest"
 )
 
@@ -30,8 +30,8 @@ func TestRawRSA(t *testing.T) {
 		}
 		source := material(rsaKey())
 		half := source.Material.PublicOnly()
-		private, public := load(t, p, source), load(t, p, engine.KeySource{Material: &half})
-		if private.Facts().Forms != engine.Raw {
+		private, public := load(t, p, source), load(t, p, provider.KeySource{Material: &half})
+		if private.Facts().Forms != provider.Raw {
 			t.Errorf("forms are %b", private.Facts().Forms)
 		}
 		ok(t, sign(p, private))
@@ -60,7 +60,7 @@ func TestECDSA(t *testing.T) {
 	})
 }
 
-func verifiesOwn(t *testing.T, p *Provider, key engine.Key, r op.Request) (signature []byte) {
+func verifiesOwn(t *testing.T, p *Provider, key provider.Key, r op.Request) (signature []byte) {
 	t.Helper()
 	r.Verb = op.Sign
 	signature = output(t, p, key, r)
@@ -85,7 +85,7 @@ func TestDSAAndDH(t *testing.T) {
 		prime, _ := new(big.Int).SetString("FFFFFFFFFFFFFFFFC90FDAA22168C234C4C6628B80DC1CD129024E088A67CC74020BBEA63B139B22514A08798E3404DD"+
 			"EF9519B3CD3A431B302B0A6DF25F14374FE1356D6D51C245E485B576625E7EC6F44C42E9A637ED6B0BFF5CB6F406B7ED"+
 			"EE386BFB5A899FA5AE9F24117C4B1FE649286651ECE65381FFFFFFFFFFFFFFFF", 16)
-		dh := load(t, p, engine.KeySource{Material: &op.Key{Type: op.KeyDH, Bits: 1024,
+		dh := load(t, p, provider.KeySource{Material: &op.Key{Type: op.KeyDH, Bits: 1024,
 			Public: [][]byte{prime.Bytes(), {2}}, Private: [][]byte{k.X.Bytes()}}})
 		// Step through the peer's values until the secret has a leading zero.
 		peer, step := big.NewInt(2), new(big.Int).Exp(big.NewInt(2), k.X, prime)
@@ -106,7 +106,7 @@ func TestTokenWithoutRawRSA(t *testing.T) {
 	_, c, p := onCard(t, switches{hsmtest.NoRawRSA: 1})
 	public, digest := &rsaKey().PublicKey, random(32)
 	key := load(t, p, material(rsaKey()))
-	if forms := key.Facts().Forms; forms != engine.PKCS1|engine.PSS|engine.OAEP {
+	if forms := key.Facts().Forms; forms != provider.PKCS1|provider.PSS|provider.OAEP {
 		t.Errorf("forms are %b", forms)
 	}
 	if state := p.State(); !state.Simulated || !strings.Contains(strings.Join(state.Warnings, ""), "may leak") {
@@ -150,7 +150,7 @@ func TestListedMechanismThatIsRefused(t *testing.T) {
 	_, c, p := onCard(t, nil)
 	c.Set(hsmtest.NoRawRSA, 1)
 	c.Set(hsmtest.NoPSS, 1)
-	if forms := load(t, p, material(rsaKey())).Facts().Forms; forms != engine.PKCS1|engine.OAEP {
+	if forms := load(t, p, material(rsaKey())).Facts().Forms; forms != provider.PKCS1|provider.OAEP {
 		t.Errorf("forms are %b", forms)
 	}
 }
@@ -174,9 +174,9 @@ func TestThrowawayKeysWhereImportIsRefused(t *testing.T) {
 	_, c, p := onCard(t, switches{hsmtest.NoImport: 1})
 	_, err := p.Load(ctx, material(rsaKey()))
 	fails(t, err, op.ErrUnsupported, "in the clear", "wrapped", "CKR_")
-	for _, spec := range []engine.KeySpec{{Type: op.KeyRSA, Bits: 1024}, {Type: op.KeyP384}, {Type: op.KeyAES, Bits: 128},
+	for _, spec := range []provider.KeySpec{{Type: op.KeyRSA, Bits: 1024}, {Type: op.KeyP384}, {Type: op.KeyAES, Bits: 128},
 		{Type: op.KeyDSA, Bits: 1024}, {Type: op.KeyDH, Bits: 1024}} {
-		key := load(t, p, engine.KeySource{Generate: &spec})
+		key := load(t, p, provider.KeySource{Generate: &spec})
 		switch spec.Type {
 		case op.KeyAES:
 			output(t, p, key, op.Request{Algorithm: op.AES128ECB, Verb: op.Encrypt, Input: random(16)})

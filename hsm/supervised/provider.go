@@ -52,7 +52,7 @@ func NewFleet(log hclog.Logger, stateDir string) *Fleet {
 	return &Fleet{log: log, workers: worker.NewPool(log), ledger: &ledger{dir: filepath.Join(stateDir, "logins"), rounds: hashRounds}}
 }
 
-// A Provider is an engine.Provider, an engine.KeyStore and an engine.Retrier.
+// A Provider is an provider.Provider, an provider.KeyStore and an provider.Retrier.
 type Provider struct {
 	*worker.Provider
 	driver *driver

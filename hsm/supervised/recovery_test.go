@@ -13,8 +13,8 @@ import (
 	"testing"
 	"time"
 
-	"github.com/p11accel/p11accel/engine"
 	"github.com/p11accel/p11accel/engine/op"
+	"github.com/p11accel/p11accel/engine/provider"
 	"github.com/p11accel/p11accel/internal/testkit/hsmtest"
 )
 
@@ -31,7 +31,7 @@ func TestSessionLimits(t *testing.T) {
 			// A reload opens the new provider before it closes the old.
 			next := r.up(settings(c.Token))
 			p.Close()
-			ok(t, sign(next, load(t, next, located(must(next.GenerateKey(ctx, "new", engine.KeySpec{Type: op.KeyP256}))))))
+			ok(t, sign(next, load(t, next, located(must(next.GenerateKey(ctx, "new", provider.KeySpec{Type: op.KeyP256}))))))
 			wantRecord(t, c, hsmtest.Overlaps, 0)
 			if limits.atStart == 1 {
 				wantRecord(t, c, hsmtest.Logins, 1)
@@ -66,8 +66,8 @@ func TestRecovery(t *testing.T) {
 				s.HangTimeout = 2 * time.Second
 			}
 			p := r.up(s)
-			keys := []engine.Key{load(t, p, material(rsaKey())), load(t, p, material(ecKey(elliptic.P256()))), load(t, p, located(c.URI("stored")))}
-			throwaway := load(t, p, engine.KeySource{Generate: &engine.KeySpec{Type: op.KeyP256}})
+			keys := []provider.Key{load(t, p, material(rsaKey())), load(t, p, material(ecKey(elliptic.P256()))), load(t, p, located(c.URI("stored")))}
+			throwaway := load(t, p, provider.KeySource{Generate: &provider.KeySpec{Type: op.KeyP256}})
 			stream := must(p.OpenStream(ctx, nil, op.Request{Algorithm: op.SHA256, Verb: op.Digest}))
 			must(feed(p, stream, random(9), false))
 
@@ -93,9 +93,9 @@ func TestSlowGenerationIsNoHang(t *testing.T) {
 	s.HangTimeout = 2 * time.Second
 	p := r.up(s)
 	c.Set(hsmtest.KeygenMicros, 2_500_000)
-	spec, stored := engine.KeySpec{Type: op.KeyP256}, make(chan error, 1)
+	spec, stored := provider.KeySpec{Type: op.KeyP256}, make(chan error, 1)
 	go func() { _, err := p.GenerateKey(ctx, "slow", spec); stored <- err }()
-	ok(t, sign(p, load(t, p, engine.KeySource{Generate: &spec})))
+	ok(t, sign(p, load(t, p, provider.KeySource{Generate: &spec})))
 	ok(t, <-stored)
 	if strings.Contains(r.logged(), "without crypto11") || p.State().Restarts != 0 {
 		t.Error("a generation was cut short")
@@ -128,7 +128,7 @@ func TestReplacedKeyIsNeverUsed(t *testing.T) {
 	ok(t, c.ImportAES("aes", random(16)))
 	p := r.up(settings(c.Token))
 	pair, secret := load(t, p, located(c.URI("www"))), load(t, p, located(c.URI("aes")))
-	for label, spec := range map[string]engine.KeySpec{"www": {Type: op.KeyP256}, "aes": {Type: op.KeyAES, Bits: 128}} {
+	for label, spec := range map[string]provider.KeySpec{"www": {Type: op.KeyP256}, "aes": {Type: op.KeyAES, Bits: 128}} {
 		ok(t, p.DeleteKey(ctx, c.URI(label)))
 		must(p.GenerateKey(ctx, label, spec))
 	}
@@ -161,8 +161,8 @@ func TestExpiredWorkIsDropped(t *testing.T) {
 	c.Set(hsmtest.HangNext, 1)
 	go func() { first <- sign(p, key) }()
 	await(t, "the session to be taken", func() bool { return c.Get(hsmtest.Hung) == 1 })
-	late := &engine.Task{Request: op.Request{Algorithm: op.SHA1, Verb: op.Digest}, Deadline: time.Now()}
-	p.Run([]*engine.Task{late})
+	late := &provider.Task{Request: op.Request{Algorithm: op.SHA1, Verb: op.Digest}, Deadline: time.Now()}
+	p.Run([]*provider.Task{late})
 	fails(t, late.Err, op.ErrDeadline)
 	c.Release()
 	ok(t, <-first)

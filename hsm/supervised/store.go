@@ -5,8 +5,8 @@ import (
 	"crypto/rand"
 	"errors"
 
-	"github.com/p11accel/p11accel/engine"
 	"github.com/p11accel/p11accel/engine/op"
+	"github.com/p11accel/p11accel/engine/provider"
 	"github.com/p11accel/p11accel/hsm"
 	"github.com/p11accel/p11accel/ipc/control"
 )
@@ -44,8 +44,8 @@ func (p *Provider) add(ctx context.Context, label string, kind op.KeyType, put f
 	return k.locator, nil
 }
 
-// GenerateKey implements engine.KeyStore.
-func (p *Provider) GenerateKey(ctx context.Context, label string, spec engine.KeySpec) (string, error) {
+// GenerateKey implements provider.KeyStore.
+func (p *Provider) GenerateKey(ctx context.Context, label string, spec provider.KeySpec) (string, error) {
 	return p.add(ctx, label, spec.Type, func(ctx context.Context, k newKey) error {
 		// crypto11 cannot pass an init string, and needs sessions beside the worker's.
 		if d := p.driver; d.InitString == "" && hsm.Crypto11Makes(spec.Type) && p.State().Concurrency > 2 {
@@ -65,7 +65,7 @@ func (p *Provider) GenerateKey(ctx context.Context, label string, spec engine.Ke
 }
 
 // generateOutside has crypto11 make the key, in a worker of its own.
-func (p *Provider) generateOutside(ctx context.Context, k newKey, spec engine.KeySpec) error {
+func (p *Provider) generateOutside(ctx context.Context, k newKey, spec provider.KeySpec) error {
 	d := p.driver
 	pin, err := readPIN(d.PINFile)
 	if err != nil {
@@ -99,14 +99,14 @@ func (p *Provider) generateOutside(ctx context.Context, k newKey, spec engine.Ke
 }
 
 func (p *Provider) sees(ctx context.Context, k newKey) bool {
-	key, err := p.Load(ctx, engine.KeySource{Locator: k.locator})
+	key, err := p.Load(ctx, provider.KeySource{Locator: k.locator})
 	if err == nil {
 		key.Close()
 	}
 	return err == nil
 }
 
-// ImportKey implements engine.KeyStore.
+// ImportKey implements provider.KeyStore.
 func (p *Provider) ImportKey(ctx context.Context, label string, key op.Key) (string, error) {
 	return p.add(ctx, label, key.Type, func(ctx context.Context, k newKey) error {
 		_, err := store.Call(ctx, k.worker, request[storeRequest]{k.token, storeRequest{Key: k.NewKey, Material: key}})
@@ -114,7 +114,7 @@ func (p *Provider) ImportKey(ctx context.Context, label string, key op.Key) (str
 	})
 }
 
-// DeleteKey implements engine.KeyStore.
+// DeleteKey implements provider.KeyStore.
 func (p *Provider) DeleteKey(ctx context.Context, locator string) error {
 	w, token, err := p.Device()
 	if err == nil {

@@ -12,8 +12,8 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/p11accel/p11accel/engine"
 	"github.com/p11accel/p11accel/engine/op"
+	"github.com/p11accel/p11accel/engine/provider"
 	"github.com/p11accel/p11accel/internal/testkit/hsmtest"
 )
 
@@ -39,26 +39,26 @@ func TestKeyStore(t *testing.T) {
 			return op.Key{Type: r.Algorithm.Info().Secret, Bits: 8 * len(r.Secret), Private: [][]byte{r.Secret}}
 		}
 		var locators []string
-		use := func(locator string, err error) engine.Key {
+		use := func(locator string, err error) provider.Key {
 			t.Helper()
 			ok(t, err)
 			locators = append(locators, locator)
 			return load(t, p, located(locator))
 		}
-		ok(t, sign(p, use(p.GenerateKey(ctx, "a b;c", engine.KeySpec{Type: op.KeyRSA, Bits: 1024}))))
-		ok(t, sign(p, use(p.GenerateKey(ctx, "ec", engine.KeySpec{Type: op.KeyP521}))))
+		ok(t, sign(p, use(p.GenerateKey(ctx, "a b;c", provider.KeySpec{Type: op.KeyRSA, Bits: 1024}))))
+		ok(t, sign(p, use(p.GenerateKey(ctx, "ec", provider.KeySpec{Type: op.KeyP521}))))
 		ok(t, sign(p, use(p.ImportKey(ctx, "imported rsa", *material(rsaKey()).Material))))
 		ok(t, sign(p, use(p.ImportKey(ctx, "imported ec", *material(ecKey(elliptic.P384())).Material))))
 		for _, r := range []op.Request{aes, mac} {
 			want, kind := expected(r), secret(r)
 			imported := use(p.ImportKey(ctx, "imported "+r.Algorithm.String(), kind))
-			made := use(p.GenerateKey(ctx, r.Algorithm.String(), engine.KeySpec{Type: kind.Type, Bits: 256}))
+			made := use(p.GenerateKey(ctx, r.Algorithm.String(), provider.KeySpec{Type: kind.Type, Bits: 256}))
 			r.Secret = nil
 			if !bytes.Equal(output(t, p, imported, r), want.Output) || bytes.Equal(output(t, p, made, r), want.Output) {
 				t.Errorf("%s used the wrong key", r.Algorithm)
 			}
 		}
-		_, err := p.GenerateKey(ctx, "imported rsa", engine.KeySpec{Type: op.KeyP256})
+		_, err := p.GenerateKey(ctx, "imported rsa", provider.KeySpec{Type: op.KeyP256})
 		fails(t, err, op.ErrExists, `"imported rsa"`)
 		_, err = p.ImportKey(ctx, "ec", secret(aes))
 		fails(t, err, op.ErrExists)
@@ -77,7 +77,7 @@ func TestKeyStore(t *testing.T) {
 func TestGenerationUsesAWorkerOfItsOwn(t *testing.T) {
 	t.Parallel()
 	r, _, p := onCard(t, nil)
-	ok(t, sign(p, load(t, p, located(must(p.GenerateKey(ctx, "www", engine.KeySpec{Type: op.KeyP256}))))))
+	ok(t, sign(p, load(t, p, located(must(p.GenerateKey(ctx, "www", provider.KeySpec{Type: op.KeyP256}))))))
 	if len(r.workers()) != 2 || strings.Contains(r.logged(), "without crypto11") {
 		t.Errorf("workers: %v", r.workers())
 	}
@@ -86,7 +86,7 @@ func TestGenerationUsesAWorkerOfItsOwn(t *testing.T) {
 func TestBareECPoints(t *testing.T) {
 	t.Parallel()
 	_, c, p := onCard(t, switches{hsmtest.BareECPoints: 1})
-	locator := must(p.GenerateKey(ctx, "www", engine.KeySpec{Type: op.KeyP256}))
+	locator := must(p.GenerateKey(ctx, "www", provider.KeySpec{Type: op.KeyP256}))
 	ok(t, sign(p, load(t, p, located(locator))))
 	ok(t, p.DeleteKey(ctx, locator))
 	if n := must(c.StoredObjects()); n != 0 {
@@ -147,7 +147,7 @@ func TestKeyAttributesAreHonoured(t *testing.T) {
 	ok(t, sign(p, signs))
 	_, err := run(p, signs, op.Request{Algorithm: op.RSA, Verb: op.Decrypt, Input: make([]byte, 128)})
 	fails(t, err, op.ErrUnsupported, "CKA_DECRYPT")
-	if forms := load(t, p, located(token.URI("pss"))).Facts().Forms; forms != engine.PSS {
+	if forms := load(t, p, located(token.URI("pss"))).Facts().Forms; forms != provider.PSS {
 		t.Errorf("forms are %b", forms)
 	}
 	asks := load(t, p, located(token.URI("asks")))

@@ -5,6 +5,7 @@ import (
 
 	"github.com/p11accel/p11accel/engine"
 	"github.com/p11accel/p11accel/engine/op"
+	"github.com/p11accel/p11accel/engine/provider"
 	"github.com/p11accel/p11accel/ipc/control"
 )
 
@@ -50,11 +51,11 @@ func (d *daemon) handleProvider(c control.Command[string, control.None], f func(
 }
 
 func (d *daemon) retryProvider(ctx context.Context, name string) error {
-	provider, err := d.engine.Provider(name)
+	p, err := d.engine.Provider(name)
 	if err != nil {
 		return err
 	}
-	retrier, ok := provider.(engine.Retrier)
+	retrier, ok := p.(provider.Retrier)
 	if !ok {
 		return op.ErrInvalid.Errorf("%s has no PIN to try", name)
 	}

@@ -14,6 +14,7 @@ import (
 	"github.com/p11accel/p11accel/engine/cpu"
 	"github.com/p11accel/p11accel/engine/keyfile"
 	"github.com/p11accel/p11accel/engine/op"
+	"github.com/p11accel/p11accel/engine/provider"
 	"github.com/p11accel/p11accel/internal/config"
 	"github.com/p11accel/p11accel/ipc/control"
 )
@@ -77,7 +78,7 @@ func (d *daemon) addKey(ctx context.Context, s *engine.Session, k control.NewKey
 	if err == nil && len(k.Key.Private) > 0 {
 		err = setMaterial(&draft, k.Key, cfg)
 	} else if err == nil {
-		err = engine.CheckSpec(engine.KeySpec{Type: k.Key.Type, Bits: k.Key.Bits}, cfg.Legacy)
+		err = engine.CheckSpec(provider.KeySpec{Type: k.Key.Type, Bits: k.Key.Bits}, cfg.Legacy)
 	}
 	defer wipeKeys([]engine.KeyDef{draft})
 	if err != nil {
@@ -85,12 +86,12 @@ func (d *daemon) addKey(ctx context.Context, s *engine.Session, k control.NewKey
 	}
 
 	name := cmp.Or(k.Provider, cfg.Providers[0].Name)
-	provider, err := d.engine.Provider(name)
+	p, err := d.engine.Provider(name)
 	if err != nil {
 		return control.Key{}, err
 	}
-	spec := engine.KeySpec{Type: k.Key.Type, Bits: k.Key.Bits}
-	store, onToken := provider.(engine.KeyStore)
+	spec := provider.KeySpec{Type: k.Key.Type, Bits: k.Key.Bits}
+	store, onToken := p.(provider.KeyStore)
 	switch {
 	case !onToken:
 		record.PEM, err = pemOf(draft.Material, spec)
@@ -119,7 +120,7 @@ func (d *daemon) addKey(ctx context.Context, s *engine.Session, k control.NewKey
 	return control.Key{}, op.ErrUnknownKey.Errorf("key %q was deleted as soon as it was made", k.Name)
 }
 
-func pemOf(material *op.Key, spec engine.KeySpec) (string, error) {
+func pemOf(material *op.Key, spec provider.KeySpec) (string, error) {
 	if material == nil {
 		generated, err := cpu.Generate(spec)
 		if err != nil {
@@ -200,11 +201,11 @@ func (d *daemon) deleteFromToken(ctx context.Context, record keyRecord, cfg *con
 	if err != nil {
 		return err
 	}
-	provider, err := d.engine.Provider(holders[0])
+	p, err := d.engine.Provider(holders[0])
 	if err != nil {
 		return err
 	}
-	store, ok := provider.(engine.KeyStore)
+	store, ok := p.(provider.KeyStore)
 	if !ok {
 		return op.ErrUnsupported.Errorf("%s stores no keys", holders[0])
 	}

@@ -18,6 +18,7 @@ import (
 	"github.com/p11accel/p11accel/engine"
 	"github.com/p11accel/p11accel/engine/cpu"
 	"github.com/p11accel/p11accel/engine/op"
+	"github.com/p11accel/p11accel/engine/provider"
 	"github.com/p11accel/p11accel/ipc/control"
 )
 
@@ -28,8 +29,8 @@ var selfTests = []struct {
 	algorithm op.Algorithm
 	run       func(context.Context, *engine.Session) error
 }{
-	{op.RSA, testSignature(engine.KeySpec{Type: op.KeyRSA, Bits: 2048}, op.PadPKCS1)},
-	{op.ECDSA, testSignature(engine.KeySpec{Type: op.KeyP256, Bits: 256}, op.PadNone)},
+	{op.RSA, testSignature(provider.KeySpec{Type: op.KeyRSA, Bits: 2048}, op.PadPKCS1)},
+	{op.ECDSA, testSignature(provider.KeySpec{Type: op.KeyP256, Bits: 256}, op.PadNone)},
 	{op.AES128CBC, testCipher},
 	{op.SHA256, testDigest},
 	{op.RAND, testRandom},
@@ -76,7 +77,7 @@ func randomBytes(n int) []byte {
 	return b
 }
 
-func testSignature(spec engine.KeySpec, padding op.Padding) func(context.Context, *engine.Session) error {
+func testSignature(spec provider.KeySpec, padding op.Padding) func(context.Context, *engine.Session) error {
 	throwaway := sync.OnceValues(func() (op.Key, error) { return cpu.Generate(spec) })
 	return func(ctx context.Context, s *engine.Session) error {
 		key, err := throwaway()

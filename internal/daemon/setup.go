@@ -97,7 +97,7 @@ func (d *daemon) openProviders(old, next *config.Config) []engine.NamedProvider 
 	providers := make([]engine.NamedProvider, len(next.Providers))
 	var opening sync.WaitGroup
 	for i, p := range next.Providers {
-		providers[i].Name = p.Name
+		providers[i].Name, providers[i].OnHost = p.Name, p.Type == config.TypeCPU
 		running, err := d.engine.Provider(p.Name)
 		switch {
 		case err == nil && slices.ContainsFunc(old.Providers, func(was config.Provider) bool { return sameDevice(was, p) }):

@@ -3,7 +3,7 @@ package daemon
 import (
 	"github.com/hashicorp/go-hclog"
 
-	"github.com/p11accel/p11accel/engine"
+	"github.com/p11accel/p11accel/engine/provider"
 	"github.com/p11accel/p11accel/hsm/supervised"
 	"github.com/p11accel/p11accel/hsm/uri"
 	"github.com/p11accel/p11accel/internal/config"
@@ -17,7 +17,7 @@ func newTokens(log hclog.Logger, stateDir string) *tokens {
 }
 
 // open never fails: a provider that cannot start is Down with the reason, and keeps trying.
-func (t *tokens) open(p config.Provider) engine.Provider {
+func (t *tokens) open(p config.Provider) provider.Provider {
 	return t.fleet.Open(supervised.Settings{
 		Name: p.Name, Module: p.Module, InitString: p.InitString, Token: p.Token, PINFile: p.PINFile,
 		User: p.User, Env: p.Env, Sessions: p.Sessions, HangTimeout: p.HangTimeout,

@@ -9,8 +9,8 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/p11accel/p11accel/engine"
 	"github.com/p11accel/p11accel/engine/op"
+	"github.com/p11accel/p11accel/engine/provider"
 	"github.com/p11accel/p11accel/ipc"
 	"github.com/p11accel/p11accel/ipc/link"
 )
@@ -50,7 +50,7 @@ func (b *bulkMemory) close() {
 // call sends request with input in place of its own, at the Span that it points
 // to. It takes no context, because the memory is the worker's until it answers;
 // the watchdog bounds that.
-func (b *bulkMemory) call(l *link.Link, request ipc.Request, span *ipc.Span, task *engine.Task, class op.Class) (op.Result, error) {
+func (b *bulkMemory) call(l *link.Link, request ipc.Request, span *ipc.Span, task *provider.Task, class op.Class) (op.Result, error) {
 	size := len(task.Input)
 	if size > ipc.MaxShared {
 		return op.Result{}, op.ErrUnsupported.Errorf("a token takes at most %d bytes at once", ipc.MaxShared)

@@ -13,8 +13,8 @@ import (
 	"github.com/hashicorp/go-hclog"
 	"golang.org/x/sys/unix"
 
-	"github.com/p11accel/p11accel/engine"
 	"github.com/p11accel/p11accel/engine/op"
+	"github.com/p11accel/p11accel/engine/provider"
 	"github.com/p11accel/p11accel/internal/spawn"
 	"github.com/p11accel/p11accel/ipc"
 	"github.com/p11accel/p11accel/ipc/control"
@@ -38,13 +38,10 @@ type Backend interface {
 // the daemon attaches another. Its tasks fail with op.ErrUnavailable only then,
 // and with op.ErrUnknownKey when their key has to be loaded again.
 type Device interface {
-	engine.Provider
+	provider.Provider
 	// Probe finds out whether it is down.
 	Probe(ctx context.Context) error
 }
-
-// A marked key has something beyond its facts that tells it from another.
-type marked interface{ Mark() []byte }
 
 // A Child is the worker's end of the socketpair.
 type Child struct {
@@ -60,8 +57,8 @@ type Child struct {
 type entry struct {
 	device Device
 	owner  uint32 // the device's handle
-	key    engine.Key
-	stream engine.Stream
+	key    provider.Key
+	stream provider.Stream
 }
 
 // spareProcs matches a token's default number of sessions.
@@ -210,12 +207,7 @@ func answerLoad(ctx context.Context, c *Child, r loadRequest) (loaded, error) {
 	if e.key, err = e.device.Load(ctx, r.Source); err != nil {
 		return loaded{}, err
 	}
-	answer := loaded{Facts: e.key.Facts()}
-	if k, ok := e.key.(marked); ok {
-		answer.Mark = k.Mark()
-	}
-	answer.Handle = c.add(e)
-	return answer, nil
+	return loaded{Facts: e.key.Facts(), Handle: c.add(e)}, nil
 }
 
 // handler is the server's Handler, and its one Session.
@@ -251,11 +243,11 @@ func (h handler) run(work *server.Work) {
 		work.Finish(op.Result{}, err)
 		return
 	}
-	task := engine.Task{Request: work.Request, Key: e.key, Stream: e.stream, Final: work.Final, Result: op.Result{Output: work.Room}}
+	task := provider.Task{Request: work.Request, Key: e.key, Stream: e.stream, Final: work.Final, Result: op.Result{Output: work.Room}}
 	if work.Timeout > 0 {
 		task.Deadline = time.Now().Add(work.Timeout)
 	}
-	e.device.Run([]*engine.Task{&task})
+	e.device.Run([]*provider.Task{&task})
 	work.Finish(task.Result, task.Err)
 }
 
@@ -268,9 +260,9 @@ func (h handler) Answer(ctx context.Context, request ipc.Request) (ipc.Message, 
 		h.release(r.Value)
 		return &ipc.Empty{}, nil
 	case *ipc.OpenStream:
-		return h.addStream(r.Key, func(e entry) (engine.Stream, error) { return e.device.OpenStream(ctx, e.key, r.Request) })
+		return h.addStream(r.Key, func(e entry) (provider.Stream, error) { return e.device.OpenStream(ctx, e.key, r.Request) })
 	case *ipc.CopyStream:
-		return h.addStream(r.Value, func(e entry) (engine.Stream, error) {
+		return h.addStream(r.Value, func(e entry) (provider.Stream, error) {
 			if e.stream == nil {
 				return nil, op.ErrInvalid.Errorf("handle %d is not a stream", r.Value)
 			}
@@ -280,7 +272,7 @@ func (h handler) Answer(ctx context.Context, request ipc.Request) (ipc.Message, 
 	return nil, op.ErrUnsupported.Errorf("a worker does not answer frames of type %d", request.Type())
 }
 
-func (h handler) addStream(from uint32, open func(entry) (engine.Stream, error)) (ipc.Message, error) {
+func (h handler) addStream(from uint32, open func(entry) (provider.Stream, error)) (ipc.Message, error) {
 	e, err := h.find(from)
 	if err != nil {
 		return nil, err

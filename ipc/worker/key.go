@@ -8,8 +8,8 @@ import (
 	"sync/atomic"
 	"time"
 
-	"github.com/p11accel/p11accel/engine"
 	"github.com/p11accel/p11accel/engine/op"
+	"github.com/p11accel/p11accel/engine/provider"
 )
 
 // changedMemory spares a device a search for each request on a key that is gone.
@@ -17,7 +17,7 @@ const changedMemory = time.Second
 
 // A key is loaded again, when next needed, into each new attachment.
 type key struct {
-	source engine.KeySource
+	source provider.KeySource
 	held   atomic.Pointer[heldKey]
 
 	loading   chan struct{} // a lock that a waiter can give up on; it guards the rest
@@ -30,8 +30,8 @@ type heldKey struct {
 	in *attachment
 }
 
-// Load implements engine.Provider.
-func (p *Provider) Load(ctx context.Context, source engine.KeySource) (engine.Key, error) {
+// Load implements provider.Provider.
+func (p *Provider) Load(ctx context.Context, source provider.KeySource) (provider.Key, error) {
 	a, err := p.attached()
 	if err != nil {
 		return nil, err
@@ -45,7 +45,7 @@ func (p *Provider) Load(ctx context.Context, source engine.KeySource) (engine.Ke
 	return k, nil
 }
 
-func (a *attachment) load(ctx context.Context, source engine.KeySource) (*heldKey, error) {
+func (a *attachment) load(ctx context.Context, source provider.KeySource) (*heldKey, error) {
 	type outcome struct {
 		loaded
 		err error
@@ -78,7 +78,7 @@ func (a *attachment) load(ctx context.Context, source engine.KeySource) (*heldKe
 	}
 }
 
-func (k *key) Facts() engine.KeyFacts { return k.held.Load().Facts }
+func (k *key) Facts() provider.KeyFacts { return k.held.Load().Facts }
 
 func (k *key) Close() {
 	held := k.held.Load()
@@ -111,7 +111,7 @@ func (k *key) in(ctx context.Context, a *attachment, stale *heldKey) (*heldKey, 
 		k.changed = op.ErrKeyChanged.Errorf("the key cannot be found again: %w", err)
 	case err != nil:
 		return nil, err
-	case !held.isSame(old.loaded):
+	case !held.Facts.Same(old.Facts):
 		a.release(held.Handle)
 		k.changed = op.ErrKeyChanged.Errorf("another key has taken the place of %s; reload the daemon and its clients to use it", k.source.Locator)
 	default:
@@ -124,13 +124,9 @@ func (k *key) in(ctx context.Context, a *attachment, stale *heldKey) (*heldKey, 
 	return nil, k.changed
 }
 
-func (l loaded) isSame(other loaded) bool {
-	return l.Facts.Public.SamePublic(other.Facts.Public) && bytes.Equal(l.Mark, other.Mark)
-}
-
 // withKey calls f with the handle of k, or of the device if k is nil. If the
 // device has lost the key, it loads it and calls f once more.
-func (a *attachment) withKey(ctx context.Context, k engine.Key, f func(handle uint32) error) error {
+func (a *attachment) withKey(ctx context.Context, k provider.Key, f func(handle uint32) error) error {
 	own, ok := k.(*key)
 	if !ok {
 		return f(a.device)

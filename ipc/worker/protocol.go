@@ -1,4 +1,4 @@
-// Package worker runs an engine.Provider in a supervised child process, so
+// Package worker runs an provider.Provider in a supervised child process, so
 // that a crash or a hang there costs only a retry. It does not know what the
 // child runs. Start at [Pool.Open] in the daemon, and at [Serve] in the child.
 package worker
@@ -6,8 +6,8 @@ package worker
 import (
 	"time"
 
-	"github.com/p11accel/p11accel/engine"
 	"github.com/p11accel/p11accel/engine/op"
+	"github.com/p11accel/p11accel/engine/provider"
 	"github.com/p11accel/p11accel/ipc/control"
 )
 
@@ -26,19 +26,18 @@ const (
 	load  control.Command[loadRequest, loaded]         = "load"
 )
 
-// A report is an engine.State in a form that JSON can carry.
+// A report is an provider.State in a form that JSON can carry.
 type report struct {
-	State engine.State // without Down
+	State provider.State // without Down
 	Down  *op.Error
 }
 
 type loadRequest struct {
 	Device uint32
-	Source engine.KeySource
+	Source provider.KeySource
 }
 
 type loaded struct {
 	Handle uint32
-	Facts  engine.KeyFacts
-	Mark   []byte
+	Facts  provider.KeyFacts
 }

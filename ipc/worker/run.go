@@ -5,13 +5,13 @@ import (
 	"errors"
 	"time"
 
-	"github.com/p11accel/p11accel/engine"
 	"github.com/p11accel/p11accel/engine/op"
+	"github.com/p11accel/p11accel/engine/provider"
 	"github.com/p11accel/p11accel/ipc"
 )
 
-// Run implements engine.Provider.
-func (p *Provider) Run(batch []*engine.Task) {
+// Run implements provider.Provider.
+func (p *Provider) Run(batch []*provider.Task) {
 	for _, task := range batch {
 		if task.Err = p.run(task); errors.Is(task.Err, context.DeadlineExceeded) {
 			task.Err = op.ErrDeadline.Errorf("the device did not answer in time")
@@ -19,7 +19,7 @@ func (p *Provider) Run(batch []*engine.Task) {
 	}
 }
 
-func (p *Provider) run(task *engine.Task) error {
+func (p *Provider) run(task *provider.Task) error {
 	ctx, timeout := context.Background(), time.Duration(0)
 	if !task.Deadline.IsZero() {
 		var cancel context.CancelFunc
@@ -42,7 +42,7 @@ func (p *Provider) run(task *engine.Task) error {
 }
 
 // call sends a request whose input is task's, and stores the result in task.
-func (a *attachment) call(ctx context.Context, request ipc.Request, span *ipc.Span, task *engine.Task, class op.Class) error {
+func (a *attachment) call(ctx context.Context, request ipc.Request, span *ipc.Span, task *provider.Task, class op.Class) error {
 	if len(task.Input)+len(task.Extra)+len(task.Secret) > ipc.MaxInput {
 		result, err := a.bulk.call(a.link, request, span, task, class)
 		if err == nil {
@@ -66,8 +66,8 @@ type stream struct {
 	class  op.Class
 }
 
-// OpenStream implements engine.Provider.
-func (p *Provider) OpenStream(ctx context.Context, k engine.Key, request op.Request) (engine.Stream, error) {
+// OpenStream implements provider.Provider.
+func (p *Provider) OpenStream(ctx context.Context, k provider.Key, request op.Request) (provider.Stream, error) {
 	a, err := p.attached()
 	if err != nil {
 		return nil, err
@@ -82,7 +82,7 @@ func (p *Provider) OpenStream(ctx context.Context, k engine.Key, request op.Requ
 	return &stream{a, opened.Value, request.Algorithm.Info().Class}, nil
 }
 
-func (s *stream) Copy(ctx context.Context) (engine.Stream, error) {
+func (s *stream) Copy(ctx context.Context) (provider.Stream, error) {
 	var twin ipc.Handle
 	if err := s.in.link.Call(ctx, &ipc.CopyStream{Handle: ipc.Handle{Value: s.handle}}, &twin); err != nil {
 		return nil, s.in.check(err)

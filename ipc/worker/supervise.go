@@ -8,8 +8,8 @@ import (
 
 	"github.com/hashicorp/go-hclog"
 
-	"github.com/p11accel/p11accel/engine"
 	"github.com/p11accel/p11accel/engine/op"
+	"github.com/p11accel/p11accel/engine/provider"
 	"github.com/p11accel/p11accel/ipc/control"
 	"github.com/p11accel/p11accel/ipc/link"
 )
@@ -42,7 +42,7 @@ type Provider struct {
 	driver Driver
 	log    hclog.Logger
 
-	state   atomic.Pointer[engine.State]
+	state   atomic.Pointer[provider.State]
 	current atomic.Pointer[attachment] // nil while down
 	kicks   chan chan error
 	stop    context.CancelFunc
@@ -64,20 +64,20 @@ type attachment struct {
 // that fails, the provider is Down with the reason, and keeps trying.
 func (p *Pool) Open(spec Spec, driver Driver, log hclog.Logger) *Provider {
 	ctx, stop := context.WithCancel(context.Background())
-	provider := &Provider{pool: p, spec: spec, driver: driver, log: log,
+	opened := &Provider{pool: p, spec: spec, driver: driver, log: log,
 		kicks: make(chan chan error), stop: stop, stopped: make(chan struct{})}
-	provider.state.Store(&engine.State{Description: spec.Name, Down: op.ErrUnavailable.Errorf("it is still starting"), Concurrency: 1, Batch: 1})
+	opened.state.Store(&provider.State{Description: spec.Name, Down: op.ErrUnavailable.Errorf("it is still starting"), Concurrency: 1})
 	first := make(chan error, 1)
-	go provider.supervise(ctx, first)
+	go opened.supervise(ctx, first)
 	select {
 	case <-first: //nolint:errcheck // State has the outcome
 	case <-time.After(firstWait):
 	}
-	return provider
+	return opened
 }
 
-// State implements engine.Provider. While it is down, the rest is as it was last seen.
-func (p *Provider) State() *engine.State { return p.state.Load() }
+// State implements provider.Provider. While it is down, the rest is as it was last seen.
+func (p *Provider) State() *provider.State { return p.state.Load() }
 
 // Refresh probes the device now, or tries to attach it if it is down, and returns how that went.
 func (p *Provider) Refresh(ctx context.Context) error {
@@ -196,7 +196,7 @@ func (p *Provider) attachIn(ctx context.Context, alone bool) (_ *attachment, err
 		}
 	}
 	a := &attachment{process: p.worker.process, suspect: make(chan struct{}, 1)}
-	var state engine.State
+	var state provider.State
 	if a.device, err = p.driver.Attach(ctx, a.process); err == nil {
 		state, err = a.probe(ctx)
 	}
@@ -251,7 +251,7 @@ func (p *Provider) mind(ctx context.Context, a *attachment) (asker chan error) {
 	}
 }
 
-func (a *attachment) probe(ctx context.Context) (engine.State, error) {
+func (a *attachment) probe(ctx context.Context) (provider.State, error) {
 	r, err := probe.Call(ctx, a, a.device)
 	if err == nil && r.Down != nil {
 		err = r.Down
@@ -280,7 +280,7 @@ func (p *Provider) goDown(cause error) {
 	p.publish(state, op.ErrUnavailable.Errorf("%w", cause))
 }
 
-func (p *Provider) publish(state engine.State, down error) {
+func (p *Provider) publish(state provider.State, down error) {
 	state.Down, state.Restarts = down, max(p.attachments-1, 0)
 	state.Warnings = append(p.driver.Warnings(), state.Warnings...)
 	p.state.Store(&state)

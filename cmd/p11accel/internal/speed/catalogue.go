@@ -6,17 +6,17 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/p11accel/p11accel/engine"
 	"github.com/p11accel/p11accel/engine/op"
+	"github.com/p11accel/p11accel/engine/provider"
 )
 
 // A test is one name that `openssl speed` takes, and so one row of a table.
 type test struct {
 	name      string
 	algorithm op.Algorithm
-	key       engine.KeySpec // for a public-key test
-	number    int            // that OpenSSL 3.0 gives it in -mr output
-	named     bool           // asked for by name, so that skipping it is a failure
+	key       provider.KeySpec // for a public-key test
+	number    int              // that OpenSSL 3.0 gives it in -mr output
+	named     bool             // asked for by name, so that skipping it is a failure
 }
 
 // OpenSSL numbers alike every test that it reaches by -evp.
@@ -57,7 +57,7 @@ var groups = map[string][]string{
 }
 
 func keyTest(name string, keyType op.KeyType, bits, number int) test {
-	return test{name: name, algorithm: keyType.Algorithm(), key: engine.KeySpec{Type: keyType, Bits: bits}, number: number}
+	return test{name: name, algorithm: keyType.Algorithm(), key: provider.KeySpec{Type: keyType, Bits: bits}, number: number}
 }
 
 func bulkTest(a op.Algorithm) test {

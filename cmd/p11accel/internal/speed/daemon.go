@@ -18,14 +18,14 @@ import (
 // No question to the daemon should take this long, a verification included.
 const answerTimeout = 2 * time.Minute
 
-type provider struct {
+type target struct {
 	name       string
 	simulated  bool
 	algorithms []string
 	away       error // why it takes no work now
 }
 
-func (p provider) offers(t test) bool { return slices.Contains(p.algorithms, t.algorithm.String()) }
+func (p target) offers(t test) bool { return slices.Contains(p.algorithms, t.algorithm.String()) }
 
 func ask[In, Out any](ctx context.Context, r *runner, c control.Command[In, Out], in In) (Out, error) {
 	ctx, cancel := context.WithTimeout(ctx, answerTimeout)
@@ -46,7 +46,7 @@ func (r *runner) survey(ctx context.Context) error {
 		if r.Provider != "" && r.Provider != p.Name {
 			continue
 		}
-		found := provider{name: p.Name, simulated: p.Simulated, algorithms: p.Algorithms}
+		found := target{name: p.Name, simulated: p.Simulated, algorithms: p.Algorithms}
 		if p.State != control.Up {
 			found.away = fmt.Errorf("%s: %s", p.State, p.Reason)
 		}

@@ -25,7 +25,7 @@ const latencyShare = 4
 type runner struct {
 	Options
 	daemon    control.Transport
-	providers []provider
+	providers []target
 	ordered   bool // work goes to the first provider that can do it
 	report    Report
 }
@@ -80,7 +80,7 @@ func (r *runner) defaults(names []string) ([]test, error) {
 	}
 	return slices.DeleteFunc(tests, func(t test) bool {
 		// A provider that is away may never have said what it offers.
-		return !slices.ContainsFunc(r.providers, func(p provider) bool { return p.offers(t) || p.away != nil && t.algorithm == op.RSA })
+		return !slices.ContainsFunc(r.providers, func(p target) bool { return p.offers(t) || p.away != nil && t.algorithm == op.RSA })
 	}), err
 }
 
@@ -154,7 +154,7 @@ func (r *runner) connections(t test) int {
 	return max(cores, min(12*cores, 256))
 }
 
-func (r *runner) measureProvider(ctx context.Context, t test, p provider) (Row, error) {
+func (r *runner) measureProvider(ctx context.Context, t test, p target) (Row, error) {
 	row := Row{Algorithm: t.name, Provider: p.name, Simulated: p.simulated, test: t}
 	if p.away != nil {
 		return row, p.away

@@ -24,7 +24,7 @@ type workload struct {
 	callers []caller
 }
 
-func (r *runner) openWorkload(ctx context.Context, t test, p provider, connections int) (*workload, error) {
+func (r *runner) openWorkload(ctx context.Context, t test, p target, connections int) (*workload, error) {
 	material, err := throwawayKey(ctx, t)
 	if err != nil {
 		return nil, err

@@ -1,6 +1,10 @@
-package engine
+// Package provider is the contract between the daemon and whatever does its
+// cryptography, and the validation of all that comes back from there. Start at
+// [Provider] to write one, and at [Instance] to call one.
+package provider
 
 import (
+	"bytes"
 	"context"
 	"time"
 
@@ -35,8 +39,8 @@ type Provider interface {
 	// object matches, and op.ErrUnavailable that the provider is down.
 	Load(ctx context.Context, source KeySource) (Key, error)
 
-	// Run does up to State().Batch tasks, and sets the Result or Err of each.
-	// A batch of more than one holds RSA private operations of one size.
+	// Run sets the Result or Err of each task. Several tasks are private-key
+	// operations of one algorithm and size, and at most its Capability.Batch.
 	// After op.ErrUnavailable, op.ErrUnsupported, op.ErrKeyChanged or
 	// op.ErrFailed the engine may send a task elsewhere.
 	Run(batch []*Task)
@@ -63,16 +67,19 @@ type State struct {
 	Simulated bool // a test double, whose figures are no device's
 	NoRawRSA  bool // it cannot sign a block that the caller padded for PSS
 
-	// OnHost says that Run computes in the calling goroutine. The engine then
-	// runs it on its per-core workers, and trusts it to check RSA results.
-	OnHost bool
-	// Concurrency is how many calls to Run may usefully overlap, if not OnHost.
+	// Concurrency is how many calls to Run may usefully overlap.
 	Concurrency int
-	Batch       int // the most tasks that one Run takes; at least 1
 }
 
-// A Capability bounds the key sizes, in bits, of an algorithm. Zero is no bound.
-type Capability struct{ MinBits, MaxBits int }
+// A Capability is how a provider offers one algorithm.
+type Capability struct {
+	MinBits, MaxBits int // of its keys; zero is no bound
+	// Batch is the most private-key operations that one Run takes, up to [MaxBatch]. Zero means one.
+	Batch int
+}
+
+// MaxBatch bounds [Capability.Batch].
+const MaxBatch = 64
 
 // Takes reports whether a key of this size is within bounds.
 func (c Capability) Takes(bits int) bool {
@@ -109,6 +116,14 @@ type KeyFacts struct {
 	Public      op.Key // type, size and public parts
 	Certificate []byte // DER, if one is stored beside the key
 	Forms       Forms  // for RSA
+	// Mark tells a stored secret key, which has no public parts, from another
+	// under its locator. It means nothing to any other provider.
+	Mark []byte
+}
+
+// Same reports whether one provider has described the same key twice.
+func (f KeyFacts) Same(other KeyFacts) bool {
+	return f.Public.SamePublic(other.Public) && bytes.Equal(f.Mark, other.Mark)
 }
 
 // Forms is the set of RSA private operations that a provider can do with a key.
