@@ -13,8 +13,8 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/p11accel/p11accel/internal/daemon"
 	"github.com/p11accel/p11accel/internal/plain"
+	"github.com/p11accel/p11accel/ipc/control/evidence"
 	"github.com/p11accel/p11accel/ipc/link"
 	"github.com/p11accel/p11accel/kstat"
 )
@@ -181,7 +181,7 @@ func (q kstatQuery) run(cmd *cobra.Command, l *link.Link, write func(io.Writer, 
 }
 
 func (q kstatQuery) read(ctx context.Context, l *link.Link) (rows []kstat.Row, problems []string, err error) {
-	report, err := daemon.Kstat.Call(ctx, l, daemon.KstatRequest{Devices: !q.ownOnly})
+	report, err := evidence.Kstat.Call(ctx, l, evidence.KstatRequest{Devices: !q.ownOnly})
 	rows = slices.DeleteFunc(report.Rows, func(r kstat.Row) bool {
 		return !q.class.Match(r.Class) || !slices.ContainsFunc(q.selectors, func(s kstat.Selector) bool { return s.Match(r) })
 	})

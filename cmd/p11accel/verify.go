@@ -17,8 +17,8 @@ import (
 
 	"github.com/p11accel/p11accel/engine/audit"
 	"github.com/p11accel/p11accel/engine/op"
-	"github.com/p11accel/p11accel/internal/daemon"
 	"github.com/p11accel/p11accel/internal/plain"
+	"github.com/p11accel/p11accel/ipc/control/evidence"
 	"github.com/p11accel/p11accel/ipc/link"
 	"github.com/p11accel/p11accel/kstat"
 )
@@ -30,7 +30,7 @@ const exitUnknown = 3
 const noWork = "none"
 
 func newVerifyCommand(g *globals) *cobra.Command {
-	var scope daemon.Scope
+	var scope evidence.Scope
 	cmd := g.reports(&cobra.Command{
 		Use:   "verify [--provider NAME] [ALG...] [-- COMMAND...]",
 		Short: "Check from the device's own counters that hardware does the work",
@@ -62,7 +62,7 @@ Exit 2 on a usage error or an unreachable daemon.`,
 	return cmd
 }
 
-func verify(cmd *cobra.Command, g *globals, scope daemon.Scope, command []string) error {
+func verify(cmd *cobra.Command, g *globals, scope evidence.Scope, command []string) error {
 	l, err := g.dial(cmd.Context())
 	if err != nil {
 		return err
@@ -98,8 +98,8 @@ func verify(cmd *cobra.Command, g *globals, scope daemon.Scope, command []string
 	return cmp.Or(err, commandFailure, verdictExit(results))
 }
 
-func probeEach(cmd *cobra.Command, l *link.Link, scope daemon.Scope) ([]audit.Result, error) {
-	checks, err := daemon.VerifyPlan.Call(cmd.Context(), l, scope)
+func probeEach(cmd *cobra.Command, l *link.Link, scope evidence.Scope) ([]audit.Result, error) {
+	checks, err := evidence.VerifyPlan.Call(cmd.Context(), l, scope)
 	if err != nil {
 		return nil, err
 	}
@@ -112,7 +112,7 @@ func probeEach(cmd *cobra.Command, l *link.Link, scope daemon.Scope) ([]audit.Re
 	results := make([]audit.Result, len(checks))
 	for i, check := range checks {
 		fmt.Fprintf(progress, "%sverifying %s on %s (%d of %d)", eraseLine, check.Kind, plain.Text(check.Provider), i+1, len(checks))
-		if results[i], err = daemon.Verify.Call(cmd.Context(), l, check); err != nil {
+		if results[i], err = evidence.Verify.Call(cmd.Context(), l, check); err != nil {
 			return nil, err
 		}
 	}
@@ -121,15 +121,15 @@ func probeEach(cmd *cobra.Command, l *link.Link, scope daemon.Scope) ([]audit.Re
 
 // observeCommand keeps one connection throughout, so that a restart of the
 // daemon, which zeroes its tallies, is an error and not a wrong answer.
-func observeCommand(cmd *cobra.Command, l *link.Link, scope daemon.Scope, run func() error) ([]audit.Result, error) {
-	baseline, err := daemon.VerifyBegin.Call(cmd.Context(), l, scope)
+func observeCommand(cmd *cobra.Command, l *link.Link, scope evidence.Scope, run func() error) ([]audit.Result, error) {
+	baseline, err := evidence.VerifyBegin.Call(cmd.Context(), l, scope)
 	if err != nil {
 		return nil, err
 	}
 	if err := run(); err != nil {
 		return nil, err
 	}
-	results, err := daemon.VerifyEnd.Call(cmd.Context(), l, baseline)
+	results, err := evidence.VerifyEnd.Call(cmd.Context(), l, baseline)
 	if err != nil || len(results) > 0 {
 		return results, err
 	}

@@ -7,6 +7,7 @@ import (
 	"github.com/p11accel/p11accel/engine/op"
 	"github.com/p11accel/p11accel/engine/provider"
 	"github.com/p11accel/p11accel/ipc/control"
+	"github.com/p11accel/p11accel/ipc/control/evidence"
 )
 
 func (d *daemon) handleCommands() {
@@ -19,7 +20,7 @@ func (d *daemon) handleCommands() {
 	})
 	control.Handle(d.commands, control.SelfTest, d.selfTest)
 	control.Handle(d.commands, control.ListKeys, d.listKeys)
-	control.Handle(d.commands, Kstat, d.kstat)
+	control.Handle(d.commands, evidence.Kstat, d.kstat)
 	d.handleVerify()
 	control.Handle(d.commands, control.CPUTime, cpuTime)
 

@@ -6,30 +6,15 @@ import (
 	"time"
 
 	"github.com/p11accel/p11accel/engine"
-	"github.com/p11accel/p11accel/ipc/control"
+	"github.com/p11accel/p11accel/ipc/control/evidence"
 	"github.com/p11accel/p11accel/kstat"
 )
-
-// Kstat returns the daemon's tallies, and if asked its devices' counters too.
-// Anyone who can connect may run it.
-const Kstat control.Command[KstatRequest, KstatReport] = "kstat"
 
 // fallbackName stands in for a provider in the tallies of what libraries
 // computed themselves.
 const fallbackName = "fallback"
 
-// A KstatRequest says how much to read.
-type KstatRequest struct {
-	Devices bool `json:"devices"`
-}
-
-// A KstatReport is what could be read, and why the rest could not.
-type KstatReport struct {
-	Rows     []kstat.Row `json:"rows"`
-	Problems []string    `json:"problems"`
-}
-
-func (d *daemon) kstat(ctx context.Context, _ *engine.Session, request KstatRequest) (report KstatReport, err error) {
+func (d *daemon) kstat(ctx context.Context, _ *engine.Session, request evidence.KstatRequest) (report evidence.KstatReport, err error) {
 	if request.Devices {
 		report.Rows, report.Problems = d.auditor.Counters(ctx)
 	}

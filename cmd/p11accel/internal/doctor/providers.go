@@ -12,8 +12,8 @@ import (
 	"github.com/p11accel/p11accel/hsm"
 	"github.com/p11accel/p11accel/hsm/uri"
 	"github.com/p11accel/p11accel/internal/config"
-	"github.com/p11accel/p11accel/internal/daemon"
 	"github.com/p11accel/p11accel/ipc/control"
+	"github.com/p11accel/p11accel/ipc/control/evidence"
 	"github.com/p11accel/p11accel/kstat"
 )
 
@@ -107,7 +107,7 @@ func (e *exam) checkCounters() {
 	if e.status == nil {
 		return
 	}
-	report, err := daemon.Kstat.Call(ctx, e.link, daemon.KstatRequest{Devices: true})
+	report, err := evidence.Kstat.Call(ctx, e.link, evidence.KstatRequest{Devices: true})
 	if err != nil {
 		report.Problems = []string{err.Error()}
 	}

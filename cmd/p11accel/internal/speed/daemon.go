@@ -9,9 +9,9 @@ import (
 
 	"github.com/p11accel/p11accel/engine/audit"
 	"github.com/p11accel/p11accel/engine/op"
-	"github.com/p11accel/p11accel/internal/daemon"
 	"github.com/p11accel/p11accel/ipc/client"
 	"github.com/p11accel/p11accel/ipc/control"
+	"github.com/p11accel/p11accel/ipc/control/evidence"
 	"github.com/p11accel/p11accel/kstat"
 )
 
@@ -80,7 +80,7 @@ func (r *runner) namedKey(ctx context.Context) (op.Key, error) {
 // verdict has the daemon probe for the work that p measured.
 func (r *runner) verdict(ctx context.Context, row Row, p Point) (verdict kstat.Verdict, reason string) {
 	kind := audit.Kind{Algorithm: row.test.algorithm, Bits: row.test.key.Bits, Public: p.verb == op.Verify}
-	result, err := ask(ctx, r, daemon.Verify, audit.Check{Provider: row.Provider, Kind: kind, Bytes: p.Bytes})
+	result, err := ask(ctx, r, evidence.Verify, audit.Check{Provider: row.Provider, Kind: kind, Bytes: p.Bytes})
 	if err != nil {
 		return kstat.Unknown, err.Error()
 	}
