@@ -60,26 +60,27 @@ linters:
             - github.com/p11accel/p11accel/engine/op$
             - github.com/p11accel/p11accel/engine/cpu/
             - golang.org/x/sys
-        hsm:
+        token:
           list-mode: strict
-          files: ["**/hsm/*.go", "!$test"]
+          files: ["**/hsm/token/*.go", "!$test"]
           allow:
             - $gostd
+            - github.com/p11accel/p11accel/engine/provider$
             - github.com/p11accel/p11accel/engine$
             - github.com/p11accel/p11accel/engine/op$
             - github.com/p11accel/p11accel/hsm/uri$
             - github.com/miekg/pkcs11
             - github.com/eclipse-keypont/crypto11
             - golang.org/x/sys
-        supervised:
+        hsm:
           list-mode: strict
-          files: ["**/hsm/supervised/*.go", "!$test"]
+          files: ["**/hsm/*.go", "!$test"]
           allow:
             - $gostd
-            - github.com/p11accel/p11accel/engine$
+            - github.com/p11accel/p11accel/engine/provider$
             - github.com/p11accel/p11accel/engine/op$
             - github.com/p11accel/p11accel/engine/keyfile$
-            - github.com/p11accel/p11accel/hsm$
+            - github.com/p11accel/p11accel/hsm/token$
             - github.com/p11accel/p11accel/hsm/uri$
             - github.com/p11accel/p11accel/ipc/control$
             - github.com/p11accel/p11accel/ipc/worker$
@@ -109,7 +110,8 @@ linters:
           files: ["**/ipc/worker/*.go", "!$test"]
           allow:
             - $gostd
-            - github.com/p11accel/p11accel/engine$
+            - github.com/p11accel/p11accel/engine/provider$
+            - github.com/p11accel/p11accel/internal/plain$
             - github.com/p11accel/p11accel/engine/op$
             - github.com/p11accel/p11accel/ipc$
             - github.com/p11accel/p11accel/ipc/control$

@@ -2,114 +2,143 @@ package hsm
 
 import (
 	"context"
-	"crypto/x509"
-	"fmt"
-	"time"
-
-	"github.com/miekg/pkcs11"
+	"crypto/rand"
+	"errors"
 
 	"github.com/p11accel/p11accel/engine/op"
 	"github.com/p11accel/p11accel/engine/provider"
+	"github.com/p11accel/p11accel/hsm/token"
 	"github.com/p11accel/p11accel/hsm/uri"
+	"github.com/p11accel/p11accel/ipc/control"
 )
 
-// CheckFree fails with op.ErrExists if a key on the token has this label.
-func (t *Token) CheckFree(ctx context.Context, label string) error {
-	return t.store(ctx, label, func(*session) error { return nil })
+// A newKey is a key on its way to a token, under a label that is free.
+type newKey struct {
+	token.NewKey
+	worker  control.Transport
+	device  uint32
+	locator string
 }
 
-func (t *Token) store(ctx context.Context, label string, add func(*session) error) error {
-	t.storeMu.Lock()
-	defer t.storeMu.Unlock()
-	return t.with(ctx, time.Time{}, func(s *session) error {
-		taken, err := s.searchKeys(uri.URI{uri.Object: label})
-		if err != nil {
-			return err
-		}
-		if len(taken) > 0 {
-			return op.ErrExists.Errorf("token %q already has a key labelled %q (%s); choose another name", t.slot.info.Label, label, s.describe(taken))
-		}
-		return add(s)
-	})
+// prepare checks that a key's label is free, and works out its locator.
+func (p *Provider) prepare(ctx context.Context, name token.NewKey, kind op.KeyType) (newKey, error) {
+	w, device, err := p.Device()
+	if err != nil {
+		return newKey{}, err
+	}
+	door, err := readDoor.Call(ctx, w, request[none]{Token: device})
+	if err != nil {
+		return newKey{}, err
+	}
+	if _, err := isFree.Call(ctx, w, request[string]{device, name.Label}); err != nil {
+		return newKey{}, err
+	}
+	return newKey{name, w, device, name.Locator(door.Label, kind)}, nil
 }
 
-// Generate makes a key that stays on the token.
-func (t *Token) Generate(ctx context.Context, n NewKey, spec provider.KeySpec) error {
-	return t.store(ctx, n.Label, func(s *session) error {
-		_, _, err := t.generate(s, spec, n.place())
+// NewLocator implements provider.KeyStore.
+func (p *Provider) NewLocator(ctx context.Context, label string, kind op.KeyType) (string, error) {
+	if label == "" {
+		return "", op.ErrInvalid.Errorf("a key on a token needs a label")
+	}
+	name := token.NewKey{Label: label, ID: make([]byte, 16)}
+	rand.Read(name.ID)
+	k, err := p.prepare(ctx, name, kind)
+	return k.locator, err
+}
+
+// add calls put with the key that locator will find. Once put has begun, it is
+// not cancelled: the key could appear after the caller has cleaned up.
+func (p *Provider) add(ctx context.Context, locator string, kind op.KeyType, put func(context.Context, newKey) error) error {
+	u, err := uri.Parse(locator)
+	if err != nil || u[uri.Object] == "" || u[uri.ID] == "" {
+		return op.ErrInvalid.Errorf("a new key's locator must be a pkcs11: URI with object= and id=")
+	}
+	k, err := p.prepare(ctx, token.NewKey{Label: u[uri.Object], ID: []byte(u[uri.ID])}, kind)
+	if err != nil {
+		return err
+	}
+	if k.locator != locator {
+		return op.ErrInvalid.Errorf("%s would not find a new %s key on this token", u, kind)
+	}
+	return put(context.WithoutCancel(ctx), k)
+}
+
+// GenerateKey implements provider.KeyStore.
+func (p *Provider) GenerateKey(ctx context.Context, locator string, spec provider.KeySpec) error {
+	return p.add(ctx, locator, spec.Type, func(ctx context.Context, k newKey) error {
+		// crypto11 cannot pass an init string, and needs sessions beside the worker's.
+		if d := p.driver; d.InitString == "" && token.Crypto11Makes(spec.Type) && p.State().Concurrency > 2 {
+			err := p.generateOutside(ctx, k, spec)
+			if p.sees(ctx, k) {
+				return nil
+			}
+			if err == nil { // some modules list a token's objects only when they start
+				p.Restart(ctx, "it did not see a new key")
+				return nil
+			}
+			d.log.Info("generating without crypto11", "reason", err.Error())
+		}
+		_, err := generate.Call(ctx, k.worker, request[storeRequest]{k.device, storeRequest{Key: k.NewKey, Spec: spec}})
 		return err
 	})
 }
 
-// Import stores a key, and the public half of a pair, on the token.
-func (t *Token) Import(ctx context.Context, n NewKey, material op.Key) error {
-	if err := t.takes(material.Type, material.Bits); err != nil {
+// generateOutside has crypto11 make the key, in a worker of its own.
+func (p *Provider) generateOutside(ctx context.Context, k newKey, spec provider.KeySpec) error {
+	d := p.driver
+	pin, err := readPIN(d.PINFile)
+	if err != nil {
 		return err
 	}
-	if len(material.Private) == 0 {
-		return op.ErrInvalid.Errorf("the %s key to import has no private half", material)
+	defer clear(pin)
+	door, entry, err := d.approach(ctx, k.worker, k.device)
+	if err != nil {
+		return err
 	}
-	return t.store(ctx, n.Label, func(s *session) error {
-		private, err := t.importPrivate(s, material, n.place())
-		if a := material.Type.Algorithm(); err != nil || a == 0 || a == op.DH {
-			return err
-		}
-		if _, err = s.create(append(publicPolicy(material.Type, n.place()), publicValue(material)...), n.place()); err != nil {
-			_ = s.api.DestroyObject(s.handle, private.handle) // the first error is the one to report
-			return fmt.Errorf("cannot store the public half: %w", err)
-		}
-		return nil
+	// A second login is not worth any risk: the first can make the key too.
+	safe := pin == nil && !door.NeedsPIN || entry.hasAccepted(pin) && !door.Failures && !door.FinalTry && !door.Locked
+	if entry.close(); !safe {
+		return errors.New("the PIN is not known to be right")
+	}
+	if _, err := excuse.Call(ctx, k.worker, true); err != nil {
+		return err
+	}
+	defer excuse.Call(ctx, k.worker, false) //nolint:errcheck // a worker that is gone needs no excuse
+	err = d.workers.Once(d.spec(), func(w control.Transport) error {
+		_, err := generateOutside.Call(ctx, w, token.Generation{Module: d.Module, Token: door.Name, PIN: pin,
+			Key: k.NewKey, Spec: spec, Patience: d.HangTimeout})
+		return err
+	})
+	if errors.Is(err, op.ErrDenied) { // the PIN was changed on the token
+		entry := d.ledger.open(door.Name)
+		defer entry.close()
+		entry.reject(pin)
+	}
+	return err
+}
+
+func (p *Provider) sees(ctx context.Context, k newKey) bool {
+	key, err := p.Load(ctx, provider.KeySource{Locator: k.locator})
+	if err == nil {
+		key.Close()
+	}
+	return err == nil
+}
+
+// ImportKey implements provider.KeyStore.
+func (p *Provider) ImportKey(ctx context.Context, locator string, key op.Key) error {
+	return p.add(ctx, locator, key.Type, func(ctx context.Context, k newKey) error {
+		_, err := store.Call(ctx, k.worker, request[storeRequest]{k.device, storeRequest{Key: k.NewKey, Material: key}})
+		return err
 	})
 }
 
-// Delete destroys the one key that locator selects, with the public objects
-// and certificates that are provably its own.
-func (t *Token) Delete(ctx context.Context, locator string) error {
-	if u, err := uri.Parse(locator); err == nil && !u.NamesObject() {
-		return op.ErrInvalid.Errorf("%s names no key to delete: add object= or id=", u)
+// DeleteKey implements provider.KeyStore.
+func (p *Provider) DeleteKey(ctx context.Context, locator string) error {
+	w, device, err := p.Device()
+	if err == nil {
+		_, err = destroy.Call(ctx, w, request[string]{device, locator})
 	}
-	return t.with(ctx, time.Time{}, func(s *session) error {
-		handle, err := t.locate(s, locator)
-		if err != nil {
-			return err
-		}
-		companions := t.companions(s, handle, locator)
-		if err := s.api.DestroyObject(s.handle, handle); err != nil {
-			return check("C_DestroyObject", err)
-		}
-		t.mu.Lock()
-		for k := range t.stored {
-			if k.private.handle == handle {
-				k.destroyed.Store(true)
-			}
-		}
-		t.mu.Unlock()
-		for _, companion := range companions {
-			_ = s.api.DestroyObject(s.handle, companion) // the key is gone, and these hold no secret
-		}
-		return nil
-	})
-}
-
-func (t *Token) companions(s *session, private pkcs11.ObjectHandle, locator string) (own []pkcs11.ObjectHandle) {
-	k := &key{token: t}
-	if t.loadStored(s, k, locator) != nil || k.facts.Public.Type.Algorithm() == 0 {
-		return nil
-	}
-	r := &reader{s: s, handle: private}
-	publics, _ := r.siblings(pkcs11.CKO_PUBLIC_KEY)
-	for _, handle := range publics {
-		if public, ok := (&reader{s: s, handle: handle}).publicKey(k.facts.Public.Type); ok && public.SamePublic(k.facts.Public) {
-			own = append(own, handle)
-		}
-	}
-	certificates, _ := r.siblings(pkcs11.CKO_CERTIFICATE)
-	for _, handle := range certificates {
-		if c, err := x509.ParseCertificate((&reader{s: s, handle: handle}).bytes(pkcs11.CKA_VALUE)); err == nil {
-			if public, err := op.FromPublic(c.PublicKey); err == nil && public.SamePublic(k.facts.Public) {
-				own = append(own, handle)
-			}
-		}
-	}
-	return own
+	return err
 }

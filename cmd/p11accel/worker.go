@@ -3,7 +3,7 @@ package main
 import (
 	"github.com/spf13/cobra"
 
-	"github.com/p11accel/p11accel/hsm/supervised"
+	"github.com/p11accel/p11accel/hsm"
 	"github.com/p11accel/p11accel/ipc/worker"
 )
 
@@ -13,6 +13,6 @@ func newWorkerCommand() *cobra.Command {
 		Short:  "Run a PKCS#11 module for the daemon, which starts this itself",
 		Hidden: true,
 		Args:   argsAsInUse,
-		RunE:   func(*cobra.Command, []string) error { return supervised.Serve() },
+		RunE:   func(*cobra.Command, []string) error { return hsm.Serve() },
 	}
 }

@@ -163,10 +163,18 @@ type Task struct {
 }
 
 // A KeyStore is a provider that can keep keys across restarts. It never
-// replaces a key: a label that is taken is op.ErrExists.
+// replaces a key: a label that is taken is op.ErrExists. A key's locator comes
+// first, so that it can be on disk before the key exists. The caller makes one
+// change at a time.
 type KeyStore interface {
-	GenerateKey(ctx context.Context, label string, spec KeySpec) (locator string, err error)
-	ImportKey(ctx context.Context, label string, key op.Key) (locator string, err error)
+	// NewLocator checks that the label is free and picks an id. It changes nothing.
+	NewLocator(ctx context.Context, label string, kind op.KeyType) (string, error)
+	// GenerateKey and ImportKey take a locator from NewLocator.
+	GenerateKey(ctx context.Context, locator string, spec KeySpec) error
+	ImportKey(ctx context.Context, locator string, key op.Key) error
+	// DeleteKey fails with op.ErrUnknownKey if no private or secret key matches.
+	// Even then it first removes what an unfinished change left under exactly
+	// the locator's label and id, such as a lone public half.
 	DeleteKey(ctx context.Context, locator string) error
 }
 

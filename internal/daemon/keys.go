@@ -92,13 +92,17 @@ func (d *daemon) addKey(ctx context.Context, s *engine.Session, k control.NewKey
 	}
 	spec := provider.KeySpec{Type: k.Key.Type, Bits: k.Key.Bits}
 	store, onToken := p.(provider.KeyStore)
+	if onToken {
+		record.URI, err = store.NewLocator(ctx, k.Name, k.Key.Type)
+	}
 	switch {
+	case err != nil:
 	case !onToken:
 		record.PEM, err = pemOf(draft.Material, spec)
 	case draft.Material != nil:
-		record.URI, err = store.ImportKey(ctx, k.Name, *draft.Material)
+		err = store.ImportKey(ctx, record.URI, *draft.Material)
 	default:
-		record.URI, err = store.GenerateKey(ctx, k.Name, spec)
+		err = store.GenerateKey(ctx, record.URI, spec)
 	}
 	if err != nil {
 		return control.Key{}, fmt.Errorf("cannot make key %q on %s: %w", k.Name, name, err)

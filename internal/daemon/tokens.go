@@ -4,21 +4,21 @@ import (
 	"github.com/hashicorp/go-hclog"
 
 	"github.com/p11accel/p11accel/engine/provider"
-	"github.com/p11accel/p11accel/hsm/supervised"
+	"github.com/p11accel/p11accel/hsm"
 	"github.com/p11accel/p11accel/hsm/uri"
 	"github.com/p11accel/p11accel/internal/config"
 )
 
 // tokens opens the providers of type pkcs11.
-type tokens struct{ fleet *supervised.Fleet }
+type tokens struct{ fleet *hsm.Fleet }
 
 func newTokens(log hclog.Logger, stateDir string) *tokens {
-	return &tokens{supervised.NewFleet(log, stateDir)}
+	return &tokens{hsm.NewFleet(log, stateDir)}
 }
 
 // open never fails: a provider that cannot start is Down with the reason, and keeps trying.
 func (t *tokens) open(p config.Provider) provider.Provider {
-	return t.fleet.Open(supervised.Settings{
+	return t.fleet.Open(hsm.Settings{
 		Name: p.Name, Module: p.Module, InitString: p.InitString, Token: p.Token, PINFile: p.PINFile,
 		User: p.User, Env: p.Env, Sessions: p.Sessions, HangTimeout: p.HangTimeout,
 	})

@@ -1,6 +1,6 @@
 package worker
 
-// Package hsm/supervised tests the rest, with real workers and the simulated card.
+// Package hsm tests the rest, with real workers and the simulated card.
 
 import (
 	"fmt"

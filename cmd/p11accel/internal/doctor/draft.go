@@ -10,7 +10,7 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/p11accel/p11accel/hsm"
+	"github.com/p11accel/p11accel/hsm/token"
 	"github.com/p11accel/p11accel/internal/plain"
 	"github.com/p11accel/p11accel/kstat"
 )
@@ -35,7 +35,7 @@ type DraftOptions struct {
 
 // A candidate is a token that could be a provider.
 type candidate struct {
-	hsm.Listing
+	token.Listing
 	name, module, token, pinFile string
 }
 

@@ -11,7 +11,7 @@ import (
 	"os/exec"
 	"slices"
 
-	"github.com/p11accel/p11accel/hsm"
+	"github.com/p11accel/p11accel/hsm/token"
 )
 
 // ListCommand is the hidden command that runs [ListTokens]. Vendor code may
@@ -24,7 +24,7 @@ const answerFD = 3
 type moduleSettings struct{ Module, InitString string }
 
 type tokenList struct {
-	Tokens []hsm.Listing
+	Tokens []token.Listing
 	Error  string
 }
 
@@ -35,7 +35,7 @@ func ListTokens() error {
 		return err
 	}
 	var answer tokenList
-	module, err := hsm.Open(settings.Module, settings.InitString, new(hsm.Watch))
+	module, err := token.Open(settings.Module, settings.InitString, new(token.Watch))
 	if err == nil {
 		defer module.Close()
 		answer.Tokens, err = module.List()
@@ -46,7 +46,7 @@ func ListTokens() error {
 	return json.NewEncoder(os.NewFile(answerFD, "answer")).Encode(answer)
 }
 
-func listTokens(ctx context.Context, settings moduleSettings, env []string) ([]hsm.Listing, error) {
+func listTokens(ctx context.Context, settings moduleSettings, env []string) ([]token.Listing, error) {
 	ctx, cancel := context.WithTimeout(ctx, patience)
 	defer cancel()
 	question, err := json.Marshal(settings)
@@ -80,8 +80,8 @@ func listTokens(ctx context.Context, settings moduleSettings, env []string) ([]h
 }
 
 // tokenSetting is the label, or a URI if that would not tell t from the others.
-func tokenSetting(t hsm.Listing, all []hsm.Listing) string {
-	if t.Label == "" || slices.ContainsFunc(all, func(other hsm.Listing) bool { return other.Label == t.Label && other.Name != t.Name }) {
+func tokenSetting(t token.Listing, all []token.Listing) string {
+	if t.Label == "" || slices.ContainsFunc(all, func(other token.Listing) bool { return other.Label == t.Label && other.Name != t.Name }) {
 		return t.Name
 	}
 	return t.Label

@@ -9,7 +9,7 @@ import (
 	"golang.org/x/sys/cpu"
 
 	"github.com/p11accel/p11accel/engine/cpu/ifma"
-	"github.com/p11accel/p11accel/hsm"
+	"github.com/p11accel/p11accel/hsm/token"
 	"github.com/p11accel/p11accel/hsm/uri"
 	"github.com/p11accel/p11accel/internal/config"
 	"github.com/p11accel/p11accel/ipc/control"
@@ -57,7 +57,7 @@ func (e *exam) checkToken(p config.Provider) {
 		return
 	}
 	selector, _ := uri.ParseToken(p.Token) // the configuration loaded, so it parses
-	matches := slices.DeleteFunc(slices.Clone(tokens), func(t hsm.Listing) bool { return !selector.MayBeOn(t.URI) })
+	matches := slices.DeleteFunc(slices.Clone(tokens), func(t token.Listing) bool { return !selector.MayBeOn(t.URI) })
 	if len(matches) != 1 {
 		fix := "initialise a token, and check that this user may see it"
 		if len(tokens) > 0 {

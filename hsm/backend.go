@@ -1,4 +1,4 @@
-package supervised
+package hsm
 
 import (
 	"context"
@@ -7,7 +7,7 @@ import (
 
 	"github.com/p11accel/p11accel/engine/op"
 	"github.com/p11accel/p11accel/engine/provider"
-	"github.com/p11accel/p11accel/hsm"
+	"github.com/p11accel/p11accel/hsm/token"
 	"github.com/p11accel/p11accel/hsm/uri"
 	"github.com/p11accel/p11accel/ipc/control"
 	"github.com/p11accel/p11accel/ipc/worker"
@@ -29,14 +29,14 @@ type attachRequest struct {
 }
 
 type storeRequest struct {
-	Key      hsm.NewKey
+	Key      token.NewKey
 	Spec     provider.KeySpec
 	Material op.Key
 }
 
 const (
 	attach   control.Command[attachRequest, uint32]       = "attach"
-	readDoor control.Command[request[none], hsm.Door]     = "door"
+	readDoor control.Command[request[none], token.Door]   = "door"
 	login    control.Command[request[[]byte], none]       = "login"
 	survey   control.Command[request[none], none]         = "survey"
 	isFree   control.Command[request[string], none]       = "free"
@@ -44,8 +44,8 @@ const (
 	store    control.Command[request[storeRequest], none] = "import"
 	destroy  control.Command[request[string], none]       = "delete"
 	// excuse tells a worker that another starts (true) or has finished keeping its device busy.
-	excuse          control.Command[bool, none]           = "excuse"
-	generateOutside control.Command[hsm.Generation, none] = "crypto11"
+	excuse          control.Command[bool, none]             = "excuse"
+	generateOutside control.Command[token.Generation, none] = "crypto11"
 )
 
 // Serve is the whole of a worker process. It returns only if it cannot start.
@@ -53,10 +53,10 @@ func Serve() error { return worker.Serve(&backend{}) }
 
 // A backend serves one module.
 type backend struct {
-	watch hsm.Watch
+	watch token.Watch
 
 	opening sync.Mutex
-	module  *hsm.Module
+	module  *token.Module
 
 	mu      sync.Mutex
 	excuses []func()
@@ -75,37 +75,37 @@ func (b *backend) Close() {
 func (b *backend) Register(m control.Mux[*worker.Child]) {
 	control.Handle(m, attach, b.attach)
 	control.Handle(m, excuse, b.excuse)
-	control.Handle(m, generateOutside, func(_ context.Context, _ *worker.Child, g hsm.Generation) (none, error) {
+	control.Handle(m, generateOutside, func(_ context.Context, _ *worker.Child, g token.Generation) (none, error) {
 		return none{}, g.Run(&b.watch)
 	})
-	onToken(m, readDoor, func(_ context.Context, t *hsm.Token, _ none) (hsm.Door, error) { return t.Door() })
-	onToken(m, login, func(ctx context.Context, t *hsm.Token, pin []byte) (none, error) {
+	onToken(m, readDoor, func(_ context.Context, t *token.Token, _ none) (token.Door, error) { return t.Door() })
+	onToken(m, login, func(ctx context.Context, t *token.Token, pin []byte) (none, error) {
 		defer clear(pin)
 		return none{}, t.Login(ctx, pin)
 	})
-	onToken(m, survey, func(ctx context.Context, t *hsm.Token, _ none) (none, error) { return none{}, t.Survey(ctx) })
-	onToken(m, isFree, func(ctx context.Context, t *hsm.Token, label string) (none, error) {
+	onToken(m, survey, func(ctx context.Context, t *token.Token, _ none) (none, error) { return none{}, t.Survey(ctx) })
+	onToken(m, isFree, func(ctx context.Context, t *token.Token, label string) (none, error) {
 		return none{}, t.CheckFree(ctx, label)
 	})
-	onToken(m, generate, func(ctx context.Context, t *hsm.Token, r storeRequest) (none, error) {
+	onToken(m, generate, func(ctx context.Context, t *token.Token, r storeRequest) (none, error) {
 		return none{}, t.Generate(ctx, r.Key, r.Spec)
 	})
-	onToken(m, store, func(ctx context.Context, t *hsm.Token, r storeRequest) (none, error) {
+	onToken(m, store, func(ctx context.Context, t *token.Token, r storeRequest) (none, error) {
 		defer r.Material.Wipe()
 		return none{}, t.Import(ctx, r.Key, r.Material)
 	})
-	onToken(m, destroy, func(ctx context.Context, t *hsm.Token, locator string) (none, error) {
+	onToken(m, destroy, func(ctx context.Context, t *token.Token, locator string) (none, error) {
 		return none{}, t.Delete(ctx, locator)
 	})
 }
 
-func onToken[In, Out any](m control.Mux[*worker.Child], c control.Command[request[In], Out], f func(context.Context, *hsm.Token, In) (Out, error)) {
+func onToken[In, Out any](m control.Mux[*worker.Child], c control.Command[request[In], Out], f func(context.Context, *token.Token, In) (Out, error)) {
 	control.Handle(m, c, func(ctx context.Context, child *worker.Child, r request[In]) (out Out, err error) {
 		device, err := child.Device(r.Token)
 		if err != nil {
 			return out, err
 		}
-		return f(ctx, device.(*hsm.Token), r.Argument)
+		return f(ctx, device.(*token.Token), r.Argument)
 	})
 }
 
@@ -116,21 +116,21 @@ func (b *backend) attach(ctx context.Context, child *worker.Child, r attachReque
 	}
 	b.opening.Lock()
 	if b.module == nil {
-		b.module, err = hsm.Open(r.Module, r.InitString, &b.watch)
+		b.module, err = token.Open(r.Module, r.InitString, &b.watch)
 	}
 	module := b.module
 	b.opening.Unlock()
 	if err != nil {
 		return 0, err
 	}
-	token, err := module.Attach(ctx, selector, r.Sessions, r.Patience)
+	device, err := module.Attach(ctx, selector, r.Sessions, r.Patience)
 	if err != nil {
 		return 0, err
 	}
-	if token.State().Software {
+	if device.State().Software {
 		worker.ComputeInBatch()
 	}
-	return child.Add(token), nil
+	return child.Add(device), nil
 }
 
 func (b *backend) excuse(_ context.Context, _ *worker.Child, starting bool) (none, error) {

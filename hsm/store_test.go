@@ -1,4 +1,4 @@
-package supervised
+package hsm
 
 import (
 	"bytes"
@@ -45,22 +45,22 @@ func TestKeyStore(t *testing.T) {
 			locators = append(locators, locator)
 			return load(t, p, located(locator))
 		}
-		ok(t, sign(p, use(p.GenerateKey(ctx, "a b;c", provider.KeySpec{Type: op.KeyRSA, Bits: 1024}))))
-		ok(t, sign(p, use(p.GenerateKey(ctx, "ec", provider.KeySpec{Type: op.KeyP521}))))
-		ok(t, sign(p, use(p.ImportKey(ctx, "imported rsa", *material(rsaKey()).Material))))
-		ok(t, sign(p, use(p.ImportKey(ctx, "imported ec", *material(ecKey(elliptic.P384())).Material))))
+		ok(t, sign(p, use(generateKey(p, "a b;c", provider.KeySpec{Type: op.KeyRSA, Bits: 1024}))))
+		ok(t, sign(p, use(generateKey(p, "ec", provider.KeySpec{Type: op.KeyP521}))))
+		ok(t, sign(p, use(importKey(p, "imported rsa", *material(rsaKey()).Material))))
+		ok(t, sign(p, use(importKey(p, "imported ec", *material(ecKey(elliptic.P384())).Material))))
 		for _, r := range []op.Request{aes, mac} {
 			want, kind := expected(r), secret(r)
-			imported := use(p.ImportKey(ctx, "imported "+r.Algorithm.String(), kind))
-			made := use(p.GenerateKey(ctx, r.Algorithm.String(), provider.KeySpec{Type: kind.Type, Bits: 256}))
+			imported := use(importKey(p, "imported "+r.Algorithm.String(), kind))
+			made := use(generateKey(p, r.Algorithm.String(), provider.KeySpec{Type: kind.Type, Bits: 256}))
 			r.Secret = nil
 			if !bytes.Equal(output(t, p, imported, r), want.Output) || bytes.Equal(output(t, p, made, r), want.Output) {
 				t.Errorf("%s used the wrong key", r.Algorithm)
 			}
 		}
-		_, err := p.GenerateKey(ctx, "imported rsa", provider.KeySpec{Type: op.KeyP256})
+		_, err := generateKey(p, "imported rsa", provider.KeySpec{Type: op.KeyP256})
 		fails(t, err, op.ErrExists, `"imported rsa"`)
-		_, err = p.ImportKey(ctx, "ec", secret(aes))
+		_, err = importKey(p, "ec", secret(aes))
 		fails(t, err, op.ErrExists)
 		fails(t, p.DeleteKey(ctx, "pkcs11:"), op.ErrInvalid)
 		for _, locator := range locators {
@@ -77,7 +77,7 @@ func TestKeyStore(t *testing.T) {
 func TestGenerationUsesAWorkerOfItsOwn(t *testing.T) {
 	t.Parallel()
 	r, _, p := onCard(t, nil)
-	ok(t, sign(p, load(t, p, located(must(p.GenerateKey(ctx, "www", provider.KeySpec{Type: op.KeyP256}))))))
+	ok(t, sign(p, load(t, p, located(must(generateKey(p, "www", provider.KeySpec{Type: op.KeyP256}))))))
 	if len(r.workers()) != 2 || strings.Contains(r.logged(), "without crypto11") {
 		t.Errorf("workers: %v", r.workers())
 	}
@@ -86,7 +86,7 @@ func TestGenerationUsesAWorkerOfItsOwn(t *testing.T) {
 func TestBareECPoints(t *testing.T) {
 	t.Parallel()
 	_, c, p := onCard(t, switches{hsmtest.BareECPoints: 1})
-	locator := must(p.GenerateKey(ctx, "www", provider.KeySpec{Type: op.KeyP256}))
+	locator := must(generateKey(p, "www", provider.KeySpec{Type: op.KeyP256}))
 	ok(t, sign(p, load(t, p, located(locator))))
 	ok(t, p.DeleteKey(ctx, locator))
 	if n := must(c.StoredObjects()); n != 0 {

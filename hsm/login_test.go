@@ -1,4 +1,4 @@
-package supervised
+package hsm
 
 import (
 	"errors"
@@ -119,7 +119,7 @@ func TestLoginCutShort(t *testing.T) {
 			r, card, p := onCard(t, nil)
 			p.Close()
 			// What a daemon leaves that dies before it hears the token's answer.
-			e := r.fleet.ledger.open(p.driver.token)
+			e := r.fleet.ledger.open(p.driver.tokenName)
 			for range c.unanswered {
 				e.begin()
 			}

@@ -1,10 +1,10 @@
-// Package hsm makes a PKCS#11 token an provider.Provider. Start at [Open].
+// Package token makes a PKCS#11 token a provider.Provider. Start at [Open].
 //
 // It calls vendor code, so it belongs in a worker process. A [Token] is one
 // login with its sessions and object handles, which stand or fall together:
-// once lost it stays lost. Package supervised attaches again, and carries
+// once lost it stays lost. Package hsm attaches again, and carries
 // keys over.
-package hsm
+package token
 
 import (
 	"context"

@@ -1,4 +1,4 @@
-package supervised
+package hsm
 
 import (
 	"bytes"
@@ -159,7 +159,7 @@ func TestImportByUnwrapping(t *testing.T) {
 	t.Parallel()
 	_, c, p := onCard(t, switches{hsmtest.NoPlainImport: 1})
 	ok(t, sign(p, load(t, p, material(rsaKey()))))
-	locator := must(p.ImportKey(ctx, "ec", *material(ecKey(elliptic.P256())).Material))
+	locator := must(importKey(p, "ec", *material(ecKey(elliptic.P256())).Material))
 	ok(t, sign(p, load(t, p, located(locator))))
 	checkBulk(t, p, op.AES256CBC, 64)
 	checkBulk(t, p, op.HMACSHA256, 64)

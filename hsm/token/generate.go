@@ -1,4 +1,4 @@
-package hsm
+package token
 
 import (
 	"crypto/dsa" //nolint:staticcheck // DSA is offered under `legacy: true`

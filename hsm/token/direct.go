@@ -1,4 +1,4 @@
-package hsm
+package token
 
 /*
 #cgo CFLAGS: -Wall -Wextra -Werror -Wno-unused-parameter

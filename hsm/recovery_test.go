@@ -1,4 +1,4 @@
-package supervised
+package hsm
 
 import (
 	"crypto/elliptic"
@@ -31,7 +31,7 @@ func TestSessionLimits(t *testing.T) {
 			// A reload opens the new provider before it closes the old.
 			next := r.up(settings(c.Token))
 			p.Close()
-			ok(t, sign(next, load(t, next, located(must(next.GenerateKey(ctx, "new", provider.KeySpec{Type: op.KeyP256}))))))
+			ok(t, sign(next, load(t, next, located(must(generateKey(next, "new", provider.KeySpec{Type: op.KeyP256}))))))
 			wantRecord(t, c, hsmtest.Overlaps, 0)
 			if limits.atStart == 1 {
 				wantRecord(t, c, hsmtest.Logins, 1)
@@ -94,7 +94,7 @@ func TestSlowGenerationIsNoHang(t *testing.T) {
 	p := r.up(s)
 	c.Set(hsmtest.KeygenMicros, 2_500_000)
 	spec, stored := provider.KeySpec{Type: op.KeyP256}, make(chan error, 1)
-	go func() { _, err := p.GenerateKey(ctx, "slow", spec); stored <- err }()
+	go func() { _, err := generateKey(p, "slow", spec); stored <- err }()
 	ok(t, sign(p, load(t, p, provider.KeySource{Generate: &spec})))
 	ok(t, <-stored)
 	if strings.Contains(r.logged(), "without crypto11") || p.State().Restarts != 0 {
@@ -130,7 +130,7 @@ func TestReplacedKeyIsNeverUsed(t *testing.T) {
 	pair, secret := load(t, p, located(c.URI("www"))), load(t, p, located(c.URI("aes")))
 	for label, spec := range map[string]provider.KeySpec{"www": {Type: op.KeyP256}, "aes": {Type: op.KeyAES, Bits: 128}} {
 		ok(t, p.DeleteKey(ctx, c.URI(label)))
-		must(p.GenerateKey(ctx, label, spec))
+		must(generateKey(p, label, spec))
 	}
 	for range 2 {
 		fails(t, patiently(func() error { return sign(p, pair) }), op.ErrKeyChanged)

@@ -1,8 +1,8 @@
-// Package supervised makes a token in a worker process a provider that
+// Package hsm makes a token in a worker process a provider that
 // recovers by itself. The daemon's half reads the PIN and decides when it may
 // be tried; only the worker's half calls the module. Start at [NewFleet] in the
 // daemon, and at [Serve] in the worker.
-package supervised
+package hsm
 
 import (
 	"bytes"
@@ -11,7 +11,6 @@ import (
 	"errors"
 	"fmt"
 	"path/filepath"
-	"sync"
 	"sync/atomic"
 	"time"
 
@@ -44,7 +43,6 @@ type Fleet struct {
 	log     hclog.Logger
 	workers *worker.Pool
 	ledger  *ledger
-	storing sync.Mutex // held from checking that a label is free to using it
 }
 
 // NewFleet returns a fleet that keeps its memory under stateDir.
@@ -52,7 +50,7 @@ func NewFleet(log hclog.Logger, stateDir string) *Fleet {
 	return &Fleet{log: log, workers: worker.NewPool(log), ledger: &ledger{dir: filepath.Join(stateDir, "logins"), rounds: hashRounds}}
 }
 
-// A Provider is an provider.Provider, an provider.KeyStore and an provider.Retrier.
+// A Provider is a provider.Provider, a provider.KeyStore and a provider.Retrier.
 type Provider struct {
 	*worker.Provider
 	driver *driver
@@ -87,9 +85,9 @@ type driver struct {
 	asked atomic.Bool // the operator wants one more try
 
 	// The supervising goroutine's own.
-	token    string // the Name of its Door
-	used     []byte // the PIN last offered
-	rejected error  // why used will not be offered again, or nil
+	tokenName string // the Name of its Door
+	used      []byte // the PIN last offered
+	rejected  error  // why used will not be offered again, or nil
 }
 
 func (d *driver) spec() worker.Spec {
@@ -108,30 +106,30 @@ func (d *driver) Ready() error {
 func (d *driver) Attach(ctx context.Context, w control.Transport) (uint32, error) {
 	// Cut short, these calls would leave a token attached, or a login's outcome unknown.
 	steady := context.WithoutCancel(ctx)
-	token, err := attach.Call(steady, w, attachRequest{d.Module, d.InitString, d.Token, d.Sessions, d.HangTimeout})
+	device, err := attach.Call(steady, w, attachRequest{d.Module, d.InitString, d.Token, d.Sessions, d.HangTimeout})
 	if err != nil {
 		return 0, err
 	}
 	pin, err := readPIN(d.PINFile)
 	if err != nil {
-		return token, err
+		return device, err
 	}
 	clear(d.used)
 	d.used = pin
-	d.token, err = d.logIn(steady, w, token, pin)
+	d.tokenName, err = d.logIn(steady, w, device, pin)
 	if d.rejected = nil; errors.Is(err, op.ErrDenied) {
 		d.rejected = err
 	}
 	if err == nil {
-		_, err = survey.Call(ctx, w, request[none]{Token: token})
+		_, err = survey.Call(ctx, w, request[none]{Token: device})
 	}
-	return token, err
+	return device, err
 }
 
 // Lost hears of a PIN that was rejected in the middle of work, by a key that wants it each time.
 func (d *driver) Lost(cause error) {
 	if errors.Is(cause, op.ErrDenied) {
-		entry := d.ledger.open(d.token)
+		entry := d.ledger.open(d.tokenName)
 		defer entry.close()
 		entry.reject(d.used)
 		d.rejected = d.explainRejection(cause)

@@ -1,4 +1,4 @@
-package supervised
+package hsm
 
 import (
 	"bytes"
@@ -11,7 +11,7 @@ import (
 	"syscall"
 
 	"github.com/p11accel/p11accel/engine/op"
-	"github.com/p11accel/p11accel/hsm"
+	"github.com/p11accel/p11accel/hsm/token"
 	"github.com/p11accel/p11accel/ipc/control"
 )
 
@@ -61,8 +61,8 @@ func readFile(path string, into []byte) (int, error) {
 }
 
 // logIn logs the worker in if it needs to be, and returns the name of the token's Door.
-func (d *driver) logIn(ctx context.Context, w control.Transport, token uint32, pin []byte) (string, error) {
-	door, entry, err := d.approach(ctx, w, token)
+func (d *driver) logIn(ctx context.Context, w control.Transport, device uint32, pin []byte) (string, error) {
+	door, entry, err := d.approach(ctx, w, device)
 	if err != nil {
 		return "", err
 	}
@@ -74,20 +74,20 @@ func (d *driver) logIn(ctx context.Context, w control.Transport, token uint32, p
 		return "", fmt.Errorf("token %q needs a PIN: set pin_file", door.Label)
 	}
 	return door.Name, d.try(door, entry, pin, d.asked.Swap(false), func() error {
-		_, err := login.Call(ctx, w, request[[]byte]{token, pin})
+		_, err := login.Call(ctx, w, request[[]byte]{device, pin})
 		return err
 	})
 }
 
 // approach opens the token's entry in the ledger, and reads its flags while no
 // other provider can change them.
-func (d *driver) approach(ctx context.Context, w control.Transport, token uint32) (hsm.Door, *entry, error) {
-	door, err := readDoor.Call(ctx, w, request[none]{Token: token})
+func (d *driver) approach(ctx context.Context, w control.Transport, device uint32) (token.Door, *entry, error) {
+	door, err := readDoor.Call(ctx, w, request[none]{Token: device})
 	if err != nil {
 		return door, nil, err
 	}
 	entry := d.ledger.open(door.Name)
-	if door, err = readDoor.Call(ctx, w, request[none]{Token: token}); err != nil {
+	if door, err = readDoor.Call(ctx, w, request[none]{Token: device}); err != nil {
 		entry.close()
 		return door, nil, err
 	}
@@ -96,7 +96,7 @@ func (d *driver) approach(ctx context.Context, w control.Transport, token uint32
 
 // try calls offer, which logs in, unless that could waste one of the token's
 // tries. The PIN is op.ErrDenied if it must not be offered again unasked.
-func (d *driver) try(door hsm.Door, entry *entry, pin []byte, asked bool, offer func() error) error {
+func (d *driver) try(door token.Door, entry *entry, pin []byte, asked bool, offer func() error) error {
 	if door.Locked {
 		return fmt.Errorf("the PIN of token %q is locked: its security officer must reset it", door.Label)
 	}
@@ -119,7 +119,7 @@ func (d *driver) try(door hsm.Door, entry *entry, pin []byte, asked bool, offer 
 	return nil
 }
 
-func (d *driver) caution(door hsm.Door, entry *entry, pin []byte) error {
+func (d *driver) caution(door token.Door, entry *entry, pin []byte) error {
 	retry := fmt.Sprintf("`p11accel provider retry %s`", d.Name)
 	switch {
 	case entry.damage != nil:

@@ -1,4 +1,4 @@
-package supervised
+package hsm
 
 import (
 	"bytes"
@@ -205,6 +205,22 @@ func material(private crypto.PrivateKey) provider.KeySource {
 }
 
 func located(locator string) provider.KeySource { return provider.KeySource{Locator: locator} }
+
+func generateKey(p *Provider, label string, spec provider.KeySpec) (string, error) {
+	locator, err := p.NewLocator(ctx, label, spec.Type)
+	if err != nil {
+		return "", err
+	}
+	return locator, p.GenerateKey(ctx, locator, spec)
+}
+
+func importKey(p *Provider, label string, key op.Key) (string, error) {
+	locator, err := p.NewLocator(ctx, label, key.Type)
+	if err != nil {
+		return "", err
+	}
+	return locator, p.ImportKey(ctx, locator, key)
+}
 
 func load(t testing.TB, p *Provider, source provider.KeySource) provider.Key {
 	t.Helper()
