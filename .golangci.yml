@@ -94,6 +94,7 @@ linters:
             - github.com/p11accel/p11accel/engine/op$
             - github.com/p11accel/p11accel/ipc$
             - github.com/p11accel/p11accel/ipc/control$
+            - github.com/p11accel/p11accel/ipc/internal/rawsock$
             - github.com/p11accel/p11accel/ipc/link$
             - golang.org/x/sys
         server:
@@ -103,8 +104,22 @@ linters:
             - $gostd
             - github.com/p11accel/p11accel/engine/op$
             - github.com/p11accel/p11accel/ipc$
+            - github.com/p11accel/p11accel/ipc/server/internal/
             - github.com/hashicorp/go-hclog
+        server-transport: # knows nothing of frames
+          list-mode: strict
+          files: ["**/ipc/server/internal/**", "**/ipc/internal/rawsock/*.go", "!$test"]
+          allow:
+            - $gostd
+            - github.com/p11accel/p11accel/ipc/internal/rawsock$
+            - github.com/p11accel/p11accel/ipc/server/internal/transport$
             - golang.org/x/sys
+        server-state: # knows nothing of sockets
+          files: ["**/ipc/server/*.go", "!**/ipc/server/server.go", "!$test"]
+          deny:
+            - {pkg: github.com/p11accel/p11accel/ipc/server/internal/epoll, desc: use transport.Conn}
+            - {pkg: net, desc: use transport.Conn}
+            - {pkg: syscall, desc: use transport.Conn}
         worker:
           list-mode: strict
           files: ["**/ipc/worker/*.go", "!$test"]

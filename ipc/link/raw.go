@@ -3,28 +3,19 @@ package link
 import (
 	"io"
 	"syscall"
-	"unsafe"
 
 	"golang.org/x/sys/unix"
+
+	"github.com/p11accel/p11accel/ipc/internal/rawsock"
 )
 
-// A rawSocket reads and writes with raw system calls, which is safe because the
-// socket never blocks. An ordinary one wakes the runtime's monitor thread if the
-// process was idle, which costs more than the call.
+// A rawSocket waits in Go's poller, and moves bytes with package rawsock.
 type rawSocket struct{ syscall.RawConn }
-
-func transfer(call, fd uintptr, b []byte) (int, unix.Errno) {
-	n, _, errno := unix.RawSyscall6(call, fd, uintptr(unsafe.Pointer(unsafe.SliceData(b))), uintptr(len(b)), unix.MSG_DONTWAIT|unix.MSG_NOSIGNAL, 0, 0)
-	if errno != 0 {
-		return 0, errno
-	}
-	return int(n), 0
-}
 
 func (s rawSocket) Read(b []byte) (n int, err error) {
 	var errno unix.Errno
 	err = s.RawConn.Read(func(fd uintptr) bool {
-		n, errno = transfer(unix.SYS_RECVFROM, fd, b)
+		n, errno = rawsock.Receive(fd, b)
 		return errno != unix.EAGAIN
 	})
 	switch {
@@ -39,7 +30,7 @@ func (s rawSocket) Read(b []byte) (n int, err error) {
 // offer writes what the socket takes at once. The next write meets any error again.
 func (s rawSocket) offer(b []byte) (n int) {
 	_ = s.Write(func(fd uintptr) bool {
-		n, _ = transfer(unix.SYS_SENDTO, fd, b)
+		n, _ = rawsock.Send(fd, b)
 		return true
 	})
 	return n

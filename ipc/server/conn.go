@@ -7,41 +7,35 @@ import (
 	"sync/atomic"
 	"time"
 
-	"golang.org/x/sys/unix"
-
 	"github.com/p11accel/p11accel/ipc"
+	"github.com/p11accel/p11accel/ipc/server/internal/transport"
 )
 
 // A connection is not read while it has this much outstanding.
 const (
 	maxPending      = 1024
 	maxPendingBytes = 16 << 20
-	maxAnswering    = 16
 	maxUnsent       = 1 << 20
 	// fewPending stands in for maxPending while its user holds a great deal.
 	fewPending = 16
 )
-
-// stallTimeout is how long a peer may sit on half a frame or an unread reply.
-var stallTimeout = 30 * time.Second
 
 var (
 	errStalled  = errors.New("stalled: it left a frame unfinished or a reply unread")
 	errHoarding = errors.New("too many unread replies")
 )
 
-// A conn is one connection. Its descriptor, memory and session last until
+// A conn is one connection. Its transport, memory and session last until
 // it has closed and the last request and poller have let go of it.
 type conn struct {
-	server  *Server
-	fd      int
-	serial  int32 // tells its events from those of an earlier connection with the same descriptor
-	account account
-	keep    bool
-	ctx     context.Context
-	cancel  context.CancelFunc
-	closed  atomic.Bool
-	hungUp  atomic.Bool
+	service   *service
+	transport transport.Conn
+	account   account
+	keep      bool
+	ctx       context.Context
+	cancel    context.CancelFunc
+	closed    atomic.Bool
+	hungUp    atomic.Bool
 
 	turns  atomic.Int32 // pollers that want to read; the first one may
 	reader              // that poller's alone
@@ -59,15 +53,15 @@ type conn struct {
 	writer
 }
 
-func newConn(s *Server, fd int, peer Peer) *conn {
-	c := &conn{server: s, fd: fd, peer: peer, holders: 1, midFrame: true, lastFrame: time.Now(), reader: reader{offered: -1}}
+func newConn(s *service, t transport.Conn, peer Peer) *conn {
+	c := &conn{service: s, transport: t, peer: peer, holders: 1, midFrame: true, lastFrame: time.Now()}
 	c.ctx, c.cancel = context.WithCancel(context.Background())
 	c.account, c.keep = s.quota.open(peer.UID)
 	return c
 }
 
 func (c *conn) begin() error {
-	err := c.server.watch(unix.EPOLL_CTL_ADD, c.fd, c.serial, 0)
+	err := c.transport.Start(c)
 	if !c.keep {
 		c.drop(c.account.refusal)
 	}
@@ -81,27 +75,27 @@ func (c *conn) begin() error {
 	return err
 }
 
-// handle acts on what epoll reported.
-func (c *conn) handle(p *poller, events uint32) {
+// Ready implements [transport.Receiver].
+func (c *conn) Ready(events transport.Events, scratch []byte) {
 	c.mu.Lock()
 	if c.closed.Load() {
 		c.mu.Unlock()
 		return
 	}
 	c.holders++
-	if events&unix.EPOLLOUT != 0 {
+	if events&transport.Writable != 0 {
 		c.blocked = false
 		c.flush()
 	}
 	c.mu.Unlock()
 
-	if events&(unix.EPOLLRDHUP|unix.EPOLLHUP|unix.EPOLLERR) != 0 {
+	if events&transport.HungUp != 0 {
 		c.hungUp.Store(true)
 	}
-	if events != unix.EPOLLOUT && c.turns.Add(1) == 1 {
-		more := c.read(p)
+	if events&transport.Readable != 0 && c.turns.Add(1) == 1 {
+		more := c.read(scratch)
 		if c.turns.Swap(0) > 1 || more {
-			c.server.schedule(c)
+			c.transport.Schedule()
 		}
 	}
 
@@ -119,16 +113,16 @@ func (c *conn) mayStart() bool {
 	if c.paused && c.hungUp.Load() {
 		c.closeLocked()
 	}
-	return !c.paused && !c.closed.Load() && !c.server.draining.Load()
+	return !c.paused && !c.closed.Load() && !c.service.draining.Load()
 }
 
 func (c *conn) backedUp() bool {
 	// Slowing a user's busiest connections leaves room for its others, and memory where it is.
-	if (c.blocked || c.pending >= fewPending) && !c.server.options.Worker && (c.account.full() || c.account.user.pending.Load() >= crowded) {
+	if (c.blocked || c.pending >= fewPending) && (c.account.full() || c.account.crowded()) {
 		return true
 	}
 	return c.pending >= maxPending || c.pendingBytes >= maxPendingBytes ||
-		c.answering >= maxAnswering && !c.server.options.Worker || len(c.unsent) >= maxUnsent
+		c.answering >= c.service.policy.maxAnswering || len(c.unsent) >= maxUnsent
 }
 
 // A charge is what one pending request counts for.
@@ -165,29 +159,30 @@ func (c *conn) finished(request ipc.Header, cost charge, reply ipc.Message, err 
 func (c *conn) progressed() {
 	if c.paused && !c.backedUp() {
 		c.paused, c.lastFrame = false, time.Now()
-		c.server.schedule(c)
+		c.transport.Schedule()
 	}
 	c.closeIfDrained()
 }
 
 func (c *conn) closeIfDrained() {
-	if c.server.draining.Load() && c.pending == 0 && len(c.unsent) == 0 && !c.writing {
+	if c.service.draining.Load() && c.pending == 0 && len(c.unsent) == 0 && !c.writing {
 		c.closeLocked()
 	}
 }
 
 // armStall is called with c.mu held.
 func (c *conn) armStall() {
-	if c.stall == nil && !c.closed.Load() && !c.server.options.Worker {
-		c.stall = time.AfterFunc(stallTimeout/4, c.checkStall)
+	if timeout := c.service.policy.stallTimeout; timeout > 0 && c.stall == nil && !c.closed.Load() {
+		c.stall = time.AfterFunc(timeout/4, c.checkStall)
 	}
 }
 
 func (c *conn) checkStall() {
 	c.mu.Lock()
 	c.stall = nil
-	stalled := c.blocked && time.Since(c.lastWrite) > stallTimeout ||
-		c.midFrame && !c.paused && time.Since(c.lastFrame) > stallTimeout
+	timeout := c.service.policy.stallTimeout
+	stalled := c.blocked && time.Since(c.lastWrite) > timeout ||
+		c.midFrame && !c.paused && time.Since(c.lastFrame) > timeout
 	if c.blocked || c.midFrame {
 		c.armStall()
 	}
@@ -204,7 +199,7 @@ func (c *conn) drop(cause error) {
 	c.closeLocked()
 	c.mu.Unlock()
 	if wasOpen {
-		c.server.refuse(peer, cause)
+		c.service.refuse(peer, cause)
 	}
 }
 
@@ -222,7 +217,7 @@ func (c *conn) closeLocked() {
 	if c.stall != nil {
 		c.stall.Stop()
 	}
-	_ = unix.Shutdown(c.fd, unix.SHUT_RDWR) // the peer may be gone already
+	c.transport.Shutdown()
 	c.holders++
 	c.letGo()
 }
@@ -235,20 +230,16 @@ func (c *conn) letGo() {
 }
 
 func (c *conn) free() {
-	s := c.server
-	_ = s.watch(unix.EPOLL_CTL_DEL, c.fd, c.serial, 0) // closing is not enough while a child being started holds a copy
-	s.mu.Lock()
-	delete(s.conns, int32(c.fd))
-	s.mu.Unlock()
-	unix.Close(c.fd)
-
+	c.transport.Close()
 	c.keepPartial(nil)
-	c.unshare()
+	if c.unmap != nil {
+		c.unmap()
+	}
 	c.account.buffer(-len(c.unsent))
 	clear(c.unsent)
 	c.account.close()
 	if c.session != nil {
 		c.session.Close()
 	}
-	s.open.Done()
+	c.service.remove(c)
 }

@@ -49,9 +49,9 @@ func startStepper(t *testing.T) *stepper {
 		for len(s.held) > 0 {
 			(<-s.held).Finish(op.Result{}, nil)
 		}
-		s.open.Wait()
-		if n := s.quota.total.buffered.Load(); n != 0 || len(s.quota.users) != 0 {
-			t.Errorf("%d bytes and %d users are left", n, len(s.quota.users))
+		<-s.service.drained
+		if n := s.service.quota.total.buffered.Load(); n != 0 || len(s.service.quota.users) != 0 {
+			t.Errorf("%d bytes and %d users are left", n, len(s.service.quota.users))
 		}
 	})
 	return s
@@ -100,11 +100,12 @@ func TestFloodOfSmallFramesGetsShortTurns(t *testing.T) {
 
 func TestUserOverBudgetIsNotReadAhead(t *testing.T) {
 	s := startStepper(t)
-	s.quota.total.buffered.Add(maxBuffered + 1)
-	defer s.quota.total.buffered.Add(-maxBuffered - 1)
+	maxBuffered := publicPolicy.budget.buffered
+	s.service.quota.total.buffered.Add(maxBuffered + 1)
+	defer s.service.quota.total.buffered.Add(-maxBuffered - 1)
 	s.connect(hello, repeated(4000, &ipc.Control{}))
 	s.Poll(true)
-	if held := s.quota.total.buffered.Load() - maxBuffered; held > 4*smallFrame {
+	if held := s.service.quota.total.buffered.Load() - maxBuffered; held > 4*smallFrame {
 		t.Errorf("a connection that cannot go on holds %d bytes", held)
 	}
 }

@@ -1,8 +1,3 @@
-// Package server is the answering end of the protocol. It reads frames from
-// many connections, hands them to a [Handler], and writes the replies.
-// Start at [New].
-//
-// It is not public API.
 package server
 
 import (

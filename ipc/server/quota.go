@@ -14,26 +14,14 @@ type Limits struct {
 }
 
 const (
-	// Bytes of requests and replies held in the server's own buffers.
-	maxBuffered        = 128 << 20
-	maxBufferedPerUser = 32 << 20
-	// smallFrame is exempt from those two, so that signatures get past bulk
+	// smallFrame is exempt from the budget, so that signatures get past bulk
 	// work. The handler's queue limit bounds how many are held.
 	smallFrame = 4 << 10
-	// crowded is how many requests a user has pending when its connections start to wait their turn.
-	crowded = 8192
 	// maxRefusing is how many connections past the limit may wait to be told so.
 	maxRefusing = 64
 	// commandsPerUser is how many Control and ListKeys requests run at once. The rest wait.
 	commandsPerUser = 8
 )
-
-// SetLimits applies to what is asked for from now on.
-func (s *Server) SetLimits(limits Limits) {
-	s.quota.mu.Lock()
-	defer s.quota.mu.Unlock()
-	s.quota.limits = limits
-}
 
 type usage struct {
 	connections, refusing int
@@ -43,10 +31,18 @@ type usage struct {
 }
 
 type quota struct {
+	budget budget
+
 	mu     sync.Mutex
 	limits Limits
 	total  usage
 	users  map[uint32]*usage
+}
+
+func (q *quota) setLimits(limits Limits) {
+	q.mu.Lock()
+	defer q.mu.Unlock()
+	q.limits = limits
 }
 
 // An account is one connection's share of the quota.
@@ -64,9 +60,6 @@ func over[N int | int64](n, limit N) bool { return limit > 0 && n > limit }
 func (q *quota) open(uid uint32) (a account, keep bool) {
 	q.mu.Lock()
 	defer q.mu.Unlock()
-	if q.users == nil {
-		q.users = map[uint32]*usage{}
-	}
 	if q.users[uid] == nil {
 		q.users[uid] = &usage{commands: make(chan struct{}, commandsPerUser)}
 	}
@@ -124,8 +117,13 @@ func (a *account) buffer(bytes int) {
 }
 
 func (a *account) full() bool {
-	return a.user.buffered.Load() > maxBufferedPerUser || a.quota.total.buffered.Load() > maxBuffered
+	q := a.quota
+	return a.user.buffered.Load() > q.budget.bufferedPerUser || q.total.buffered.Load() > q.budget.buffered
 }
 
-// hoarding is well past full, which only replies that nobody reads can cause.
-func (a *account) hoarding() bool { return a.user.buffered.Load() > 4*maxBufferedPerUser }
+// overBudget reports that there is no room to buffer size bytes.
+func (a *account) overBudget(size int) bool { return size > smallFrame && a.full() }
+
+func (a *account) crowded() bool { return a.user.pending.Load() >= a.quota.budget.pendingPerUser }
+
+func (a *account) hoarding() bool { return a.user.buffered.Load() > a.quota.budget.hoardedPerUser }

@@ -5,8 +5,6 @@ import (
 	"fmt"
 	"time"
 
-	"golang.org/x/sys/unix"
-
 	"github.com/p11accel/p11accel/engine/op"
 	"github.com/p11accel/p11accel/ipc"
 )
@@ -22,13 +20,13 @@ type reader struct {
 	partial []byte  // read, but not yet a request
 	backlog bool    // partial may hold whole frames
 	skip    int     // what is still to come of a refused frame
-	offered int     // a descriptor that waits for its ShareMemory, or -1
 	shared  []byte
+	unmap   func() // non-nil with shared
 }
 
-// read takes one turn: one system call, and the frames that it completes.
+// read takes one turn: one Receive, and the frames that it completes.
 // It reports whether there may be more.
-func (c *conn) read(p *poller) (more bool) {
+func (c *conn) read(scratch []byte) (more bool) {
 	if !c.mayStart() {
 		return false
 	}
@@ -36,21 +34,20 @@ func (c *conn) read(p *poller) (more bool) {
 		c.keepPartial(c.consume(c.partial))
 		return true
 	}
-	data := p.input[:0]
-	if len(c.partial) > len(p.input)/2 {
-		c.setPartial(grow(c.partial, len(p.input)))
+	data := scratch[:0]
+	inPlace := len(c.partial) > len(scratch)/2
+	if inPlace {
+		c.setPartial(grow(c.partial, len(scratch)))
 		data = c.partial
 	} else {
 		data = append(data, c.partial...)
 	}
 	room := data[len(data):cap(data)]
-	if c.overBudget(len(room)) { // what is read ahead stays in memory if the connection pauses
+	if c.account.overBudget(len(room)) { // what is read ahead stays in memory if the connection pauses
 		room = room[:min(len(room), c.skip+smallFrame)]
 	}
-	n, descriptors, errno := p.receive(c.fd, room)
-	c.offer(descriptors)
+	n, more, err := c.transport.Receive(room)
 	data = data[:len(data)+n]
-	inPlace := len(c.partial) > len(p.input)/2
 	if inPlace {
 		c.partial = data
 	}
@@ -58,14 +55,14 @@ func (c *conn) read(p *poller) (more bool) {
 		if rest := c.consume(data); !inPlace || len(rest) < len(data) {
 			c.keepPartial(rest)
 		}
-	} else if errno != unix.EAGAIN {
+	} else if err != nil {
 		c.close()
 	}
 	if !inPlace {
 		clear(data)
 	}
-	// A short read empties the socket, unless descriptors or a hang-up cut it short.
-	return n > 0 && (c.backlog || n == len(room) || len(descriptors) > 0 || c.hungUp.Load())
+	// No further event will announce the end that follows a hang-up.
+	return n > 0 && (more || c.backlog || c.hungUp.Load())
 }
 
 // keepPartial saves rest, which may lie within the old partial.
@@ -134,17 +131,13 @@ func (c *conn) frame(data []byte) (size int, err error) {
 	if err != nil {
 		return 0, err
 	}
-	last := ipc.TypeControl
-	if c.server.options.Worker {
-		last = ipc.TypeWorker
-	}
-	if header.Type < ipc.TypeHello || header.Type > last || header.Status != 0 || (header.Type == ipc.TypeHello) != (c.session == nil) {
+	if header.Type < ipc.TypeHello || header.Type > c.service.policy.lastType || header.Status != 0 || (header.Type == ipc.TypeHello) != (c.session == nil) {
 		return 0, fmt.Errorf("%w: type %d is not allowed here", ipc.ErrMalformed, header.Type)
 	}
 	size = ipc.HeaderSize + header.Length
 	switch {
-	case c.overBudget(size):
-		c.server.refuse(c.peer, errBuffersFull)
+	case c.account.overBudget(size):
+		c.service.refuse(c.peer, errBuffersFull)
 		if header.Type == ipc.TypeUpdate {
 			return 0, errBuffersFull // skipping it would leave a hole in the stream
 		}
@@ -156,68 +149,4 @@ func (c *conn) frame(data []byte) (size int, err error) {
 		return size, c.startWork(header, data[ipc.HeaderSize:size])
 	}
 	return size, c.answer(header, bytes.Clone(data[ipc.HeaderSize:size]))
-}
-
-func (c *conn) overBudget(size int) bool {
-	return size > smallFrame && !c.server.options.Worker && c.account.full()
-}
-
-func (c *conn) answer(header ipc.Header, body []byte) error {
-	request := ipc.NewRequest(header.Type)
-	if err := ipc.Decode(body, request); err != nil {
-		clear(body)
-		return err
-	}
-	switch r := request.(type) {
-	case *ipc.Hello:
-		return c.greet(header, r)
-	case *ipc.ShareMemory:
-		c.reply(header, &ipc.Empty{}, c.share(int(r.Size)))
-	case *ipc.Release, *ipc.Fallbacks:
-		reply, err := c.session.Answer(c.ctx, request)
-		c.reply(header, reply, err)
-	default:
-		cost := charge{buffered: len(body), answering: 1}
-		c.started(cost)
-		go func() {
-			reply, err := c.answerInTurn(request)
-			c.finished(header, cost, reply, err)
-			clear(body)
-		}()
-	}
-	return nil
-}
-
-// answerInTurn runs only a few of a user's commands and listings at once.
-// They are outside the handler's queue, and may cost as much as there are keys.
-func (c *conn) answerInTurn(request ipc.Request) (ipc.Message, error) {
-	if t, running := request.Type(), c.account.user.commands; t == ipc.TypeControl || t == ipc.TypeListKeys {
-		select {
-		case running <- struct{}{}:
-			defer func() { <-running }()
-		case <-c.ctx.Done():
-			return nil, c.ctx.Err()
-		}
-	}
-	return c.session.Answer(c.ctx, request)
-}
-
-func (c *conn) greet(header ipc.Header, hello *ipc.Hello) error {
-	c.mu.Lock()
-	c.peer.Client = hello.Client[:min(len(hello.Client), 32)]
-	c.mu.Unlock()
-
-	var welcome ipc.Welcome
-	version := min(hello.MaxVersion, ipc.MaxVersion)
-	err := c.account.refusal
-	if version < max(hello.MinVersion, ipc.MinVersion) {
-		err = op.ErrVersion.Errorf("the client speaks protocol versions %d to %d and the daemon %d to %d: upgrade the older one",
-			hello.MinVersion, hello.MaxVersion, ipc.MinVersion, ipc.MaxVersion)
-	}
-	if err == nil {
-		c.session, welcome, err = c.server.handler.Connect(c.peer)
-	}
-	welcome.Version = version
-	c.reply(header, &welcome, err)
-	return err
 }

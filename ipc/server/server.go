@@ -3,16 +3,12 @@ package server
 import (
 	"context"
 	"errors"
-	"fmt"
-	"maps"
 	"net"
-	"slices"
-	"sync"
-	"sync/atomic"
 	"time"
 
 	"github.com/hashicorp/go-hclog"
-	"golang.org/x/sys/unix"
+
+	"github.com/p11accel/p11accel/ipc/server/internal/epoll"
 )
 
 // Options configure a Server.
@@ -28,21 +24,9 @@ type Options struct {
 // A Server has no goroutine per connection, and does not read by itself:
 // someone calls [Server.Run], or [Server.Poll] from any number of goroutines.
 type Server struct {
-	handler Handler
-	options Options
-	quota   quota
-
-	epoll, wakeup int
-	pollers       sync.Pool
-	polling       sync.RWMutex // read-held while the two descriptors are in use
-	closed        atomic.Bool
-	draining      atomic.Bool
-	open          sync.WaitGroup // connections
-
-	mu        sync.Mutex
-	conns     map[int32]*conn // by descriptor
-	serial    int32
-	scheduled []*conn // have more to read, which epoll will not say again
+	service *service
+	poller  *epoll.Poller
+	log     hclog.Logger
 }
 
 // New returns a server with no connections and no limits.
@@ -50,22 +34,15 @@ func New(handler Handler, options Options) (*Server, error) {
 	if options.Log == nil {
 		options.Log = hclog.NewNullLogger()
 	}
-	s := &Server{handler: handler, options: options, conns: map[int32]*conn{}}
-	s.pollers.New = func() any { return new(poller) }
-	var err error
-	if s.epoll, err = unix.EpollCreate1(unix.EPOLL_CLOEXEC); err != nil {
-		return nil, fmt.Errorf("epoll: %w", err)
-	}
-	if s.wakeup, err = unix.Eventfd(0, unix.EFD_CLOEXEC|unix.EFD_NONBLOCK); err != nil {
-		unix.Close(s.epoll)
-		return nil, fmt.Errorf("eventfd: %w", err)
-	}
-	if err := s.watch(unix.EPOLL_CTL_ADD, s.wakeup, 0, 0); err != nil {
-		s.Close()
+	poller, err := epoll.New()
+	if err != nil {
 		return nil, err
 	}
-	return s, nil
+	return &Server{service: newService(handler, options.policy(), options.Refused), poller: poller, log: options.Log}, nil
 }
+
+// SetLimits applies to what is asked for from now on.
+func (s *Server) SetLimits(limits Limits) { s.service.quota.setLimits(limits) }
 
 // Serve accepts connections until l is closed.
 func (s *Server) Serve(l *net.UnixListener) {
@@ -79,7 +56,7 @@ func (s *Server) Serve(l *net.UnixListener) {
 		}
 		if err != nil {
 			if !failing {
-				s.options.Log.Error("cannot accept connections; raise the open-file limit if it was reached", "error", err)
+				s.log.Error("cannot accept connections; raise the open-file limit if it was reached", "error", err)
 			}
 			time.Sleep(20 * time.Millisecond)
 		}
@@ -89,88 +66,37 @@ func (s *Server) Serve(l *net.UnixListener) {
 
 // ServeConn takes over one connection.
 func (s *Server) ServeConn(c *net.UnixConn) error {
-	fd, err := detach(c)
+	socket, err := s.poller.Adopt(c)
 	if err != nil {
 		return err
 	}
-	peer, err := peerOf(fd)
+	caller, err := socket.Credentials()
 	if err != nil {
-		unix.Close(fd)
+		socket.Close()
 		return err
 	}
-	s.mu.Lock()
-	if s.draining.Load() {
-		s.mu.Unlock()
-		return unix.Close(fd)
-	}
-	added := newConn(s, fd, peer)
-	s.serial++
-	added.serial = s.serial
-	s.conns[int32(fd)] = added
-	s.open.Add(1)
-	s.mu.Unlock()
-	return added.begin()
+	return s.service.add(socket, Peer{PID: caller.PID, UID: caller.UID, Groups: caller.Groups})
 }
 
-// detach takes a descriptor away from Go's poller, which would otherwise wake for it too.
-func detach(c *net.UnixConn) (fd int, err error) {
-	defer c.Close()
-	raw, err := c.SyscallConn()
-	if err != nil {
-		return -1, err
-	}
-	var dupErr error
-	err = raw.Control(func(old uintptr) { fd, dupErr = unix.FcntlInt(old, unix.F_DUPFD_CLOEXEC, 0) })
-	return fd, errors.Join(err, dupErr)
-}
+// Run polls until Close.
+func (s *Server) Run() { s.poller.Run() }
 
-func (s *Server) refuse(peer Peer, err error) {
-	if s.options.Refused != nil {
-		s.options.Refused(peer, err)
-	}
-}
+// Poll gives each connection that is ready one turn at reading. If wait is
+// set and none is, it first sleeps until one is or [Server.Wake] is called.
+//
+// The goroutines that compute call it between batches, so that a request is
+// read, computed and answered with no switch of thread.
+func (s *Server) Poll(wait bool) { s.poller.Poll(wait) }
 
-func (s *Server) stopAccepting() []*conn {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	s.draining.Store(true)
-	return slices.Collect(maps.Values(s.conns))
-}
+// Wake ends one Poll's sleep, or the next one's if none sleeps.
+func (s *Server) Wake() { s.poller.Wake() }
 
 // Drain starts no more requests, and closes each connection once its replies
 // have been written. Polling must go on meanwhile.
-func (s *Server) Drain(ctx context.Context) error {
-	for _, c := range s.stopAccepting() {
-		c.mu.Lock()
-		c.closeIfDrained()
-		c.mu.Unlock()
-	}
-	drained := make(chan struct{})
-	go func() {
-		s.open.Wait()
-		close(drained)
-	}()
-	select {
-	case <-drained:
-		return nil
-	case <-ctx.Done():
-		return ctx.Err()
-	}
-}
+func (s *Server) Drain(ctx context.Context) error { return s.service.drain(ctx) }
 
 // Close drops every connection and ends Run.
 func (s *Server) Close() {
-	for _, c := range s.stopAccepting() {
-		c.close()
-	}
-	if s.closed.Swap(true) {
-		return
-	}
-	s.signal() // each poller that it wakes passes it on
-	go func() {
-		s.polling.Lock()
-		defer s.polling.Unlock()
-		unix.Close(s.epoll)
-		unix.Close(s.wakeup)
-	}()
+	s.service.closeAll()
+	s.poller.Close()
 }

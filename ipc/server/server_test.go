@@ -34,11 +34,14 @@ type echo struct {
 	sessions, operation atomic.Int64
 }
 
-func startEcho(t *testing.T) *echo {
+func startEcho(t *testing.T) *echo { return startEchoWith(t, publicPolicy) }
+
+func startEchoWith(t *testing.T, p policy) *echo {
 	e := &echo{T: t, path: filepath.Join(t.TempDir(), "s"), held: make(chan *Work, 32768), peers: make(chan Peer, 100), refusals: make(chan error, 1000)}
 	var err error
 	e.Server, err = New(e, Options{Refused: func(_ Peer, err error) { e.refusals <- err }})
 	e.ok(err)
+	e.service = newService(e, p, e.service.refuse)
 	l, err := net.ListenUnix("unix", &net.UnixAddr{Name: e.path})
 	e.ok(err)
 	var running sync.WaitGroup
@@ -52,8 +55,8 @@ func startEcho(t *testing.T) *echo {
 		for len(e.held) > 0 {
 			(<-e.held).Finish(op.Result{}, nil)
 		}
-		e.open.Wait()
-		if n := e.quota.total.buffered.Load(); n != 0 || e.sessions.Load() != 0 || len(e.quota.users) != 0 {
+		<-e.service.drained
+		if n := e.service.quota.total.buffered.Load(); n != 0 || e.sessions.Load() != 0 || len(e.service.quota.users) != 0 {
 			t.Errorf("%d bytes and %d sessions are left", n, e.sessions.Load())
 		}
 	})
@@ -230,28 +233,26 @@ func TestConnectionLimit(t *testing.T) {
 }
 
 func TestAClientThatNeverReadsIsNotReadEither(t *testing.T) {
-	defer func(old time.Duration) { stallTimeout = old }(stallTimeout)
-	stallTimeout = 200 * time.Millisecond
-	t.Run("", func(t *testing.T) {
-		e := startEcho(t)
-		frame := ipc.AppendFrame(nil, 1, ipc.TypeOperate, operate(0, make([]byte, 1000)))
-		stalled, deaf := e.raw(hello, frame[:20]), e.raw(hello)
-		sent := 0
-		for ; sent < 100_000; sent++ {
-			if _, err := deaf.Write(frame); err != nil {
-				break
-			}
+	impatient := publicPolicy
+	impatient.stallTimeout = 200 * time.Millisecond
+	e := startEchoWith(t, impatient)
+	frame := ipc.AppendFrame(nil, 1, ipc.TypeOperate, operate(0, make([]byte, 1000)))
+	stalled, deaf := e.raw(hello, frame[:20]), e.raw(hello)
+	sent := 0
+	for ; sent < 100_000; sent++ {
+		if _, err := deaf.Write(frame); err != nil {
+			break
 		}
-		if sent > 5000 {
-			t.Errorf("the server took %d requests whose replies were not read", sent)
+	}
+	if sent > 5000 {
+		t.Errorf("the server took %d requests whose replies were not read", sent)
+	}
+	e.closes(stalled)
+	for range 2 {
+		if err := <-e.refusals; !errors.Is(err, errStalled) {
+			t.Error(err)
 		}
-		e.closes(stalled)
-		for range 2 {
-			if err := <-e.refusals; !errors.Is(err, errStalled) {
-				t.Error(err)
-			}
-		}
-	})
+	}
 }
 
 func TestLargeRequestsAreRefusedWhenBuffersAreFull(t *testing.T) {
@@ -262,7 +263,7 @@ func TestLargeRequestsAreRefusedWhenBuffersAreFull(t *testing.T) {
 	}
 	l := e.dial()
 	e.works(l, 256)
-	if err := <-e.refusals; !errors.Is(err, op.ErrOverloaded) || len(e.held) > maxBufferedPerUser/ipc.MaxInput+1 {
+	if err := <-e.refusals; !errors.Is(err, op.ErrOverloaded) || len(e.held) > int(publicPolicy.budget.bufferedPerUser)/ipc.MaxInput+1 {
 		t.Errorf("with %d held: %v", len(e.held), err)
 	}
 }
@@ -343,16 +344,16 @@ func TestAUsersFloodLeavesRoomForItsOtherConnections(t *testing.T) {
 		e.raw(hello, flood)
 	}
 	e.eventually("every flood is paused or read to its end", func() bool {
-		e.mu.Lock()
-		conns := slices.Collect(maps.Values(e.conns))
-		e.mu.Unlock()
+		e.service.mu.Lock()
+		conns := slices.Collect(maps.Keys(e.service.conns))
+		e.service.mu.Unlock()
 		return len(conns) == floods && !slices.ContainsFunc(conns, func(c *conn) bool {
 			c.mu.Lock()
 			defer c.mu.Unlock()
 			return !c.paused && c.pending < maxPending
 		})
 	})
-	if e.works(e.dial(), 1); len(e.held) > crowded+floods*fewPending {
+	if e.works(e.dial(), 1); len(e.held) > int(publicPolicy.budget.pendingPerUser)+floods*fewPending {
 		t.Errorf("%d requests were taken", len(e.held))
 	}
 }

@@ -1,69 +1,40 @@
 package server
 
 import (
-	"golang.org/x/sys/unix"
+	"errors"
 
 	"github.com/p11accel/p11accel/engine/op"
 	"github.com/p11accel/p11accel/ipc"
+	"github.com/p11accel/p11accel/ipc/server/internal/transport"
 )
 
-// offer keeps the first descriptor for ShareMemory, and discards the rest.
-func (c *conn) offer(descriptors []int) {
-	for _, fd := range descriptors {
-		if c.offered < 0 {
-			c.offered = fd
-		} else {
-			discard(fd)
-		}
-	}
-}
-
-// discard closes a caller's descriptor, which may block, off the polling goroutine.
-func discard(fd int) { go unix.Close(fd) }
-
-// share maps the offered descriptor, once it is sure that no access can fault:
-// the seals fix its size, and tmpfs fills any hole with zeros.
+// share maps the file that came with a ShareMemory.
 func (c *conn) share(size int) error {
-	fd := c.offered
-	if c.offered = -1; fd < 0 {
+	file := c.transport.TakeFile()
+	if file == nil {
 		return op.ErrInvalid.Errorf("ShareMemory came without a descriptor")
 	}
-	defer discard(fd)
+	defer file.Discard()
 	if c.shared != nil {
 		return op.ErrInvalid.Errorf("this connection already has shared memory")
 	}
 	if size == 0 || size > ipc.MaxShared {
 		return op.ErrInvalid.Errorf("shared memory must be 1 to %d bytes, not %d", ipc.MaxShared, size)
 	}
-	const sealed = unix.F_SEAL_SHRINK | unix.F_SEAL_GROW
-	var file unix.Stat_t
-	var system unix.Statfs_t
-	seals, err := unix.FcntlInt(uintptr(fd), unix.F_GET_SEALS, 0)
-	if err != nil || seals&sealed != sealed ||
-		unix.Fstatfs(fd, &system) != nil || system.Type != unix.TMPFS_MAGIC ||
-		unix.Fstat(fd, &file) != nil || file.Size < int64(size) {
+	memory, unmap, err := file.Map(size)
+	if errors.Is(err, transport.ErrUnsafeFile) {
 		return op.ErrInvalid.Errorf("shared memory must be a memfd of at least %d bytes, sealed against shrinking and growing", size)
 	}
-	memory, err := unix.Mmap(fd, 0, size, unix.PROT_READ|unix.PROT_WRITE, unix.MAP_SHARED)
 	if err != nil {
 		return op.ErrInvalid.Errorf("cannot map the shared memory for reading and writing: %w", err)
 	}
 	if err := c.account.share(int64(size)); err != nil {
-		_ = unix.Munmap(memory) // it was just mapped
-		c.server.refuse(c.peer, err)
+		unmap()
+		c.service.refuse(c.peer, err)
 		return err
 	}
-	c.shared = memory
+	c.shared, c.unmap = memory, unmap
 	return nil
-}
-
-func (c *conn) unshare() {
-	if c.offered >= 0 {
-		discard(c.offered)
-	}
-	if c.shared != nil {
-		_ = unix.Munmap(c.shared) // it is mapped
-	}
 }
 
 // resolve turns a Span into the input, and the empty room for the output.

@@ -93,7 +93,7 @@ func (w *Work) place(span ipc.Span) (err error) {
 		start := len(w.body) - len(w.Request.Input) // the input ends the body
 		w.Room = w.body[start : start : len(w.body)+cipherSlack]
 	case class == op.ClassRandom:
-		if w.conn.overBudget(w.Request.Size) {
+		if w.conn.account.overBudget(w.Request.Size) {
 			return errBuffersFull
 		}
 		w.cost.buffered += min(max(w.Request.Size, 0), op.MaxRandom)

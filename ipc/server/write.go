@@ -3,8 +3,6 @@ package server
 import (
 	"time"
 
-	"golang.org/x/sys/unix"
-
 	"github.com/p11accel/p11accel/engine/op"
 	"github.com/p11accel/p11accel/ipc"
 )
@@ -16,8 +14,8 @@ const idleBuffer = 2 << 10
 type writer struct {
 	unsent, spare []byte
 	writing       bool // someone is in flush, and will write what is queued meanwhile
-	blocked       bool // the socket is full
-	watchingOut   bool
+	blocked       bool // the transport is full
+	watchingRoom  bool
 	lastWrite     time.Time // set while blocked
 }
 
@@ -49,14 +47,14 @@ func (c *conn) queue(request ipc.Header, reply ipc.Message, err error) {
 	c.account.buffer(len(c.unsent) - start)
 }
 
-// flush writes what the socket takes. It is called with c.mu held by one of
+// flush writes what the transport takes. It is called with c.mu held by one of
 // c's holders, and unlocks while it writes so that other replies can join.
 func (c *conn) flush() {
 	for !c.writing && !c.blocked && len(c.unsent) > 0 && !c.closed.Load() {
 		frames := c.unsent
 		c.unsent, c.spare, c.writing = c.spare, nil, true
 		c.mu.Unlock()
-		n, errno := send(c.fd, frames)
+		n, err := c.transport.Send(frames)
 		clear(frames[:n]) // replies hold plaintext
 		c.account.buffer(-n)
 		c.mu.Lock()
@@ -68,31 +66,31 @@ func (c *conn) flush() {
 			c.unsent = frames[n:]
 			c.unsent = append(c.unsent, queued...)
 			clear(queued)
-			c.waitForRoom(n > 0, errno)
+			c.waitForRoom(n > 0, err)
 		case cap(frames) <= idleBuffer:
 			c.spare = frames[:0]
 		default:
 			recycle(frames[:0])
 		}
 	}
-	if c.watchingOut && !c.blocked && !c.writing && !c.closed.Load() {
-		c.watchingOut = false
-		_ = c.server.watch(unix.EPOLL_CTL_MOD, c.fd, c.serial, 0) // at worst, needless wake-ups
+	if c.watchingRoom && !c.blocked && !c.writing && !c.closed.Load() {
+		c.watchingRoom = false
+		_ = c.transport.WatchRoom(false) // at worst, needless wake-ups
 	}
-	if c.blocked && c.account.hoarding() && !c.server.options.Worker {
+	if c.blocked && c.account.hoarding() {
 		go c.drop(errHoarding)
 	}
 	c.progressed()
 }
 
-func (c *conn) waitForRoom(advanced bool, errno unix.Errno) {
-	if advanced || !c.watchingOut {
+func (c *conn) waitForRoom(advanced bool, sendErr error) {
+	if advanced || !c.watchingRoom {
 		c.lastWrite = time.Now()
 	}
-	c.blocked, c.watchingOut = true, true
+	c.blocked, c.watchingRoom = true, true
 	c.armStall()
 	// Asking again also reports room that appeared while we wrote.
-	if errno != 0 && errno != unix.EAGAIN || c.server.watch(unix.EPOLL_CTL_MOD, c.fd, c.serial, unix.EPOLLOUT) != nil {
+	if sendErr != nil || c.transport.WatchRoom(true) != nil {
 		c.closeLocked()
 	}
 }

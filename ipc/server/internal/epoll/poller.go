@@ -1,0 +1,208 @@
+// Package epoll carries bytes and descriptors over Unix sockets, with no
+// goroutine of its own: whoever calls [Poller.Poll] runs the receivers of the
+// sockets that are ready. Start at [New].
+//
+// The lock order is Poller.inUse, then any lock of a receiver's, then Poller.mu.
+// A receiver may still call a Socket under its own locks, because inUse is only
+// ever tried, except by Close's goroutine, which holds nothing else.
+package epoll
+
+import (
+	"encoding/binary"
+	"fmt"
+	"runtime"
+	"sync"
+	"sync/atomic"
+	"time"
+	"unsafe"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/p11accel/p11accel/ipc/server/internal/transport"
+)
+
+// A Poller watches sockets for any number of goroutines.
+type Poller struct {
+	inUse         sync.RWMutex // read-held while the two descriptors are in use
+	epoll, wakeup int
+	closed        atomic.Bool
+	scratch       sync.Pool
+
+	mu        sync.Mutex
+	sockets   map[int32]*Socket // by descriptor
+	serial    int32
+	scheduled []*Socket // have more to read, which epoll will not say again
+}
+
+// A scratch is one goroutine's memory while it polls.
+type scratch struct {
+	events  [64]unix.EpollEvent
+	ready   []readiness
+	input   [transport.ScratchSize]byte
+	yielded time.Time
+}
+
+type readiness struct {
+	receiver transport.Receiver
+	events   transport.Events
+}
+
+// New returns a poller with no sockets.
+func New() (*Poller, error) {
+	p := &Poller{sockets: map[int32]*Socket{}}
+	p.scratch.New = func() any { return new(scratch) }
+	var err error
+	if p.epoll, err = unix.EpollCreate1(unix.EPOLL_CLOEXEC); err != nil {
+		return nil, fmt.Errorf("epoll: %w", err)
+	}
+	if p.wakeup, err = unix.Eventfd(0, unix.EFD_CLOEXEC|unix.EFD_NONBLOCK); err != nil {
+		unix.Close(p.epoll)
+		return nil, fmt.Errorf("eventfd: %w", err)
+	}
+	if err := p.watch(unix.EPOLL_CTL_ADD, p.wakeup, 0, 0); err != nil {
+		p.Close()
+		return nil, err
+	}
+	return p, nil
+}
+
+// Run polls until Close.
+func (p *Poller) Run() {
+	for !p.closed.Load() {
+		p.Poll(true)
+	}
+}
+
+// Poll calls the receiver of each socket that is ready. If wait is set and
+// none is, it first sleeps until one is or [Poller.Wake] is called.
+func (p *Poller) Poll(wait bool) {
+	if !p.enter() {
+		return
+	}
+	defer p.inUse.RUnlock()
+	s := p.scratch.Get().(*scratch)
+	defer p.scratch.Put(s)
+
+	if wait {
+		s.yield()
+	}
+	n := p.wait(s.events[:], wait)
+	if p.closed.Load() {
+		p.signal()
+		return
+	}
+	if n == 0 {
+		return
+	}
+	s.ready = p.collect(s.ready[:0], s.events[:n])
+	for _, r := range s.ready {
+		r.receiver.Ready(r.events, s.input[:])
+	}
+	clear(s.ready)
+}
+
+// yield passes through Go's scheduler now and then. A goroutine that has not
+// for 10 ms loses its processor at its next sleep, after which the runtime's
+// monitor wakes every 20 µs for a while: that cost more than the requests did.
+func (s *scratch) yield() {
+	if time.Since(s.yielded) > 4*time.Millisecond {
+		runtime.Gosched()
+		s.yielded = time.Now()
+	}
+}
+
+func (p *Poller) wait(events []unix.EpollEvent, sleep bool) int {
+	if sleep {
+		n, _ := unix.EpollWait(p.epoll, events, -1) // a signal only ends the sleep early
+		return max(n, 0)
+	}
+	n, _, errno := unix.RawSyscall6(unix.SYS_EPOLL_PWAIT, uintptr(p.epoll), uintptr(unsafe.Pointer(&events[0])), uintptr(len(events)), 0, 0, 0)
+	if errno != 0 {
+		return 0
+	}
+	return int(n)
+}
+
+// collect appends the sockets that events name, and those that are scheduled.
+func (p *Poller) collect(ready []readiness, events []unix.EpollEvent) []readiness {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	for _, event := range events {
+		if s := p.sockets[event.Fd]; s != nil && s.serial == event.Pad {
+			ready = append(ready, readiness{s.receiver, translate(event.Events)})
+		}
+	}
+	for _, s := range p.scheduled {
+		ready = append(ready, readiness{s.receiver, transport.Readable})
+	}
+	clear(p.scheduled)
+	p.scheduled = p.scheduled[:0]
+	return ready
+}
+
+func translate(mask uint32) (events transport.Events) {
+	if mask&^unix.EPOLLOUT != 0 {
+		events |= transport.Readable
+	}
+	if mask&unix.EPOLLOUT != 0 {
+		events |= transport.Writable
+	}
+	if mask&(unix.EPOLLRDHUP|unix.EPOLLHUP|unix.EPOLLERR) != 0 {
+		events |= transport.HungUp
+	}
+	return events
+}
+
+// Wake ends one Poll's sleep, or the next one's if none sleeps.
+func (p *Poller) Wake() {
+	if p.enter() {
+		p.signal()
+		p.inUse.RUnlock()
+	}
+}
+
+// Close ends every Poll and Run. The sockets are their owners' to close.
+func (p *Poller) Close() {
+	if p.closed.Swap(true) {
+		return
+	}
+	p.signal() // each Poll that it wakes passes it on
+	go func() {
+		p.inUse.Lock()
+		defer p.inUse.Unlock()
+		unix.Close(p.epoll)
+		unix.Close(p.wakeup)
+	}()
+}
+
+// enter pins the poller's descriptors, unless it has closed.
+func (p *Poller) enter() bool {
+	if !p.inUse.TryRLock() {
+		return false
+	}
+	if p.closed.Load() {
+		p.inUse.RUnlock()
+		return false
+	}
+	return true
+}
+
+// signal needs no matching read: every write is an edge.
+func (p *Poller) signal() {
+	var one [8]byte
+	binary.NativeEndian.PutUint64(one[:], 1)
+	_, _ = unix.Write(p.wakeup, one[:]) // fails only when the counter is full
+}
+
+// watch is edge-triggered, so that an event wakes one Poll and not all.
+func (p *Poller) watch(operation, fd int, serial int32, events uint32) error {
+	if !p.enter() {
+		return nil
+	}
+	defer p.inUse.RUnlock()
+	event := unix.EpollEvent{Events: unix.EPOLLIN | unix.EPOLLRDHUP | unix.EPOLLET | events, Fd: int32(fd), Pad: serial}
+	if err := unix.EpollCtl(p.epoll, operation, fd, &event); err != nil {
+		return fmt.Errorf("epoll: %w", err)
+	}
+	return nil
+}

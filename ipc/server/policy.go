@@ -1,0 +1,51 @@
+package server
+
+import (
+	"math"
+	"time"
+
+	"github.com/p11accel/p11accel/ipc"
+)
+
+// A policy is what a server's peers may send, and make it hold.
+type policy struct {
+	lastType ipc.Type // later frame types close the connection
+	// stallTimeout is how long a peer may sit on half a frame or an unread
+	// reply. Zero is for ever.
+	stallTimeout time.Duration
+	// maxAnswering is how many requests of one connection get a goroutine each.
+	maxAnswering int
+	budget       budget
+}
+
+// A budget bounds the requests and replies in the server's own buffers.
+type budget struct {
+	// Past either number of bytes, large frames are refused and busy connections wait.
+	buffered, bufferedPerUser int64
+	// hoardedPerUser is well past that, which only replies that nobody reads can cause.
+	hoardedPerUser int64
+	// pendingPerUser is the number of requests at which busy connections wait.
+	pendingPerUser int64
+}
+
+// publicPolicy is for a socket that anyone may have opened.
+var publicPolicy = policy{
+	lastType:     ipc.TypeControl,
+	stallTimeout: 30 * time.Second,
+	maxAnswering: 16,
+	budget:       budget{buffered: 128 << 20, bufferedPerUser: 32 << 20, hoardedPerUser: 128 << 20, pendingPerUser: 8192},
+}
+
+// workerPolicy is for the daemon, which has already limited its own callers.
+var workerPolicy = policy{
+	lastType:     ipc.TypeWorker,
+	maxAnswering: math.MaxInt,
+	budget:       budget{buffered: math.MaxInt64, bufferedPerUser: math.MaxInt64, hoardedPerUser: math.MaxInt64, pendingPerUser: math.MaxInt64},
+}
+
+func (o Options) policy() policy {
+	if o.Worker {
+		return workerPolicy
+	}
+	return publicPolicy
+}
