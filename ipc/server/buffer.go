@@ -20,7 +20,7 @@ func grow(b []byte, n int) []byte {
 	class := max(bits.Len(uint(len(b)+n-1)), smallestBuffer)
 	var bigger []byte
 	if class >= len(buffers) {
-		bigger = make([]byte, 0, len(b)+n)
+		bigger = make([]byte, 0, len(b)+len(b)/4+n) // so that small additions do not each move it
 	} else if first, ok := buffers[class].Get().(*byte); ok {
 		bigger = unsafe.Slice(first, 1<<class)[:0]
 	} else {

@@ -16,7 +16,8 @@ import (
 
 // A pipe is a transport in memory. Its test plays both the peer and the poller.
 type pipe struct {
-	receiver transport.Receiver
+	receiver   transport.Receiver
+	duringSend func()
 
 	mu             sync.Mutex
 	events         transport.Events // not yet reported
@@ -53,6 +54,9 @@ func (p *pipe) Receive(into []byte) (n int, more bool, err error) {
 }
 
 func (p *pipe) Send(b []byte) (int, error) {
+	if p.duringSend != nil {
+		p.duringSend()
+	}
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	p.lent = append(p.lent, b)

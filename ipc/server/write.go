@@ -32,17 +32,17 @@ func (c *conn) queue(request ipc.Header, reply ipc.Message, err error) {
 		return
 	}
 	start := len(c.unsent)
-	if output, ok := reply.(*ipc.Output); ok {
-		c.unsent = grow(c.unsent, len(output.Result.Output)+64)
-	}
+	var size int
 	if err == nil {
-		c.unsent = ipc.AppendFrame(c.unsent, request.ID, request.Type|ipc.Reply, reply)
-		if len(c.unsent)-start-ipc.HeaderSize > ipc.MaxReply {
+		if size = ipc.BodySize(reply); size > ipc.MaxReply {
 			err = op.ErrOverloaded.Errorf("the reply is over the limit of %d bytes", ipc.MaxReply)
 		}
 	}
-	if err != nil {
-		c.unsent = ipc.AppendError(c.unsent[:start], request.ID, request.Type, err)
+	// Only grow may move the buffer, since append would not wipe the old one.
+	if err == nil {
+		c.unsent = ipc.AppendFrame(grow(c.unsent, ipc.HeaderSize+size), request.ID, request.Type|ipc.Reply, reply)
+	} else {
+		c.unsent = ipc.AppendError(grow(c.unsent, ipc.HeaderSize+len(err.Error())), request.ID, request.Type, err)
 	}
 	c.account.buffer(len(c.unsent) - start)
 }
@@ -63,9 +63,8 @@ func (c *conn) flush() {
 		switch {
 		case n < len(frames):
 			queued := c.unsent
-			c.unsent = frames[n:]
-			c.unsent = append(c.unsent, queued...)
-			clear(queued)
+			c.unsent = append(grow(frames[n:], len(queued)), queued...)
+			recycle(queued)
 			c.waitForRoom(n > 0, err)
 		case cap(frames) <= idleBuffer:
 			c.spare = frames[:0]
