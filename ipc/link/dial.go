@@ -49,15 +49,19 @@ func Dial(ctx context.Context, path, client string) (*Link, error) {
 // CheckPeer reports whether the listener may be given secrets: it must be
 // root, this user, the p11accel user, or named or numbered in $P11ACCEL_TRUST or also.
 func (l *Link) CheckPeer(also []string) error {
-	trusted := append(strings.FieldsFunc(os.Getenv("P11ACCEL_TRUST"), func(r rune) bool { return r == ',' || r == ' ' }), also...)
 	var cred *unix.Ucred
 	var credErr error
 	err := l.raw.Control(func(fd uintptr) { cred, credErr = unix.GetsockoptUcred(int(fd), unix.SOL_SOCKET, unix.SO_PEERCRED) })
 	if err = errors.Join(err, credErr); err != nil {
 		return brokenError{err}
 	}
-	uid := strconv.FormatUint(uint64(cred.Uid), 10)
-	if cred.Uid == 0 || int(cred.Uid) == os.Geteuid() || slices.Contains(trusted, uid) {
+	return checkUser(cred.Uid, also)
+}
+
+func checkUser(listener uint32, also []string) error {
+	trusted := append(strings.FieldsFunc(os.Getenv("P11ACCEL_TRUST"), func(r rune) bool { return r == ',' || r == ' ' }), also...)
+	uid := strconv.FormatUint(uint64(listener), 10)
+	if listener == 0 || int(listener) == os.Geteuid() || slices.Contains(trusted, uid) {
 		return nil
 	}
 	for _, name := range append([]string{serviceUser}, trusted...) {

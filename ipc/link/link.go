@@ -2,19 +2,20 @@
 // from many goroutines and matches replies to them. It knows nothing of keys
 // or reconnection. Start at [New].
 //
-// It is not public API: programs use package client.
+// A caller queues its frame and writes what the socket takes (write.go). One
+// goroutine reads the replies and wakes their callers (read.go). Every buffer
+// is wiped once used, except the body of a reply that a call returns: that is
+// the caller's to wipe.
+//
+// Link.mu is the only lock. It is not held while the socket is read or written.
 package link
 
 import (
-	"bufio"
 	"context"
 	"errors"
-	"io"
 	"net"
-	"runtime"
 	"sync"
 	"sync/atomic"
-	"time"
 
 	"golang.org/x/sys/unix"
 
@@ -63,19 +64,26 @@ var answers = sync.Pool{New: func() any { return make(chan reply, 1) }}
 
 // New says hello on conn, which the link then owns, even if New fails.
 func New(ctx context.Context, conn *net.UnixConn, client string) (*Link, error) {
-	raw, err := conn.SyscallConn()
+	l, err := newLink(conn)
 	if err != nil {
-		conn.Close()
-		return nil, brokenError{err}
+		return nil, err
 	}
-	l := &Link{conn: conn, raw: rawSocket{raw}, done: make(chan struct{}), waiting: map[uint32]chan reply{}}
-	go func() { l.fail(l.readReplies()) }()
+	go func() { l.fail(l.readReplies(l.raw)) }()
 	hello := &ipc.Hello{MinVersion: ipc.MinVersion, MaxVersion: ipc.MaxVersion, Client: client}
 	if err := l.Call(ctx, hello, &l.Welcome); err != nil {
 		l.Close()
 		return nil, err
 	}
 	return l, nil
+}
+
+func newLink(conn *net.UnixConn) (*Link, error) {
+	raw, err := conn.SyscallConn()
+	if err != nil {
+		conn.Close()
+		return nil, brokenError{err}
+	}
+	return &Link{conn: conn, raw: rawSocket{raw}, done: make(chan struct{}), waiting: map[uint32]chan reply{}}, nil
 }
 
 // Done is closed when the connection is gone.
@@ -120,7 +128,7 @@ func (l *Link) Send(request ipc.Request) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	if l.err == nil {
-		l.unsent = ipc.AppendFrame(l.unsent, 0, request.Type(), request)
+		l.queue(0, request, ipc.BodySize(request))
 		l.startWriting(nil)
 	}
 }
@@ -135,23 +143,20 @@ func (l *Link) call(ctx context.Context, request ipc.Request, response ipc.Messa
 		return err
 	}
 	r, answered := l.await(answer, ctx.Done())
-	if !answered && ctx.Err() != nil {
-		if settled != nil {
-			go func() {
-				_, answered := l.await(answer, nil)
-				settled(answered)
-			}()
-			return ctx.Err()
-		}
-		if l.forget(id) {
-			return ctx.Err()
-		}
-		r, answered = l.taken(<-answer)
+	if !answered && settled != nil && ctx.Err() != nil {
+		go l.settleLater(id, answer, settled)
+		return ctx.Err()
+	}
+	if !answered {
+		r, answered = l.withdraw(id, answer)
 	}
 	if settled != nil {
 		settled(answered)
 	}
 	if !answered {
+		if err := ctx.Err(); err != nil {
+			return err
+		}
 		return l.err
 	}
 	answers.Put(answer)
@@ -159,10 +164,21 @@ func (l *Link) call(ctx context.Context, request ipc.Request, response ipc.Messa
 		return &op.Error{Code: r.header.Status, Message: string(r.body)}
 	}
 	if r.header.Type != request.Type()|ipc.Reply || ipc.Decode(r.body, response) != nil {
+		clear(r.body)
 		l.fail(ipc.ErrMalformed)
 		return l.err
 	}
 	return nil
+}
+
+// settleLater waits in place of a caller that has left.
+func (l *Link) settleLater(id uint32, answer chan reply, settled func(bool)) {
+	r, answered := l.await(answer, nil)
+	if !answered {
+		r, answered = l.withdraw(id, answer)
+	}
+	clear(r.body)
+	settled(answered)
 }
 
 // await returns the answer, unless the link breaks or stop closes first.
@@ -184,13 +200,22 @@ func (l *Link) taken(r reply) (reply, bool) {
 	return r, true
 }
 
-// forget stops waiting for id, and reports false if its answer is on its way.
-func (l *Link) forget(id uint32) bool {
+// withdraw stops waiting for id, unless its answer is already on its way.
+func (l *Link) withdraw(id uint32, answer chan reply) (r reply, answered bool) {
+	if l.claim(id) != nil {
+		return reply{}, false
+	}
+	return l.taken(<-answer)
+}
+
+// claim returns id's channel to the first who asks: the reader, which then
+// sends on it, or a caller that is giving up.
+func (l *Link) claim(id uint32) chan reply {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	_, unanswered := l.waiting[id]
+	answer := l.waiting[id]
 	delete(l.waiting, id)
-	return unanswered
+	return answer
 }
 
 func (l *Link) enqueue(ctx context.Context, request ipc.Request, answer chan reply, rights []byte) (uint32, error) {
@@ -212,122 +237,16 @@ func (l *Link) enqueue(ctx context.Context, request ipc.Request, answer chan rep
 	if l.err != nil {
 		return 0, l.err
 	}
+	size := ipc.BodySize(request)
+	if size > ipc.MaxRequest {
+		return 0, op.ErrInvalid.Errorf("a request of %d bytes is over the limit of %d for one frame", size, ipc.MaxRequest)
+	}
 	for l.lastID++; l.lastID == 0 || l.waiting[l.lastID] != nil; {
 		l.lastID++
 	}
-	id, start := l.lastID, len(l.unsent)
-	l.unsent = ipc.AppendFrame(l.unsent, id, request.Type(), request)
-	if size := len(l.unsent) - start - ipc.HeaderSize; size > ipc.MaxRequest {
-		clear(l.unsent[start:])
-		l.unsent = l.unsent[:start]
-		return 0, op.ErrInvalid.Errorf("a request of %d bytes is over the limit of %d for one frame", size, ipc.MaxRequest)
-	}
+	id := l.lastID
+	l.queue(id, request, size)
 	l.waiting[id] = answer
 	l.startWriting(rights)
 	return id, nil
-}
-
-// startWriting is called with l.mu held. The caller writes what the socket
-// takes at once, which is usually all, and leaves any waiting to a goroutine.
-func (l *Link) startWriting(rights []byte) {
-	if l.idle != nil {
-		return
-	}
-	l.idle = make(chan struct{})
-	if l.waking.Load() > 0 {
-		// Callers that were answered together tend to ask again together.
-		// Letting them run first puts their requests in one system call.
-		l.mu.Unlock()
-		runtime.Gosched()
-		l.mu.Lock()
-	}
-	frames := l.takeUnsent()
-	l.mu.Unlock()
-	n := 0
-	if rights == nil {
-		n = l.raw.offer(frames)
-	}
-	l.mu.Lock()
-	if n == len(frames) && len(l.unsent) == 0 {
-		l.stopWriting(frames)
-		return
-	}
-	go l.writeRest(frames, n, rights)
-}
-
-func (l *Link) takeUnsent() []byte {
-	frames := l.unsent
-	l.unsent, l.spare = l.spare[:0], nil
-	return frames
-}
-
-func (l *Link) stopWriting(written []byte) {
-	clear(written) // requests hold keys and plaintext
-	l.spare = written
-	close(l.idle)
-	l.idle = nil
-}
-
-func (l *Link) writeRest(frames []byte, sent int, rights []byte) {
-	for {
-		var err error
-		for sent < len(frames) && err == nil {
-			var n int
-			n, _, err = l.conn.WriteMsgUnix(frames[sent:], rights, nil)
-			sent, rights = sent+n, nil
-		}
-		if err != nil {
-			// The peer may have said why before it closed, so let the reader finish.
-			_ = l.conn.SetReadDeadline(time.Now().Add(time.Second))
-		}
-		l.mu.Lock()
-		if len(l.unsent) == 0 {
-			l.stopWriting(frames)
-			l.mu.Unlock()
-			return
-		}
-		clear(frames)
-		l.spare = frames
-		frames, sent = l.takeUnsent(), 0
-		l.mu.Unlock()
-	}
-}
-
-func (l *Link) readReplies() error {
-	in := bufio.NewReaderSize(l.raw, 32<<10)
-	var head [ipc.HeaderSize]byte
-	for {
-		if _, err := io.ReadFull(in, head[:]); err != nil {
-			return err
-		}
-		header, err := ipc.ParseHeader(head[:], ipc.MaxReply)
-		if err != nil {
-			return err
-		}
-		r := reply{header: header, body: make([]byte, header.Length)}
-		if _, err := io.ReadFull(in, r.body); err != nil {
-			return err
-		}
-		l.mu.Lock()
-		answer := l.waiting[header.ID]
-		delete(l.waiting, header.ID)
-		l.mu.Unlock()
-		if answer != nil {
-			l.waking.Add(1)
-			answer <- r
-		} else {
-			l.releaseUnclaimed(r)
-		}
-	}
-}
-
-// releaseUnclaimed frees a handle whose caller gave up before it arrived.
-func (l *Link) releaseUnclaimed(r reply) {
-	switch r.header.Type &^ ipc.Reply {
-	case ipc.TypeOpenKey, ipc.TypeLoadKey, ipc.TypeOpenStream, ipc.TypeCopyStream:
-		var release ipc.Release
-		if r.header.Status == 0 && ipc.Decode(r.body[:min(4, len(r.body))], &release) == nil {
-			l.Send(&release)
-		}
-	}
 }
