@@ -5,6 +5,7 @@ import (
 	"context"
 	"slices"
 	"sync"
+	"sync/atomic"
 	"time"
 	"unsafe"
 
@@ -36,10 +37,12 @@ type block struct {
 	arena  *arena
 	offset int
 	bytes  []byte
+	// borrowed is for one request. It holds copies that the caller cannot reach
+	// to wipe, so release does.
+	borrowed   bool
+	references atomic.Int32 // it stays in arena.blocks with none while it is wiped
 
-	// Guarded by arena.mu.
-	references int
-	owned      bool // by a Buffer, so waiting will not free it
+	owned bool // by a Buffer, so waiting will not free it; guarded by arena.mu
 }
 
 // open is called with a.mu held.
@@ -129,7 +132,8 @@ func (a *arena) carve(size int) (*block, error) {
 		return nil, op.ErrOverloaded.Errorf("no room for %d bytes in the client's %d MiB of shared memory: free some Buffers",
 			size, arenaSize>>20)
 	}
-	b := &block{arena: a, offset: start, bytes: a.memory[start : start+size], references: 1}
+	b := &block{arena: a, offset: start, bytes: a.memory[start : start+size]}
+	b.references.Store(1)
 	a.blocks = slices.Insert(a.blocks, i, b)
 	return b, nil
 }
@@ -152,8 +156,12 @@ func (a *arena) borrow(ctx context.Context, size int, mayWait bool) (*block, err
 	defer a.mu.Unlock()
 	for {
 		b, err := a.carve(size)
-		if err == nil || !mayWait || a.closed || !slices.ContainsFunc(a.blocks, func(b *block) bool { return !b.owned }) {
-			return b, err
+		if err == nil {
+			b.borrowed = true
+			return b, nil
+		}
+		if !mayWait || a.closed || !slices.ContainsFunc(a.blocks, func(b *block) bool { return !b.owned }) {
+			return nil, err
 		}
 		if a.freed == nil {
 			a.freed = make(chan struct{})
@@ -186,8 +194,12 @@ func (a *arena) find(p []byte) *block {
 	if i < 0 || offset+len(p) > a.blocks[i].offset+len(a.blocks[i].bytes) {
 		return nil
 	}
-	a.blocks[i].references++
-	return a.blocks[i]
+	b := a.blocks[i]
+	if b.references.Add(1) == 1 { // it is being released
+		b.references.Store(0)
+		return nil
+	}
+	return b
 }
 
 func (a *arena) search(offset int) (int, bool) {
@@ -199,25 +211,24 @@ func (a *arena) offset(p []byte) uint32 { return uint32(address(p) - address(a.m
 
 func (b *block) retain() *block {
 	if b != nil {
-		b.arena.mu.Lock()
-		b.references++
-		b.arena.mu.Unlock()
+		b.references.Add(1)
 	}
 	return b
 }
 
 func (b *block) release() {
-	if b == nil {
+	if b == nil || b.references.Add(-1) > 0 {
 		return
+	}
+	if b.borrowed {
+		clear(b.bytes)
 	}
 	a := b.arena
 	a.mu.Lock()
 	defer a.mu.Unlock()
-	if b.references--; b.references == 0 {
-		i, _ := a.search(b.offset)
-		a.blocks = slices.Delete(a.blocks, i, i+1)
-		a.changed()
-	}
+	i, _ := a.search(b.offset)
+	a.blocks = slices.Delete(a.blocks, i, i+1)
+	a.changed()
 }
 
 func (b *block) releaseAfter(delay time.Duration) {

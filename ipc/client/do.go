@@ -139,6 +139,9 @@ func (c *Client) doAsStream(ctx context.Context, dst []byte, key *Key, r *op.Req
 		if err = s.Close(); err == nil {
 			break
 		}
+		if dst == nil {
+			clear(out.Bytes())
+		}
 		if firstLoss.IsZero() {
 			firstLoss = time.Now()
 		}

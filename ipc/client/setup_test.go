@@ -10,12 +10,11 @@ import (
 	"crypto/x509"
 	"encoding/pem"
 	"errors"
-	"fmt"
 	"os"
-	"runtime"
-	"strings"
 	"testing"
 	"time"
+
+	"go.uber.org/goleak"
 
 	"github.com/p11accel/p11accel/internal/testkit/daemontest"
 	"github.com/p11accel/p11accel/ipc/client"
@@ -27,25 +26,15 @@ var (
 )
 
 // TestMain gives the examples a daemon, and fails if a client leaves a goroutine behind.
-func TestMain(m *testing.M) { os.Exit(run(m)) }
+func TestMain(m *testing.M) { goleak.VerifyTestMain(withDaemon{m}) }
 
-func run(m *testing.M) int {
+type withDaemon struct{ *testing.M }
+
+func (m withDaemon) Run() int {
 	d := must(daemontest.Start(context.Background(), withKeys("")))
 	defer d.Close()
 	os.Setenv("P11ACCEL_SOCKET", d.Socket)
-	code := m.Run()
-
-	stacks := make([]byte, 1<<20)
-	for deadline := time.Now().Add(30 * time.Second); ; time.Sleep(10 * time.Millisecond) {
-		all := string(stacks[:runtime.Stack(stacks, true)])
-		if !strings.Contains(all, "ipc/link.") && !strings.Contains(all, "ipc/client.") {
-			return code
-		}
-		if time.Now().After(deadline) {
-			fmt.Println("goroutines leaked:\n", all)
-			return 1
-		}
-	}
+	return m.M.Run()
 }
 
 func must[T any](v T, err error) T {

@@ -101,10 +101,13 @@ func (k *Key) DecryptContext(ctx context.Context, ciphertext []byte, opts crypto
 }
 
 // sessionKey returns message if it is size bytes long, and otherwise noise.
+// It wipes message.
 func sessionKey(message []byte, size int) []byte {
 	key, padded := make([]byte, size), make([]byte, size)
 	rand.Read(key)
 	copy(padded, message)
 	subtle.ConstantTimeCopy(subtle.ConstantTimeEq(int32(len(message)), int32(size)), key, padded)
+	clear(message)
+	clear(padded)
 	return key
 }

@@ -144,6 +144,7 @@ func (s *Stream) send(input []byte, final bool) error {
 	if len(output) == 0 {
 		return nil
 	}
+	defer t.wipe(output)
 	n, err := s.out.Write(output)
 	if err == nil && n < len(output) {
 		return io.ErrShortWrite

@@ -117,6 +117,9 @@ func (t *transfer) run(ctx context.Context, conn *connection, request ipc.Reques
 
 // deliver moves run's output to dst, or if that is nil to memory of its own.
 func (t *transfer) deliver(dst, output []byte) ([]byte, error) {
+	if dst != nil || t.span.Shared {
+		defer t.wipe(output)
+	}
 	switch {
 	case dst == nil && t.span.Shared:
 		return bytes.Clone(output), nil
@@ -128,6 +131,14 @@ func (t *transfer) deliver(dst, output []byte) ([]byte, error) {
 		copy(dst, output)
 	}
 	return dst[:len(output)], nil
+}
+
+// wipe clears run's output if it came in a frame. Shared memory is either the
+// caller's Buffer, or wiped on release.
+func (t *transfer) wipe(output []byte) {
+	if !overlaps(output, t.room) {
+		clear(output)
+	}
 }
 
 func (t *transfer) release() {
