@@ -37,9 +37,9 @@ type block struct {
 	arena  *arena
 	offset int
 	bytes  []byte
-	// borrowed is for one request. It holds copies that the caller cannot reach
-	// to wipe, so release does.
-	borrowed   bool
+	// secret is what release wipes: at first all of a borrowed block, whose
+	// copies the caller cannot reach.
+	secret     []byte
 	references atomic.Int32 // it stays in arena.blocks with none while it is wiped
 
 	owned bool // by a Buffer, so waiting will not free it; guarded by arena.mu
@@ -157,7 +157,7 @@ func (a *arena) borrow(ctx context.Context, size int, mayWait bool) (*block, err
 	for {
 		b, err := a.carve(size)
 		if err == nil {
-			b.borrowed = true
+			b.secret = b.bytes
 			return b, nil
 		}
 		if !mayWait || a.closed || !slices.ContainsFunc(a.blocks, func(b *block) bool { return !b.owned }) {
@@ -220,9 +220,7 @@ func (b *block) release() {
 	if b == nil || b.references.Add(-1) > 0 {
 		return
 	}
-	if b.borrowed {
-		clear(b.bytes)
-	}
+	clear(b.secret)
 	a := b.arena
 	a.mu.Lock()
 	defer a.mu.Unlock()

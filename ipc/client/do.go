@@ -85,7 +85,7 @@ func (c *Client) do(ctx context.Context, dst []byte, key *Key, r *op.Request) (o
 		if err != nil {
 			return err
 		}
-		var t transfer
+		t := transfer{encrypting: r.Verb == op.Encrypt}
 		if isBulk(r.Algorithm) {
 			if err := c.place(bounded, conn, &t, r.Input, dst, outputRoom(r), spareRoom(r)); err != nil {
 				return err

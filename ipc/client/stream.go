@@ -31,7 +31,8 @@ type Stream struct {
 	client *Client
 	ctx    context.Context
 	out    io.Writer
-	cipher bool
+
+	cipher, encrypting bool
 
 	err     error
 	abandon func()      // frees the daemon's state; only its first call counts
@@ -55,7 +56,7 @@ func (c *Client) NewStream(ctx context.Context, w io.Writer, key *Key, r op.Requ
 
 func (c *Client) openStream(ctx context.Context, w io.Writer, key *Key, r *op.Request) (*Stream, error) {
 	defer runtime.KeepAlive(key)
-	s := &Stream{client: c, ctx: ctx, out: w, cipher: r.Algorithm.Info().Class == op.ClassCipher}
+	s := &Stream{client: c, ctx: ctx, out: w, cipher: r.Algorithm.Info().Class == op.ClassCipher, encrypting: r.Verb == op.Encrypt}
 	err := c.retry(ctx, func(ctx context.Context, conn *connection) error {
 		handle, err := c.admit(ctx, conn, key, r)
 		if err != nil {
@@ -132,7 +133,7 @@ func (s *Stream) update(input []byte, final bool) error {
 }
 
 func (s *Stream) send(input []byte, final bool) error {
-	var t transfer
+	t := transfer{encrypting: s.encrypting}
 	defer t.release()
 	output, err := s.exchange(&t, input, final)
 	if err != nil {

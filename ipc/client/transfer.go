@@ -29,6 +29,8 @@ type transfer struct {
 	in, out *block // each holds a reference; they may be the same block
 	room    []byte // where the daemon writes the output
 	direct  bool   // room is the caller's dst
+
+	encrypting bool // the output is no secret
 }
 
 // place moves a request's payload to shared memory, if it is there already or
@@ -111,6 +113,9 @@ func (t *transfer) run(ctx context.Context, conn *connection, request ipc.Reques
 		return op.Result{}, op.ErrFailed.Errorf("the daemon claims %d bytes of output in room for %d", length, len(t.room))
 	case length > 0:
 		reply.Result.Output = t.room[:length]
+		if t.encrypting && !t.direct { // ciphertext has replaced that much of the input
+			t.out.secret = t.out.secret[length:]
+		}
 	}
 	return reply.Result, nil
 }

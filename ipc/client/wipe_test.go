@@ -18,14 +18,21 @@ func plaintext(size int) []byte { return bytes.Repeat([]byte{0xa5}, size) }
 
 func holdsPlaintext(b []byte) bool { return bytes.IndexByte(b, 0xa5) >= 0 }
 
-// A mirror is a daemon whose every cipher leaves its input as it is.
+// A mirror is a daemon whose every cipher leaves its input as it is, but for
+// encryption, which gives ones and holds back a block.
 type mirror struct{}
 
 func (m mirror) Connect(server.Peer) (server.Session, ipc.Welcome, error) {
 	return m, ipc.Welcome{}, nil
 }
 
-func (mirror) Start(w *server.Work) { w.Finish(op.Result{Output: w.Request.Input}, nil) }
+func (mirror) Start(w *server.Work) {
+	output := w.Request.Input
+	if w.Request.Verb == op.Encrypt {
+		output = bytes.Repeat([]byte{1}, len(output)-16)
+	}
+	w.Finish(op.Result{Output: output}, nil)
+}
 
 func (mirror) Answer(context.Context, ipc.Request) (ipc.Message, error) {
 	return &ipc.Handle{Value: 1}, nil
@@ -76,6 +83,17 @@ func TestStagedCopiesAreWipedAndBuffersAreNot(t *testing.T) {
 	defer buffer.Free()
 	if _, err := c.DoInto(t.Context(), buffer.Bytes(), nil, r); err != nil || !bytes.Equal(buffer.Bytes(), r.Input) {
 		t.Error("the Buffer does not hold the output:", err)
+	}
+}
+
+func TestEncryptionWipesOnlyThePlaintextThatIsLeft(t *testing.T) {
+	c := dialMirror(t)
+	result, err := c.Do(t.Context(), nil, op.Request{Algorithm: op.AES128CBC, Verb: op.Encrypt, Input: plaintext(sharedFrom)})
+	if err != nil {
+		t.Fatal(err)
+	}
+	if left := c.memory.memory[:sharedFrom]; !bytes.Equal(left, append(result.Output, make([]byte, 16)...)) {
+		t.Errorf("shared memory ends with %x", left[sharedFrom-32:])
 	}
 }
 
