@@ -6,6 +6,7 @@ import (
 	"io/fs"
 	"os"
 	"path/filepath"
+	"regexp"
 	"strings"
 	"testing"
 
@@ -30,7 +31,9 @@ type site struct {
 // prepareSite leaves the daemon stopped.
 func prepareSite(t *testing.T, b build, stored string) site {
 	t.Helper()
-	d, err := daemontest.Prepare(daemontest.Options{Binary: b.binary})
+	credentials := t.TempDir()
+	check(t, os.WriteFile(filepath.Join(credentials, "web.pin"), readFile(t, filepath.Join(stored, "files", "web.pin")), 0o600))
+	d, err := daemontest.Prepare(daemontest.Options{Binary: b.binary, Env: []string{"CREDENTIALS_DIRECTORY=" + credentials}})
 	check(t, err)
 	t.Cleanup(func() {
 		if t.Failed() {
@@ -92,3 +95,15 @@ func (s site) state(t *testing.T, provider string) string {
 	t.Fatalf("status does not list the provider %s", provider)
 	return ""
 }
+
+// serveStored runs a daemon on what the release stored.
+func serveStored(t *testing.T, b build) site {
+	t.Helper()
+	s := prepareSite(t, b, "testdata/stored")
+	// Checking a rejected PIN is slow by design, and only one test is about it.
+	check(t, s.Configure(guardedEntry.ReplaceAllString(string(readFile(t, s.ConfigFile)), "")))
+	check(t, s.Restart(t.Context()))
+	return s
+}
+
+var guardedEntry = regexp.MustCompile(`.*name: guarded,.*\n`)
