@@ -25,17 +25,6 @@ struct p11a_call p11a_call_start(struct p11a_options options, struct p11a_error 
     };
 }
 
-uint32_t p11a_call_next_id(struct p11a_call *call)
-{
-    return call->conn->last_id = call->conn->last_id % UINT32_MAX + 1;
-}
-
-uint32_t p11a_call_time_left(const struct p11a_call *call)
-{
-    int64_t left = call->deadline - p11a_now();
-    return left > 0 ? (uint32_t)left : 1;
-}
-
 /* Returns 0 or an errno. */
 static int dial_path(struct p11a_conn *conn, const char *path, size_t len)
 {

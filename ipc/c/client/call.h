@@ -13,16 +13,7 @@
 #ifndef P11A_CALL_H
 #define P11A_CALL_H
 
-#include "pool.h"
-
-struct p11a_call {
-    struct p11a_options options;
-    struct p11a_error *error;
-    int64_t deadline;
-    struct p11a_conn *conn;
-    bool reused; /* conn was open before this attempt, so it may lead to a daemon long gone */
-    int backoff_ms;
-};
+#include "exchange.h"
 
 struct p11a_call p11a_call_start(struct p11a_options options, struct p11a_error *error);
 enum p11a_status p11a_call_connect(struct p11a_call *call);
@@ -31,22 +22,6 @@ void p11a_call_end(struct p11a_call *call);
 
 /* Fails unless the listener may be given secrets, and believed. */
 enum p11a_status p11a_call_check_peer(struct p11a_call *call);
-
-/* For a request's id and timeout fields. */
-uint32_t p11a_call_next_id(struct p11a_call *call);
-uint32_t p11a_call_time_left(const struct p11a_call *call);
-
-/*
- * Sends the one frame in conn->out, with a descriptor unless that is -1, and
- * waits for its reply. *body is valid until the next exchange or the call's end.
- */
-enum p11a_status p11a_exchange(struct p11a_call *call, int descriptor, struct p11a_bytes *body);
-
-/* Closes the connection over a reply that did not parse. */
-enum p11a_status p11a_malformed(struct p11a_call *call);
-
-/* Returns the connection of a call that will never go on, keeping it open if its reply is there. */
-void p11a_abandon(struct p11a_conn *conn);
 
 /* Places a request's input, in shared memory if it is large. */
 enum p11a_status p11a_place_input(struct p11a_call *call, enum p11a_algorithm algorithm, struct p11a_bytes input,

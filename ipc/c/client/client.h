@@ -16,6 +16,13 @@
 #include "op.h"
 #include "settings.h"
 
+/*
+ * Call this when the library loads, before anything else. The first call that
+ * succeeds reads the environment; later ones change nothing. client must be a
+ * static string, such as "engine". Opens no connection. Thread-safe.
+ */
+enum p11a_status p11a_init(const char *client, struct p11a_error *error);
+
 /* Formats a message into *error, makes it printable, and returns status. */
 enum p11a_status p11a_fail(struct p11a_error *error, enum p11a_status status, const char *format, ...)
     __attribute__((format(printf, 3, 4)));

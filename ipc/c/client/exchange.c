@@ -1,5 +1,5 @@
-/* One request and its reply: a send and a recv. */
-#include "call.h"
+#include "exchange.h"
+#include "receive.h"
 #include "waiter.h"
 
 #include <errno.h>
@@ -13,7 +13,16 @@ enum {
     TYPE_OFFSET = 8,
 };
 
-enum progress { COMPLETE, INCOMPLETE, LOST, GARBLED, NO_MEMORY };
+uint32_t p11a_call_next_id(struct p11a_call *call)
+{
+    return call->conn->last_id = call->conn->last_id % UINT32_MAX + 1;
+}
+
+uint32_t p11a_call_time_left(const struct p11a_call *call)
+{
+    int64_t left = call->deadline - p11a_now();
+    return left > 0 ? (uint32_t)left : 1;
+}
 
 static enum p11a_status lost(struct p11a_call *call)
 {
@@ -84,29 +93,6 @@ static enum p11a_status send_request(struct p11a_call *call, int descriptor)
     return P11A_OK;
 }
 
-/* Reads once towards the awaited reply. *header is that of what has been read so far. */
-static enum progress receive_some(struct p11a_conn *conn, int flags, struct p11a_header *header)
-{
-    struct p11a_buffer *in = &conn->in;
-
-    if (!p11a_buffer_reserve(in, P11A_HEADER_SIZE + (in->len < P11A_HEADER_SIZE ? 0 : header->length) - in->len))
-        return NO_MEMORY;
-    ssize_t got = recv(conn->fd, in->data + in->len, in->room - in->len, flags);
-    if (got <= 0)
-        return got < 0 && (errno == EAGAIN || errno == EINTR) ? INCOMPLETE : LOST;
-    in->len += (size_t)got;
-
-    if (in->len < P11A_HEADER_SIZE)
-        return INCOMPLETE;
-    if (!p11a_parse_header(in->data, header) || header->id != conn->last_id ||
-        header->type != (conn->awaited | P11A_REPLY_BIT) || in->len > P11A_HEADER_SIZE + header->length)
-        return GARBLED;
-    if (in->len < P11A_HEADER_SIZE + header->length)
-        return INCOMPLETE;
-    conn->awaited = 0;
-    return COMPLETE;
-}
-
 static enum p11a_status receive_reply(struct p11a_call *call, struct p11a_header *header)
 {
     struct p11a_conn *conn = call->conn;
@@ -116,7 +102,7 @@ static enum p11a_status receive_reply(struct p11a_call *call, struct p11a_header
     for (;;) {
         bool paused = waiter && p11a_waiter_pause(waiter, conn->fd, give_up);
         size_t before = conn->in.len;
-        switch (receive_some(conn, paused ? MSG_DONTWAIT : 0, header)) {
+        switch (p11a_receive_some(conn, paused ? MSG_DONTWAIT : 0, header)) {
         case COMPLETE:
             return P11A_OK;
         case LOST:
@@ -152,14 +138,4 @@ enum p11a_status p11a_exchange(struct p11a_call *call, int descriptor, struct p1
         return P11A_OK;
     status = header.status <= P11A_ERR_NOT_HARDWARE ? header.status : P11A_ERR_FAILED;
     return p11a_fail(call->error, status, "%.*s", (int)body->len, (const char *)body->data);
-}
-
-void p11a_abandon(struct p11a_conn *conn)
-{
-    struct p11a_header header = {0};
-
-    /* Any other reply would carry a handle that nobody releases. */
-    if (conn->awaited == P11A_FRAME_OPERATE && conn->in.len == 0 && p11a_conn_check(conn))
-        receive_some(conn, MSG_DONTWAIT, &header);
-    p11a_pool_return(conn);
 }

@@ -1,5 +1,4 @@
 #include "client.h"
-#include "pool.h"
 
 #include <pwd.h>
 #include <stdlib.h>
@@ -184,22 +183,17 @@ static enum p11a_status read_environment(struct p11a_settings *s, struct p11a_er
     return status;
 }
 
-enum p11a_status p11a_init(const char *client, struct p11a_error *error)
+enum p11a_status p11a_settings_load_locked(const char *client, struct p11a_error *error)
 {
-    enum p11a_status status = p11a_pool_init(error);
-    if (status != P11A_OK)
-        return status;
+    struct p11a_settings fresh = defaults;
 
-    p11a_lock();
-    if (!loaded) {
-        struct p11a_settings fresh = defaults;
-        fresh.client = client;
-        status = read_environment(&fresh, error);
-        loaded = status == P11A_OK;
-        if (loaded)
-            settings = fresh;
-    }
-    p11a_unlock();
+    if (loaded)
+        return P11A_OK;
+    fresh.client = client;
+    enum p11a_status status = read_environment(&fresh, error);
+    loaded = status == P11A_OK;
+    if (loaded)
+        settings = fresh;
     return status;
 }
 

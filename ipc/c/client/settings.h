@@ -37,12 +37,8 @@ struct p11a_settings {
     size_t trusted_count;
 };
 
-/*
- * Call this when the library loads, before anything else. The first call that
- * succeeds reads the environment; later ones change nothing. client must be a
- * static string, such as "engine". Opens no connection. Thread-safe.
- */
-enum p11a_status p11a_init(const char *client, struct p11a_error *error);
+/* p11a_init's reading of the environment, under the client's lock. */
+enum p11a_status p11a_settings_load_locked(const char *client, struct p11a_error *error);
 
 /*
  * Applies a setting from openssl.cnf, by either of its names. The value is

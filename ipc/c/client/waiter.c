@@ -5,7 +5,7 @@
  * connection at rest one.
  */
 #include "waiter.h"
-#include "call.h"
+#include "receive.h"
 
 #include <stdlib.h>
 #include <sys/epoll.h>

@@ -42,9 +42,12 @@ struct p11a_mode_functions {
     unsigned long flags;
     int (*init)(EVP_CIPHER_CTX *ctx, const uint8_t *key, const uint8_t *iv, int encrypt);
     int (*update)(EVP_CIPHER_CTX *ctx, uint8_t *output, const uint8_t *input, size_t len);
-    int (*control)(EVP_CIPHER_CTX *ctx, int command, int number, void *pointer);
+    int (*control)(EVP_CIPHER_CTX *ctx, int command, int number, void *pointer); /* NULL keeps the host's */
     int (*clean_up)(EVP_CIPHER_CTX *ctx);
 };
-extern const struct p11a_mode_functions p11a_rc4_functions, p11a_gcm_functions;
+extern const struct p11a_mode_functions p11a_block_functions, p11a_rc4_functions, p11a_gcm_functions;
+
+/* Makes our cipher for algorithm, during p11a_ciphers_setup. */
+bool p11a_cipher_wrap(enum p11a_algorithm algorithm, const EVP_CIPHER *host, const struct p11a_mode_functions *functions);
 
 #endif

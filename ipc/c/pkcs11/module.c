@@ -1,32 +1,6 @@
 /* Loading, initialising, forking, and the list of entry points. */
 #include "session.h"
 
-#include <string.h>
-#include <unistd.h>
-
-static pthread_mutex_t tables = PTHREAD_MUTEX_INITIALIZER;
-
-/*
- * The process that called C_Initialize, or 0. A forked child may go on with
- * what it inherited, or initialise again as the specification asks.
- */
-static _Atomic pid_t owner;
-
-void p11m_lock(void)
-{
-    pthread_mutex_lock(&tables);
-}
-
-void p11m_unlock(void)
-{
-    pthread_mutex_unlock(&tables);
-}
-
-CK_RV p11m_ready(void)
-{
-    return owner ? CKR_OK : CKR_CRYPTOKI_NOT_INITIALIZED;
-}
-
 static void unlock_in_child(void)
 {
     p11m_sessions_forked_locked();
@@ -58,7 +32,7 @@ CK_RV C_Initialize(CK_VOID_PTR args)
     CK_RV rv = check_arguments(args);
     if (rv != CKR_OK)
         return rv;
-    if (owner == getpid())
+    if (p11m_initialised_here())
         return CKR_CRYPTOKI_ALREADY_INITIALIZED;
     if (p11a_init("pkcs11", &error) != P11A_OK)
         return p11m_tell(CKR_FUNCTION_FAILED, "%s", error.message);
@@ -72,11 +46,11 @@ CK_RV C_Initialize(CK_VOID_PTR args)
         return p11m_tell(CKR_FUNCTION_FAILED, "%s", error.message);
 
     p11m_lock();
-    if (owner == getpid()) {
+    if (p11m_initialised_here()) {
         rv = CKR_CRYPTOKI_ALREADY_INITIALIZED;
     } else {
         p11m_sessions_close_locked();
-        owner = getpid();
+        p11m_set_initialised_locked(true);
     }
     p11m_unlock();
     return rv;
@@ -87,7 +61,7 @@ CK_RV C_Finalize(CK_VOID_PTR unused)
     p11m_lock();
     CK_RV rv = unused ? CKR_ARGUMENTS_BAD : p11m_ready();
     if (rv == CKR_OK) {
-        owner = 0;
+        p11m_set_initialised_locked(false);
         p11m_sessions_close_locked();
         p11m_objects_drop_locked(CK_INVALID_HANDLE);
     }
@@ -108,19 +82,6 @@ CK_RV C_GetInfo(CK_INFO_PTR info)
     p11m_pad(info->manufacturerID, sizeof info->manufacturerID, "p11accel");
     p11m_pad(info->libraryDescription, sizeof info->libraryDescription, "p11accel daemon client");
     return CKR_OK;
-}
-
-void p11m_pad(CK_UTF8CHAR *field, size_t width, const char *text)
-{
-    memset(field, ' ', width);
-    memcpy(field, text, strnlen(text, width));
-}
-
-bool p11m_has_room(bool has_output, CK_ULONG *len, size_t need, CK_RV *rv)
-{
-    *rv = has_output && *len < need ? CKR_BUFFER_TOO_SMALL : CKR_OK;
-    *len = need;
-    return has_output && *rv == CKR_OK;
 }
 
 #define F(name) .C_##name = C_##name

@@ -24,6 +24,13 @@ void p11m_unlock(void);
 /* CKR_OK between C_Initialize and C_Finalize. */
 CK_RV p11m_ready(void);
 
+/* Whether C_Initialize was called by this very process, and not only by its parent. */
+bool p11m_initialised_here(void);
+void p11m_set_initialised_locked(bool initialised);
+
+/* Once the daemon has answered the token stays, so that sessions outlive its restarts. */
+bool p11m_token_present(void);
+
 /* CKR_OK if the module is ready, the slot is ours and the daemon has ever answered. */
 CK_RV p11m_token_ready(CK_SLOT_ID slot);
 

@@ -1,6 +1,6 @@
-/* The table of objects, and reading from it. */
+/* The table of objects, and the keys behind them. */
 #include "layout.h"
-#include "session.h"
+#include "object.h"
 #include "table.h"
 
 #include <stdlib.h>
@@ -57,6 +57,25 @@ static void remove_locked(struct p11m_row *row)
     p11m_table_remove_locked(&objects, row);
 }
 
+CK_RV p11m_object_destroy(CK_OBJECT_HANDLE handle)
+{
+    CK_RV rv = CKR_OK;
+    bool named = false;
+
+    p11m_lock();
+    struct p11m_row *row = p11m_table_find_locked(&objects, handle);
+    if (!row) {
+        rv = CKR_OBJECT_HANDLE_INVALID;
+    } else if (p11m_get_flag(&row->object->attributes, CKA_DESTROYABLE)) {
+        remove_locked(row);
+    } else {
+        rv = CKR_ACTION_PROHIBITED;
+        named = row->object->session == CK_INVALID_HANDLE;
+    }
+    p11m_unlock();
+    return named ? p11m_tell(rv, "named keys cannot be deleted through PKCS#11: use `p11accel key delete`") : rv;
+}
+
 void p11m_objects_drop_locked(CK_SESSION_HANDLE session)
 {
     for (size_t i = objects.len; i-- > 0;)
@@ -109,98 +128,4 @@ CK_RV p11m_object_key(struct p11m_object *object, struct p11a_key **key, struct 
         p11a_key_free(opened); /* another thread was first */
     *key = object->key;
     return rv;
-}
-
-/* On success the caller frees *object. */
-static CK_RV look_up(CK_SESSION_HANDLE session, CK_OBJECT_HANDLE handle, struct p11m_object **object)
-{
-    CK_RV rv = p11m_session_check(session);
-    *object = rv == CKR_OK ? p11m_object_get(handle) : NULL;
-    return rv == CKR_OK && !*object ? CKR_OBJECT_HANDLE_INVALID : rv;
-}
-
-static CK_RV read_attribute(const struct p11m_object *object, CK_ATTRIBUTE *attribute)
-{
-    struct p11a_bytes bytes = p11m_get(&object->attributes, attribute->type);
-    CK_RV rv = CKR_ATTRIBUTE_TYPE_INVALID;
-
-    if (p11m_object_hides(object, attribute->type))
-        rv = CKR_ATTRIBUTE_SENSITIVE;
-    else if (bytes.data && p11m_has_room(attribute->pValue, &attribute->ulValueLen, bytes.len, &rv))
-        memcpy(attribute->pValue, bytes.data, bytes.len);
-    if (rv != CKR_OK)
-        attribute->ulValueLen = CK_UNAVAILABLE_INFORMATION;
-    return rv;
-}
-
-CK_RV C_GetAttributeValue(CK_SESSION_HANDLE session, CK_OBJECT_HANDLE handle, CK_ATTRIBUTE_PTR template, CK_ULONG len)
-{
-    struct p11m_object *object;
-
-    CK_RV rv = look_up(session, handle, &object);
-    if (rv != CKR_OK)
-        return rv;
-    if (!template && len)
-        rv = CKR_ARGUMENTS_BAD;
-    for (CK_ULONG i = 0; template && i < len; i++) {
-        CK_RV each = read_attribute(object, &template[i]);
-        rv = rv == CKR_OK ? each : rv;
-    }
-    p11m_object_free(object);
-    return rv;
-}
-
-CK_RV C_GetObjectSize(CK_SESSION_HANDLE session, CK_OBJECT_HANDLE handle, CK_ULONG_PTR size)
-{
-    struct p11m_object *object;
-
-    CK_RV rv = look_up(session, handle, &object);
-    if (rv == CKR_OK && size)
-        *size = CK_UNAVAILABLE_INFORMATION;
-    p11m_object_free(object);
-    return rv == CKR_OK && !size ? CKR_ARGUMENTS_BAD : rv;
-}
-
-/* No object is CKA_MODIFIABLE or CKA_COPYABLE. */
-static CK_RV prohibit(CK_SESSION_HANDLE session, CK_OBJECT_HANDLE handle)
-{
-    struct p11m_object *object;
-
-    CK_RV rv = look_up(session, handle, &object);
-    p11m_object_free(object);
-    return rv == CKR_OK ? CKR_ACTION_PROHIBITED : rv;
-}
-
-CK_RV C_SetAttributeValue(CK_SESSION_HANDLE session, CK_OBJECT_HANDLE handle, CK_ATTRIBUTE_PTR template, CK_ULONG len)
-{
-    (void)template, (void)len;
-    return prohibit(session, handle);
-}
-
-CK_RV C_CopyObject(CK_SESSION_HANDLE session, CK_OBJECT_HANDLE handle, CK_ATTRIBUTE_PTR template, CK_ULONG len,
-                   CK_OBJECT_HANDLE_PTR copy)
-{
-    (void)template, (void)len, (void)copy;
-    return prohibit(session, handle);
-}
-
-CK_RV C_DestroyObject(CK_SESSION_HANDLE session, CK_OBJECT_HANDLE handle)
-{
-    CK_RV rv = p11m_session_check(session);
-    bool named = false;
-
-    if (rv != CKR_OK)
-        return rv;
-    p11m_lock();
-    struct p11m_row *row = p11m_table_find_locked(&objects, handle);
-    if (!row) {
-        rv = CKR_OBJECT_HANDLE_INVALID;
-    } else if (p11m_get_flag(&row->object->attributes, CKA_DESTROYABLE)) {
-        remove_locked(row);
-    } else {
-        rv = CKR_ACTION_PROHIBITED;
-        named = row->object->session == CK_INVALID_HANDLE;
-    }
-    p11m_unlock();
-    return named ? p11m_tell(rv, "named keys cannot be deleted through PKCS#11: use `p11accel key delete`") : rv;
 }

@@ -33,6 +33,9 @@ CK_RV p11m_object_add_locked(struct p11m_object *object, CK_OBJECT_HANDLE *handl
 /* Returns a reference that the caller frees, or NULL. */
 struct p11m_object *p11m_object_get(CK_OBJECT_HANDLE handle);
 
+/* Removes an object, if it is CKA_DESTROYABLE. */
+CK_RV p11m_object_destroy(CK_OBJECT_HANDLE handle);
+
 /* Removes the objects with this owner. */
 void p11m_objects_drop_locked(CK_SESSION_HANDLE session);
 

@@ -3,23 +3,6 @@
 
 static const char NAME[] = "p11accel";
 
-/* Once the daemon has answered the token stays, so that sessions outlive its restarts. */
-static bool token_present(void)
-{
-    struct p11a_error unreported;
-    return !p11a_settings()->inside_daemon && (p11a_daemon().seen || p11a_connect(&unreported) == P11A_OK);
-}
-
-CK_RV p11m_token_ready(CK_SLOT_ID slot)
-{
-    CK_RV rv = p11m_ready();
-    if (rv != CKR_OK)
-        return rv;
-    if (slot != P11M_SLOT)
-        return CKR_SLOT_ID_INVALID;
-    return token_present() ? CKR_OK : CKR_TOKEN_NOT_PRESENT;
-}
-
 CK_RV C_GetSlotList(CK_BBOOL with_token, CK_SLOT_ID_PTR slots, CK_ULONG_PTR len)
 {
     CK_RV rv = p11m_ready();
@@ -27,7 +10,7 @@ CK_RV C_GetSlotList(CK_BBOOL with_token, CK_SLOT_ID_PTR slots, CK_ULONG_PTR len)
         return rv;
     if (!len)
         return CKR_ARGUMENTS_BAD;
-    bool listed = !with_token || token_present();
+    bool listed = !with_token || p11m_token_present();
     if (p11m_has_room(slots, len, listed, &rv) && listed)
         slots[0] = P11M_SLOT;
     return rv;

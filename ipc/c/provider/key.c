@@ -1,39 +1,8 @@
 #include "key.h"
 
 #include <openssl/core_object.h>
-#include <pthread.h>
 
 #include "start.h"
-
-struct p11a_kind p11a_kinds[P11A_KIND_COUNT] = {
-    [P11A_KIND_RSA] = {.name = "RSA", .algorithm = P11A_RSA, .signature_name = "RSA", .cipher_name = "RSA"},
-    [P11A_KIND_RSA_PSS] = {.name = "RSA-PSS", .algorithm = P11A_RSA}, /* OpenSSL signs with RSA's functions */
-    [P11A_KIND_EC] = {.name = "EC", .algorithm = P11A_ECDSA, .signature_name = "ECDSA", .exchange_name = "ECDH"},
-    [P11A_KIND_DSA] = {.name = "DSA", .algorithm = P11A_DSA, .signature_name = "DSA"},
-    [P11A_KIND_DH] = {.name = "DH", .algorithm = P11A_DH, .exchange_name = "DH"},
-};
-
-static const OSSL_ALGORITHM *find(int operation, const char *name)
-{
-    return name != NULL ? p11a_host_algorithm(operation, name) : NULL;
-}
-
-static void find_kinds(void)
-{
-    for (struct p11a_kind *kind = p11a_kinds; kind < p11a_kinds + P11A_KIND_COUNT; kind++) {
-        kind->keymgmt = find(OSSL_OP_KEYMGMT, kind->name);
-        kind->signature = find(OSSL_OP_SIGNATURE, kind->signature_name);
-        kind->cipher = find(OSSL_OP_ASYM_CIPHER, kind->cipher_name);
-        kind->exchange = find(OSSL_OP_KEYEXCH, kind->exchange_name);
-    }
-}
-
-void p11a_kinds_start(void)
-{
-    static pthread_once_t once = PTHREAD_ONCE_INIT;
-
-    pthread_once(&once, find_kinds);
-}
 
 struct p11a_pkey *p11a_pkey_wrap(const struct p11a_kind *kind, void *inner)
 {
@@ -128,33 +97,6 @@ int p11a_pkey_export(struct p11a_pkey *key, int selection, OSSL_CALLBACK *callba
         return p11a_finish(P11A_FAILED, &error);
     }
     return P11A_HOST(key->kind->keymgmt, keymgmt_export, KEYMGMT_EXPORT)(key->inner, selection, callback, argument);
-}
-
-static int get_param(const struct p11a_pkey *key, OSSL_PARAM *param)
-{
-    OSSL_PARAM params[] = {*param, OSSL_PARAM_END};
-    int ok = P11A_HOST(key->kind->keymgmt, keymgmt_get_params, KEYMGMT_GET_PARAMS)(key->inner, params);
-
-    *param = params[0];
-    return ok && OSSL_PARAM_modified(param);
-}
-
-int p11a_pkey_int(const struct p11a_pkey *key, const char *name)
-{
-    int value = 0;
-    OSSL_PARAM param = OSSL_PARAM_int(name, &value);
-
-    return get_param(key, &param) ? value : 0;
-}
-
-size_t p11a_pkey_number(const struct p11a_pkey *key, const char *name, uint8_t number[P11A_MAX_MODULUS])
-{
-    OSSL_PARAM param = OSSL_PARAM_BN(name, number, P11A_MAX_MODULUS);
-    BIGNUM *value = NULL;
-    size_t len = get_param(key, &param) && OSSL_PARAM_get_BN(&param, &value) ? (size_t)BN_bn2bin(value, number) : 0;
-
-    BN_free(value);
-    return len;
 }
 
 bool p11a_pkey_offloads(const struct p11a_pkey *key, enum p11a_verb verb)

@@ -1,0 +1,83 @@
+/* The entry points that read or destroy one object. */
+#include "session.h"
+
+#include <string.h>
+
+/* On success the caller frees *object. */
+static CK_RV look_up(CK_SESSION_HANDLE session, CK_OBJECT_HANDLE handle, struct p11m_object **object)
+{
+    CK_RV rv = p11m_session_check(session);
+    *object = rv == CKR_OK ? p11m_object_get(handle) : NULL;
+    return rv == CKR_OK && !*object ? CKR_OBJECT_HANDLE_INVALID : rv;
+}
+
+static CK_RV read_attribute(const struct p11m_object *object, CK_ATTRIBUTE *attribute)
+{
+    struct p11a_bytes bytes = p11m_get(&object->attributes, attribute->type);
+    CK_RV rv = CKR_ATTRIBUTE_TYPE_INVALID;
+
+    if (p11m_object_hides(object, attribute->type))
+        rv = CKR_ATTRIBUTE_SENSITIVE;
+    else if (bytes.data && p11m_has_room(attribute->pValue, &attribute->ulValueLen, bytes.len, &rv))
+        memcpy(attribute->pValue, bytes.data, bytes.len);
+    if (rv != CKR_OK)
+        attribute->ulValueLen = CK_UNAVAILABLE_INFORMATION;
+    return rv;
+}
+
+CK_RV C_GetAttributeValue(CK_SESSION_HANDLE session, CK_OBJECT_HANDLE handle, CK_ATTRIBUTE_PTR template, CK_ULONG len)
+{
+    struct p11m_object *object;
+
+    CK_RV rv = look_up(session, handle, &object);
+    if (rv != CKR_OK)
+        return rv;
+    if (!template && len)
+        rv = CKR_ARGUMENTS_BAD;
+    for (CK_ULONG i = 0; template && i < len; i++) {
+        CK_RV each = read_attribute(object, &template[i]);
+        rv = rv == CKR_OK ? each : rv;
+    }
+    p11m_object_free(object);
+    return rv;
+}
+
+CK_RV C_GetObjectSize(CK_SESSION_HANDLE session, CK_OBJECT_HANDLE handle, CK_ULONG_PTR size)
+{
+    struct p11m_object *object;
+
+    CK_RV rv = look_up(session, handle, &object);
+    if (rv == CKR_OK && size)
+        *size = CK_UNAVAILABLE_INFORMATION;
+    p11m_object_free(object);
+    return rv == CKR_OK && !size ? CKR_ARGUMENTS_BAD : rv;
+}
+
+/* No object is CKA_MODIFIABLE or CKA_COPYABLE. */
+static CK_RV prohibit(CK_SESSION_HANDLE session, CK_OBJECT_HANDLE handle)
+{
+    struct p11m_object *object;
+
+    CK_RV rv = look_up(session, handle, &object);
+    p11m_object_free(object);
+    return rv == CKR_OK ? CKR_ACTION_PROHIBITED : rv;
+}
+
+CK_RV C_SetAttributeValue(CK_SESSION_HANDLE session, CK_OBJECT_HANDLE handle, CK_ATTRIBUTE_PTR template, CK_ULONG len)
+{
+    (void)template, (void)len;
+    return prohibit(session, handle);
+}
+
+CK_RV C_CopyObject(CK_SESSION_HANDLE session, CK_OBJECT_HANDLE handle, CK_ATTRIBUTE_PTR template, CK_ULONG len,
+                   CK_OBJECT_HANDLE_PTR copy)
+{
+    (void)template, (void)len, (void)copy;
+    return prohibit(session, handle);
+}
+
+CK_RV C_DestroyObject(CK_SESSION_HANDLE session, CK_OBJECT_HANDLE handle)
+{
+    CK_RV rv = p11m_session_check(session);
+    return rv != CKR_OK ? rv : p11m_object_destroy(handle);
+}
