@@ -25,8 +25,8 @@ struct p11a_call p11a_call_start(struct p11a_options options, struct p11a_error 
     };
 }
 
-/* Returns 0 or an errno. */
-static int dial_path(struct p11a_conn *conn, const char *path, size_t len)
+/* Sets errno when it fails. */
+static bool dial_path(struct p11a_conn *conn, const char *path, size_t len)
 {
     struct sockaddr_un address = {.sun_family = AF_UNIX};
     const struct timeval tick = {.tv_usec = RECEIVE_TICK_US};
@@ -37,13 +37,13 @@ static int dial_path(struct p11a_conn *conn, const char *path, size_t len)
     if (!p11a_conn_open(conn) || connect(conn->fd, (const struct sockaddr *)&address, sizeof address) != 0 ||
         fcntl(conn->fd, F_SETFL, 0) != 0 || setsockopt(conn->fd, SOL_SOCKET, SO_RCVTIMEO, &tick, sizeof tick) != 0 ||
         getsockopt(conn->fd, SOL_SOCKET, SO_PEERCRED, &peer, &peer_size) != 0)
-        return errno;
+        return false;
     conn->peer = peer.uid;
     conn->path = (struct p11a_bytes){(const uint8_t *)path, len};
-    return 0;
+    return true;
 }
 
-static enum p11a_status dial(struct p11a_call *call)
+static bool dial(struct p11a_call *call)
 {
     const char *sockets = p11a_settings()->sockets;
     int cause = ENOENT;
@@ -51,11 +51,10 @@ static enum p11a_status dial(struct p11a_call *call)
 
     for (const char *path = sockets; *path; path += *path == ':') {
         size_t len = strcspn(path, ":");
-        int failure = dial_path(call->conn, path, len);
-        if (failure == 0)
-            return P11A_OK;
+        if (dial_path(call->conn, path, len))
+            return true;
         if (cause == ENOENT) /* the least telling, as paths outside a chroot give it */
-            cause = failure;
+            cause = errno;
         path += len;
     }
     p11a_conn_close(call->conn);
@@ -72,21 +71,20 @@ static enum p11a_status dial(struct p11a_call *call)
                      strerror_r(cause, text, sizeof text), fix);
 }
 
-static enum p11a_status greet(struct p11a_call *call)
+static bool greet(struct p11a_call *call)
 {
     struct p11a_bytes body;
     struct p11a_welcome welcome;
 
     p11a_encode_hello(&call->conn->out, p11a_call_next_id(call), p11a_settings()->client);
-    enum p11a_status status = p11a_exchange(call, -1, &body);
-    if (status != P11A_OK)
-        return status;
+    if (!p11a_exchange(call, -1, &body))
+        return false;
     if (!p11a_parse_welcome(body, &welcome))
-        return p11a_malformed(call);
+        return p11a_conn_malformed(call->conn, call->error);
     p11a_pool_note_welcome(&welcome);
     call->conn->greeted = true;
     p11a_conn_send_notices(call->conn); /* what was missed is counted before what comes next */
-    return P11A_OK;
+    return true;
 }
 
 static bool has_alternative(const struct p11a_call *call)
@@ -94,7 +92,7 @@ static bool has_alternative(const struct p11a_call *call)
     return call->options.never_wait || (call->options.has_fallback && p11a_fallback_allowed());
 }
 
-enum p11a_status p11a_call_connect(struct p11a_call *call)
+bool p11a_call_connect(struct p11a_call *call)
 {
     struct p11a_waiter *waiter = call->options.waiter;
 
@@ -114,10 +112,7 @@ enum p11a_status p11a_call_connect(struct p11a_call *call)
         p11a_waiter_hold(waiter, call->conn);
 
     call->reused = p11a_conn_check(call->conn);
-    if (call->reused)
-        return P11A_OK;
-    enum p11a_status status = dial(call);
-    return status == P11A_OK ? greet(call) : status;
+    return call->reused || (dial(call) && greet(call));
 }
 
 static void return_connection(struct p11a_call *call)
@@ -131,9 +126,9 @@ static void return_connection(struct p11a_call *call)
     call->conn = NULL;
 }
 
-bool p11a_call_retry(struct p11a_call *call, enum p11a_status status)
+bool p11a_call_retry(struct p11a_call *call)
 {
-    if (status != P11A_ERR_UNAVAILABLE)
+    if (call->error->code != P11A_ERR_UNAVAILABLE)
         return false;
     if (call->reused && call->conn->fd < 0)
         return true;
@@ -158,7 +153,7 @@ void p11a_call_end(struct p11a_call *call)
         p11a_waiter_leave(call->options.waiter);
 }
 
-enum p11a_status p11a_call_check_peer(struct p11a_call *call)
+bool p11a_call_check_peer(struct p11a_call *call)
 {
     const struct p11a_settings *settings = p11a_settings();
     const struct p11a_conn *conn = call->conn;
@@ -167,7 +162,7 @@ enum p11a_status p11a_call_check_peer(struct p11a_call *call)
     for (size_t i = 0; i < settings->trusted_count; i++)
         trusted |= conn->peer == settings->trusted[i];
     if (trusted)
-        return P11A_OK;
+        return true;
     return p11a_fail(call->error, P11A_ERR_DENIED,
                      "%.*s is served by user %u, who is not trusted with keys or data; "
                      "if that is the daemon's user, add it to P11ACCEL_TRUST",
@@ -180,14 +175,14 @@ static bool hung_up(const struct p11a_conn *conn)
     return poll(&(struct pollfd){.fd = conn->fd, .events = POLLIN}, 1, 0) != 0;
 }
 
-enum p11a_status p11a_connect(struct p11a_error *error)
+bool p11a_connect(struct p11a_error *error)
 {
     struct p11a_call call = p11a_call_start((struct p11a_options){.never_wait = true}, error);
-    enum p11a_status status = p11a_call_connect(&call);
-    if (status == P11A_OK && call.reused && hung_up(call.conn)) {
+    bool ok = p11a_call_connect(&call);
+    if (ok && call.reused && hung_up(call.conn)) {
         p11a_conn_close(call.conn);
-        status = p11a_call_connect(&call);
+        ok = p11a_call_connect(&call);
     }
     p11a_call_end(&call);
-    return status;
+    return ok;
 }

@@ -3,11 +3,9 @@
  * and used by one thread at a time. Every call has this shape:
  *
  *     struct p11a_call call = p11a_call_start(options, error);
- *     do {
- *         status = p11a_call_connect(&call);
- *         if (status == P11A_OK)
- *             status = attempt(&call);
- *     } while (p11a_call_retry(&call, status));
+ *     do
+ *         ok = p11a_call_connect(&call) && attempt(&call);
+ *     while (!ok && p11a_call_retry(&call));
  *     p11a_call_end(&call);
  */
 #ifndef P11A_CALL_H
@@ -16,23 +14,21 @@
 #include "exchange.h"
 
 struct p11a_call p11a_call_start(struct p11a_options options, struct p11a_error *error);
-enum p11a_status p11a_call_connect(struct p11a_call *call);
-bool p11a_call_retry(struct p11a_call *call, enum p11a_status status);
+bool p11a_call_connect(struct p11a_call *call);
+bool p11a_call_retry(struct p11a_call *call); /* whether to try again after a failure, having waited */
 void p11a_call_end(struct p11a_call *call);
 
 /* Fails unless the listener may be given secrets, and believed. */
-enum p11a_status p11a_call_check_peer(struct p11a_call *call);
+bool p11a_call_check_peer(struct p11a_call *call);
 
 /* Places a request's input, in shared memory if it is large. */
-enum p11a_status p11a_place_input(struct p11a_call *call, enum p11a_algorithm algorithm, struct p11a_bytes input,
-                                  struct p11a_payload *payload);
+bool p11a_place_input(struct p11a_call *call, enum p11a_algorithm algorithm, struct p11a_bytes input,
+                      struct p11a_payload *payload);
 
 /* Exchanges an Operate or Update, and appends its output to *result. */
-enum p11a_status p11a_exchange_payload(struct p11a_call *call, const struct p11a_payload *payload,
-                                       struct p11a_result *result);
+bool p11a_exchange_payload(struct p11a_call *call, const struct p11a_payload *payload, struct p11a_result *result);
 
 /* Gets the handle on this connection of key, or 0 for NULL, having checked the peer if request needs it. */
-enum p11a_status p11a_key_bind(struct p11a_call *call, struct p11a_key *key, const struct p11a_request *request,
-                               uint32_t *handle);
+bool p11a_key_bind(struct p11a_call *call, struct p11a_key *key, const struct p11a_request *request, uint32_t *handle);
 
 #endif

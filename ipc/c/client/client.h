@@ -5,10 +5,17 @@
  * from many threads run in parallel. Keys outlive connections, forks and
  * changes of user. It starts no thread, raises no signal and never aborts.
  *
+ * One return convention holds in the client and the libraries. A function that can
+ * fail returns true for success and false for failure, and any value through a
+ * pointer. If it takes an error, false means that *error has the kind and the
+ * message; after true, *error means nothing. A look-up or a constructor returns
+ * its result instead, and NULL or 0 for none. Two things stand apart: an int result
+ * is one that OpenSSL dictates, and the module hands up the CK_RV that PKCS#11 does.
+ *
  * Unless a declaration says otherwise: the function is thread-safe, borrows its
- * arguments for the call only, fills in *error when it fails, and returns within
- * P11ACCEL_TIMEOUT. A daemon that this process or its parent has reached before
- * is waited for, so that a restart fails nothing; one never seen is an error at once.
+ * arguments for the call only, and returns within P11ACCEL_TIMEOUT. A daemon that
+ * this process or its parent has reached before is waited for, so that a restart
+ * fails nothing; one never seen is an error at once.
  */
 #ifndef P11A_CLIENT_H
 #define P11A_CLIENT_H
@@ -21,10 +28,10 @@
  * succeeds reads the environment; later ones change nothing. client must be a
  * static string, such as "engine". Opens no connection. Thread-safe.
  */
-enum p11a_status p11a_init(const char *client, struct p11a_error *error);
+bool p11a_init(const char *client, struct p11a_error *error);
 
-/* Formats a message into *error, makes it printable, and returns status. */
-enum p11a_status p11a_fail(struct p11a_error *error, enum p11a_status status, const char *format, ...)
+/* Fills in *error, makes its message printable, and returns false. */
+bool p11a_fail(struct p11a_error *error, enum p11a_code code, const char *format, ...)
     __attribute__((format(printf, 3, 4)));
 
 /* Writes one line to stderr, for what a host may not show itself. A full log loses the line. */
@@ -41,7 +48,7 @@ struct p11a_daemon {
 };
 
 /* Checks that the daemon answers now, without waiting for one that is away. */
-enum p11a_status p11a_connect(struct p11a_error *error);
+bool p11a_connect(struct p11a_error *error);
 
 /* Makes no system call. */
 struct p11a_daemon p11a_daemon(void);
@@ -59,16 +66,14 @@ struct p11a_key;
  * Opens a named key. With an empty id it is whichever key has the name now,
  * and otherwise that very key or P11A_ERR_KEY_CHANGED. The caller frees *key.
  */
-enum p11a_status p11a_key_open(const char *name, struct p11a_bytes id, struct p11a_key **key,
-                               struct p11a_error *error);
+bool p11a_key_open(const char *name, struct p11a_bytes id, struct p11a_key **key, struct p11a_error *error);
 
 /*
  * Makes a transparent key from a copy of parts, which is wiped when the key is
  * freed. The daemon gets it at first use, so it is an operation that reports a
  * declined key, as P11A_ERR_UNSUPPORTED. The caller frees *key.
  */
-enum p11a_status p11a_key_new(const struct p11a_key_parts *parts, struct p11a_key **key,
-                              struct p11a_error *error);
+bool p11a_key_new(const struct p11a_key_parts *parts, struct p11a_key **key, struct p11a_error *error);
 
 /* Adds a reference and returns key. */
 struct p11a_key *p11a_key_ref(struct p11a_key *key);
@@ -86,14 +91,14 @@ struct p11a_key_list {
 };
 
 /* Lists the named keys that the caller may use. On success the caller frees *list. */
-enum p11a_status p11a_list_keys(struct p11a_key_list *list, struct p11a_error *error);
+bool p11a_list_keys(struct p11a_key_list *list, struct p11a_error *error);
 void p11a_key_list_free(struct p11a_key_list *list);
 
 /* Operations */
 
 /* Does one operation, on key or with none. Large input goes through shared memory. */
-enum p11a_status p11a_operate(struct p11a_key *key, const struct p11a_request *request,
-                              struct p11a_result *result, struct p11a_error *error);
+bool p11a_operate(struct p11a_key *key, const struct p11a_request *request, struct p11a_result *result,
+                  struct p11a_error *error);
 
 /*
  * A waiter lets an operation run in a coroutine without blocking its thread.
@@ -127,9 +132,8 @@ struct p11a_options {
 };
 
 /* p11a_operate with options. It needs under 4 KiB of stack. */
-enum p11a_status p11a_operate_with(struct p11a_key *key, const struct p11a_request *request,
-                                   struct p11a_result *result, struct p11a_options options,
-                                   struct p11a_error *error);
+bool p11a_operate_with(struct p11a_key *key, const struct p11a_request *request, struct p11a_result *result,
+                       struct p11a_options options, struct p11a_error *error);
 
 /* False under P11ACCEL_FALLBACK=no, and if the daemon last said require_hardware. */
 bool p11a_fallback_allowed(void);
@@ -153,20 +157,18 @@ bool p11a_random(uint8_t *output, size_t len);
 struct p11a_stream;
 
 /* request's input is ignored, and so is options.waiter. The caller frees *stream. */
-enum p11a_status p11a_stream_open(struct p11a_key *key, const struct p11a_request *request,
-                                  struct p11a_options options, struct p11a_stream **stream,
-                                  struct p11a_error *error);
+bool p11a_stream_open(struct p11a_key *key, const struct p11a_request *request, struct p11a_options options,
+                      struct p11a_stream **stream, struct p11a_error *error);
 
 /*
  * Feeds input of any length; final ends the stream. A block cipher may write up
  * to two blocks more than input. Too little room ends the stream too.
  */
-enum p11a_status p11a_stream_update(struct p11a_stream *stream, struct p11a_bytes input, bool final,
-                                    struct p11a_result *result, struct p11a_error *error);
+bool p11a_stream_update(struct p11a_stream *stream, struct p11a_bytes input, bool final, struct p11a_result *result,
+                        struct p11a_error *error);
 
 /* P11A_ERR_UNSUPPORTED, from a token that cannot save its state, leaves stream usable. */
-enum p11a_status p11a_stream_copy(struct p11a_stream *stream, struct p11a_stream **copy,
-                                  struct p11a_error *error);
+bool p11a_stream_copy(struct p11a_stream *stream, struct p11a_stream **copy, struct p11a_error *error);
 
 /* Every stream is freed, ended or not. Takes NULL. */
 void p11a_stream_free(struct p11a_stream *stream);

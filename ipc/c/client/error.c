@@ -8,7 +8,7 @@
 #include <string.h>
 #include <unistd.h>
 
-enum p11a_status p11a_fail(struct p11a_error *error, enum p11a_status status, const char *format, ...)
+bool p11a_fail(struct p11a_error *error, enum p11a_code code, const char *format, ...)
 {
     va_list arguments;
     va_start(arguments, format);
@@ -22,7 +22,8 @@ enum p11a_status p11a_fail(struct p11a_error *error, enum p11a_status status, co
         else if (*c < ' ' || *c == 0x7f)
             *c = '?';
     }
-    return status;
+    error->code = code;
+    return false;
 }
 
 /* A log that is full or has no reader must neither block the host nor raise SIGPIPE. */

@@ -1,5 +1,4 @@
 #include "exchange.h"
-#include "receive.h"
 #include "waiter.h"
 
 #include <errno.h>
@@ -24,26 +23,12 @@ uint32_t p11a_call_time_left(const struct p11a_call *call)
     return left > 0 ? (uint32_t)left : 1;
 }
 
-static enum p11a_status lost(struct p11a_call *call)
-{
-    p11a_conn_close(call->conn);
-    return p11a_fail(call->error, P11A_ERR_UNAVAILABLE, "lost the connection to the daemon at %.*s; see its log",
-                     (int)call->conn->path.len, (const char *)call->conn->path.data);
-}
-
-static enum p11a_status timed_out(struct p11a_call *call)
+static bool timed_out(struct p11a_call *call)
 {
     return p11a_fail(call->error, P11A_ERR_DEADLINE,
                      "the daemon at %.*s did not answer within %u ms; see `p11accel status`, or raise P11ACCEL_TIMEOUT",
                      (int)call->conn->path.len, (const char *)call->conn->path.data,
                      (unsigned)p11a_settings()->timeout_ms);
-}
-
-enum p11a_status p11a_malformed(struct p11a_call *call)
-{
-    p11a_conn_close(call->conn);
-    return p11a_fail(call->error, P11A_ERR_FAILED, "malformed reply from %.*s; is it p11accel's socket?",
-                     (int)call->conn->path.len, (const char *)call->conn->path.data);
 }
 
 static ssize_t send_some(int fd, uint8_t *data, size_t len, int descriptor)
@@ -66,7 +51,7 @@ static ssize_t send_some(int fd, uint8_t *data, size_t len, int descriptor)
 }
 
 /* A coroutine's requests are far smaller than a socket's buffer, so this never has to pause. */
-static enum p11a_status send_request(struct p11a_call *call, int descriptor)
+static bool send_request(struct p11a_call *call, int descriptor)
 {
     struct p11a_conn *conn = call->conn;
 
@@ -84,16 +69,16 @@ static enum p11a_status send_request(struct p11a_call *call, int descriptor)
         else if (errno == EPIPE && conn->awaited == P11A_FRAME_HELLO)
             break; /* the daemon may have left its reason for refusing us */
         else if (errno != EAGAIN && errno != EINTR)
-            return lost(call);
+            return p11a_conn_lost(conn, call->error);
         else if (p11a_now() >= call->deadline)
             return timed_out(call);
         else
             poll(&(struct pollfd){.fd = conn->fd, .events = POLLOUT}, 1, (int)p11a_call_time_left(call));
     }
-    return P11A_OK;
+    return true;
 }
 
-static enum p11a_status receive_reply(struct p11a_call *call, struct p11a_header *header)
+static bool receive_reply(struct p11a_call *call, struct p11a_header *header)
 {
     struct p11a_conn *conn = call->conn;
     struct p11a_waiter *waiter = call->options.waiter;
@@ -102,40 +87,30 @@ static enum p11a_status receive_reply(struct p11a_call *call, struct p11a_header
     for (;;) {
         bool paused = waiter && p11a_waiter_pause(waiter, conn->fd, give_up);
         size_t before = conn->in.len;
-        switch (p11a_receive_some(conn, paused ? MSG_DONTWAIT : 0, header)) {
-        case COMPLETE:
-            return P11A_OK;
-        case LOST:
-            return lost(call);
-        case GARBLED:
-            return p11a_malformed(call);
-        case NO_MEMORY:
-            p11a_conn_close(conn);
-            return p11a_fail(call->error, P11A_ERR_MEMORY, "out of memory");
-        case INCOMPLETE:
-            /* A reply that is arriving is given longer, since it may be this process that was slow. */
-            if (p11a_now() >= give_up + (conn->in.len > before ? GRACE_MS : 0))
-                return timed_out(call);
-        }
+        if (!p11a_receive_some(conn, paused ? MSG_DONTWAIT : 0, header, call->error))
+            return false;
+        if (!conn->awaited)
+            return true;
+        /* A reply that is arriving is given longer, since it may be this process that was slow. */
+        if (p11a_now() >= give_up + (conn->in.len > before ? GRACE_MS : 0))
+            return timed_out(call);
     }
 }
 
-enum p11a_status p11a_exchange(struct p11a_call *call, int descriptor, struct p11a_bytes *body)
+bool p11a_exchange(struct p11a_call *call, int descriptor, struct p11a_bytes *body)
 {
     struct p11a_conn *conn = call->conn;
     struct p11a_header header = {0};
 
     p11a_buffer_clear(&conn->in);
-    enum p11a_status status = send_request(call, descriptor);
+    bool sent = send_request(call, descriptor);
     p11a_buffer_clear(&conn->out);
-    if (status == P11A_OK)
-        status = receive_reply(call, &header);
-    if (status != P11A_OK)
-        return status;
+    if (!sent || !receive_reply(call, &header))
+        return false;
 
     *body = (struct p11a_bytes){conn->in.data + P11A_HEADER_SIZE, header.length};
-    if (header.status == P11A_OK)
-        return P11A_OK;
-    status = header.status <= P11A_ERR_NOT_HARDWARE ? header.status : P11A_ERR_FAILED;
-    return p11a_fail(call->error, status, "%.*s", (int)body->len, (const char *)body->data);
+    if (header.status == 0)
+        return true;
+    enum p11a_code code = header.status <= P11A_ERR_NOT_HARDWARE ? header.status : P11A_ERR_FAILED;
+    return p11a_fail(call->error, code, "%.*s", (int)body->len, (const char *)body->data);
 }

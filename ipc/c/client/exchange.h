@@ -2,7 +2,7 @@
 #ifndef P11A_EXCHANGE_H
 #define P11A_EXCHANGE_H
 
-#include "pool.h"
+#include "receive.h"
 
 struct p11a_call {
     struct p11a_options options;
@@ -21,9 +21,6 @@ uint32_t p11a_call_time_left(const struct p11a_call *call);
  * Sends the one frame in conn->out, with a descriptor unless that is -1, and
  * waits for its reply. *body is valid until the next exchange or the call's end.
  */
-enum p11a_status p11a_exchange(struct p11a_call *call, int descriptor, struct p11a_bytes *body);
-
-/* Closes the connection over a reply that did not parse. */
-enum p11a_status p11a_malformed(struct p11a_call *call);
+bool p11a_exchange(struct p11a_call *call, int descriptor, struct p11a_bytes *body);
 
 #endif

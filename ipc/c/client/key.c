@@ -79,7 +79,7 @@ static void keep_parts(struct p11a_buffer *storage, struct p11a_bytes *parts, si
     }
 }
 
-enum p11a_status p11a_key_new(const struct p11a_key_parts *parts, struct p11a_key **made, struct p11a_error *error)
+bool p11a_key_new(const struct p11a_key_parts *parts, struct p11a_key **made, struct p11a_error *error)
 {
     if (parts->public_count > P11A_MAX_PARTS || parts->private_count > P11A_MAX_PARTS)
         return p11a_fail(error, P11A_ERR_UNSUPPORTED, "a key may have at most %d parts of each kind", P11A_MAX_PARTS);
@@ -95,10 +95,10 @@ enum p11a_status p11a_key_new(const struct p11a_key_parts *parts, struct p11a_ke
     keep_parts(&key->storage, key->info.key.public_parts, parts->public_count);
     keep_parts(&key->storage, key->info.key.private_parts, parts->private_count);
     *made = key;
-    return P11A_OK;
+    return true;
 }
 
-static struct binding recall(const struct p11a_key *key, const struct p11a_conn *conn)
+static struct binding find_binding(const struct p11a_key *key, const struct p11a_conn *conn)
 {
     struct binding binding = {0};
     p11a_lock();
@@ -108,7 +108,7 @@ static struct binding recall(const struct p11a_key *key, const struct p11a_conn 
     return binding;
 }
 
-static enum p11a_status remember(struct p11a_call *call, struct p11a_key *key, struct binding binding)
+static bool store_binding(struct p11a_call *call, struct p11a_key *key, struct binding binding)
 {
     size_t slot = call->conn->slot;
     binding.generation = call->conn->generation;
@@ -126,115 +126,107 @@ static enum p11a_status remember(struct p11a_call *call, struct p11a_key *key, s
     else if (binding.handle)
         p11a_pool_release_locked(slot, binding.generation, binding.handle);
     p11a_unlock();
-    return fits ? P11A_OK : p11a_fail(call->error, P11A_ERR_MEMORY, "out of memory");
+    return fits || p11a_fail(call->error, P11A_ERR_MEMORY, "out of memory");
 }
 
 /* *reply is the body, for a caller that wants the key's description. */
-static enum p11a_status open_named(struct p11a_call *call, struct p11a_bytes name, struct p11a_bytes id,
-                                   uint32_t *handle, struct p11a_bytes *reply)
+static bool open_named(struct p11a_call *call, struct p11a_bytes name, struct p11a_bytes id, uint32_t *handle,
+                       struct p11a_bytes *reply)
 {
     struct p11a_key_info info;
 
     p11a_encode_open_key(&call->conn->out, p11a_call_next_id(call), name, id);
-    enum p11a_status status = p11a_exchange(call, -1, reply);
-    if (status != P11A_OK)
-        return status;
+    if (!p11a_exchange(call, -1, reply))
+        return false;
     if (!p11a_parse_opened_key(*reply, handle, &info) ||
         (id.len && (info.id.len != id.len || memcmp(info.id.data, id.data, id.len) != 0)))
-        return p11a_malformed(call);
-    return P11A_OK;
+        return p11a_conn_malformed(call->conn, call->error);
+    return true;
 }
 
-static enum p11a_status load_transparent(struct p11a_call *call, struct p11a_key *key, uint32_t *handle)
+static bool load_transparent(struct p11a_call *call, struct p11a_key *key, uint32_t *handle)
 {
     struct p11a_bytes reply;
 
     p11a_encode_load_key(&call->conn->out, p11a_call_next_id(call), &key->info.key);
-    enum p11a_status status = p11a_exchange(call, -1, &reply);
-    if (status == P11A_OK)
-        return p11a_parse_handle(reply, handle) ? P11A_OK : p11a_malformed(call);
-    if (status != P11A_ERR_UNSUPPORTED && status != P11A_ERR_INVALID)
-        return status;
+    if (p11a_exchange(call, -1, &reply))
+        return p11a_parse_handle(reply, handle) || p11a_conn_malformed(call->conn, call->error);
     /* A key that the daemon finds malformed may still be one that the host can use. */
-    remember(call, key, (struct binding){.declined_until = p11a_now() + DECLINE_MS});
-    return P11A_ERR_UNSUPPORTED;
+    if (call->error->code == P11A_ERR_UNSUPPORTED || call->error->code == P11A_ERR_INVALID) {
+        store_binding(call, key, (struct binding){.declined_until = p11a_now() + DECLINE_MS});
+        call->error->code = P11A_ERR_UNSUPPORTED;
+    }
+    return false;
 }
 
-enum p11a_status p11a_key_bind(struct p11a_call *call, struct p11a_key *key, const struct p11a_request *request,
-                               uint32_t *handle)
+bool p11a_key_bind(struct p11a_call *call, struct p11a_key *key, const struct p11a_request *request, uint32_t *handle)
 {
     struct p11a_bytes reply;
 
     /* Only a named key's signature neither gives the listener a secret nor takes its word. */
     bool harmless = key && key->named && request->verb == P11A_SIGN;
-    enum p11a_status status = harmless ? P11A_OK : p11a_call_check_peer(call);
     *handle = 0;
-    if (status != P11A_OK || !key)
-        return status;
+    if (!harmless && !p11a_call_check_peer(call))
+        return false;
+    if (!key)
+        return true;
 
-    struct binding known = recall(key, call->conn);
+    struct binding known = find_binding(key, call->conn);
     *handle = known.handle;
     if (known.handle)
-        return P11A_OK;
+        return true;
     if (p11a_now() < known.declined_until && call->options.has_fallback && p11a_fallback_allowed())
         return p11a_fail(call->error, P11A_ERR_UNSUPPORTED, "the daemon declined this key");
 
-    status = key->named ? open_named(call, key->info.name, key->info.id, handle, &reply)
-                        : load_transparent(call, key, handle);
-    return status == P11A_OK ? remember(call, key, (struct binding){.handle = *handle}) : status;
+    bool ok = key->named ? open_named(call, key->info.name, key->info.id, handle, &reply)
+                         : load_transparent(call, key, handle);
+    return ok && store_binding(call, key, (struct binding){.handle = *handle});
 }
 
 /* The handle stays with the key, so the daemon keeps this very key over a reload. */
-static enum p11a_status describe(struct p11a_call *call, struct p11a_key *key, const char *name, struct p11a_bytes id)
+static bool describe(struct p11a_call *call, struct p11a_key *key, const char *name, struct p11a_bytes id)
 {
     struct p11a_bytes reply;
     uint32_t handle;
 
-    enum p11a_status status =
-        open_named(call, (struct p11a_bytes){(const uint8_t *)name, strlen(name)}, id, &handle, &reply);
-    if (status == P11A_OK)
-        status = remember(call, key, (struct binding){.handle = handle});
-    if (status != P11A_OK)
-        return status;
+    if (!open_named(call, (struct p11a_bytes){(const uint8_t *)name, strlen(name)}, id, &handle, &reply) ||
+        !store_binding(call, key, (struct binding){.handle = handle}))
+        return false;
     p11a_buffer_append(&key->storage, reply);
     if (!p11a_parse_opened_key(p11a_buffer_bytes(&key->storage), &handle, &key->info))
         return p11a_fail(call->error, P11A_ERR_MEMORY, "out of memory");
-    return P11A_OK;
+    return true;
 }
 
-enum p11a_status p11a_key_open(const char *name, struct p11a_bytes id, struct p11a_key **opened,
-                               struct p11a_error *error)
+bool p11a_key_open(const char *name, struct p11a_bytes id, struct p11a_key **opened, struct p11a_error *error)
 {
     struct p11a_key *key = allocate(true);
     if (!key)
         return p11a_fail(error, P11A_ERR_MEMORY, "out of memory");
 
     struct p11a_call call = p11a_call_start((struct p11a_options){0}, error);
-    enum p11a_status status;
-    do {
-        status = p11a_call_connect(&call);
-        if (status == P11A_OK)
-            status = describe(&call, key, name, id);
-    } while (p11a_call_retry(&call, status));
+    bool ok;
+    do
+        ok = p11a_call_connect(&call) && describe(&call, key, name, id);
+    while (!ok && p11a_call_retry(&call));
     p11a_call_end(&call);
 
-    if (status == P11A_OK)
+    if (ok)
         *opened = key;
     else
         p11a_key_free(key);
-    return status;
+    return ok;
 }
 
-static enum p11a_status fetch_list(struct p11a_call *call, struct p11a_key_list *list)
+static bool fetch_list(struct p11a_call *call, struct p11a_key_list *list)
 {
     struct p11a_bytes reply;
 
     p11a_encode_list_keys(&call->conn->out, p11a_call_next_id(call));
-    enum p11a_status status = p11a_exchange(call, -1, &reply);
-    if (status != P11A_OK)
-        return status;
+    if (!p11a_exchange(call, -1, &reply))
+        return false;
     if (!p11a_parse_key_list(reply, &list->count, NULL))
-        return p11a_malformed(call);
+        return p11a_conn_malformed(call->conn, call->error);
 
     list->storage = malloc(reply.len);
     list->keys = calloc(list->count + 1, sizeof *list->keys);
@@ -242,25 +234,23 @@ static enum p11a_status fetch_list(struct p11a_call *call, struct p11a_key_list 
         return p11a_fail(call->error, P11A_ERR_MEMORY, "out of memory");
     memcpy(list->storage, reply.data, reply.len);
     p11a_parse_key_list((struct p11a_bytes){list->storage, reply.len}, &list->count, list->keys);
-    return P11A_OK;
+    return true;
 }
 
-enum p11a_status p11a_list_keys(struct p11a_key_list *list, struct p11a_error *error)
+bool p11a_list_keys(struct p11a_key_list *list, struct p11a_error *error)
 {
     struct p11a_call call = p11a_call_start((struct p11a_options){0}, error);
-    enum p11a_status status;
+    bool ok;
 
     *list = (struct p11a_key_list){0};
-    do {
-        status = p11a_call_connect(&call);
-        if (status == P11A_OK)
-            status = fetch_list(&call, list);
-    } while (p11a_call_retry(&call, status));
+    do
+        ok = p11a_call_connect(&call) && fetch_list(&call, list);
+    while (!ok && p11a_call_retry(&call));
     p11a_call_end(&call);
 
-    if (status != P11A_OK)
+    if (!ok)
         p11a_key_list_free(list);
-    return status;
+    return ok;
 }
 
 void p11a_key_list_free(struct p11a_key_list *list)

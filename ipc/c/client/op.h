@@ -12,10 +12,9 @@ struct p11a_bytes {
     size_t len;
 };
 
-/* What every function that can fail returns. */
-enum p11a_status {
-    P11A_OK,
-    P11A_ERR_INVALID,
+/* The kind of a failure. */
+enum p11a_code {
+    P11A_ERR_INVALID = 1,
     P11A_ERR_UNKNOWN_KEY,
     P11A_ERR_DENIED, /* also: the socket may not be opened, or its peer is not trusted */
     P11A_ERR_UNSUPPORTED,
@@ -29,13 +28,15 @@ enum p11a_status {
     P11A_ERR_FAILED,
     P11A_ERR_VERSION,
     P11A_ERR_NOT_HARDWARE,
-    /* These two never come from the daemon. */
+    /* These never come from the daemon. */
     P11A_ERR_MEMORY = 256,
     P11A_ERR_SHORT_BUFFER,
+    P11A_ERR_USE_HOST, /* see ossl/offload.h */
 };
 
 /* Filled in by a function that fails. The message is one printable line for people. */
 struct p11a_error {
+    enum p11a_code code;
     char message[384];
 };
 

@@ -14,83 +14,81 @@ enum {
     KEPT_RESIDENT = 2 << 20,
 };
 
-/* Returns the sealed file and sets *memory, or returns -1. */
-static int create_shared(uint8_t **memory)
+/* On success the caller closes *fd, which is sealed, and unmaps *memory. */
+static bool create_shared(int *fd, uint8_t **memory)
 {
     /* Growing a file past this limit would raise SIGXFSZ in the host. */
     struct rlimit limit;
     if (getrlimit(RLIMIT_FSIZE, &limit) != 0 || limit.rlim_cur < P11A_SHARED_SIZE)
-        return -1;
+        return false;
 
-    int fd = memfd_create("p11accel", MFD_CLOEXEC | MFD_ALLOW_SEALING);
-    if (fd < 0)
-        return -1;
+    *fd = memfd_create("p11accel", MFD_CLOEXEC | MFD_ALLOW_SEALING);
+    if (*fd < 0)
+        return false;
     *memory = MAP_FAILED;
-    if (ftruncate(fd, P11A_SHARED_SIZE) == 0 && fcntl(fd, F_ADD_SEALS, F_SEAL_SHRINK | F_SEAL_GROW | F_SEAL_SEAL) == 0)
-        *memory = mmap(NULL, P11A_SHARED_SIZE, PROT_READ | PROT_WRITE, MAP_SHARED, fd, 0);
+    if (ftruncate(*fd, P11A_SHARED_SIZE) == 0 &&
+        fcntl(*fd, F_ADD_SEALS, F_SEAL_SHRINK | F_SEAL_GROW | F_SEAL_SEAL) == 0)
+        *memory = mmap(NULL, P11A_SHARED_SIZE, PROT_READ | PROT_WRITE, MAP_SHARED, *fd, 0);
     if (*memory == MAP_FAILED) {
-        close(fd);
-        return -1;
+        close(*fd);
+        return false;
     }
     madvise(*memory, P11A_SHARED_SIZE, MADV_DONTFORK);
     madvise(*memory, P11A_SHARED_SIZE, MADV_DONTDUMP);
-    return fd;
+    return true;
 }
 
 /* Fails only if the connection does. Without shared memory, frames still carry up to 1 MiB. */
-static enum p11a_status share_memory(struct p11a_call *call)
+static bool share_memory(struct p11a_call *call)
 {
     struct p11a_conn *conn = call->conn;
     struct p11a_bytes reply;
     uint8_t *memory;
+    int fd;
 
     conn->sharing_failed = true;
-    int fd = create_shared(&memory);
-    if (fd < 0)
-        return P11A_OK;
+    if (!create_shared(&fd, &memory))
+        return true;
     p11a_encode_number(&conn->out, p11a_call_next_id(call), P11A_FRAME_SHARE_MEMORY, P11A_SHARED_SIZE);
-    enum p11a_status status = p11a_exchange(call, fd, &reply);
+    bool ok = p11a_exchange(call, fd, &reply);
     close(fd);
-    if (status == P11A_OK) {
+    if (ok) {
         conn->shared = memory;
-        return P11A_OK;
+        return true;
     }
     munmap(memory, P11A_SHARED_SIZE);
-    return conn->fd < 0 || conn->awaited ? status : P11A_OK;
+    return conn->fd >= 0 && !conn->awaited;
 }
 
-enum p11a_status p11a_place_input(struct p11a_call *call, enum p11a_algorithm algorithm, struct p11a_bytes input,
-                                  struct p11a_payload *payload)
+bool p11a_place_input(struct p11a_call *call, enum p11a_algorithm algorithm, struct p11a_bytes input,
+                      struct p11a_payload *payload)
 {
     const struct p11a_algorithm_info *info = p11a_algorithm_info(algorithm);
     struct p11a_conn *conn = call->conn;
 
     *payload = (struct p11a_payload){.input = input};
     if (input.len < SHARE_FROM || !info || (!info->mode && !info->digest_size))
-        return P11A_OK;
+        return true;
     if (input.len > P11A_MAX_INPUT)
         return p11a_fail(call->error, P11A_ERR_UNSUPPORTED, "%zu bytes are over the limit of %d for one %s operation",
                          input.len, P11A_MAX_INPUT, info->name);
-    if (!conn->shared && (!conn->sharing_failed || input.len > P11A_MAX_INLINE)) {
-        enum p11a_status status = share_memory(call);
-        if (status != P11A_OK)
-            return status;
-    }
+    if (!conn->shared && (!conn->sharing_failed || input.len > P11A_MAX_INLINE) && !share_memory(call))
+        return false;
     if (conn->shared) {
         memcpy(conn->shared, input.data, input.len);
         payload->shared = true;
         payload->output_room = info->mode ? (uint32_t)input.len + 2 * P11A_MAX_BLOCK : 0;
     }
-    return P11A_OK;
+    return true;
 }
 
-static enum p11a_status collect(struct p11a_call *call, const struct p11a_payload *payload, struct p11a_bytes reply,
-                                struct p11a_result *result)
+static bool collect(struct p11a_call *call, const struct p11a_payload *payload, struct p11a_bytes reply,
+                    struct p11a_result *result)
 {
     struct p11a_output got;
 
     if (!p11a_parse_output(reply, &got) || got.shared_len > payload->output_room)
-        return p11a_malformed(call);
+        return p11a_conn_malformed(call->conn, call->error);
     if (got.shared_len)
         got.output = (struct p11a_bytes){call->conn->shared, got.shared_len};
 
@@ -104,17 +102,14 @@ static enum p11a_status collect(struct p11a_call *call, const struct p11a_payloa
     result->tag_len = got.tag.len;
     if (got.tag.len)
         memcpy(result->tag, got.tag.data, got.tag.len);
-    return P11A_OK;
+    return true;
 }
 
-enum p11a_status p11a_exchange_payload(struct p11a_call *call, const struct p11a_payload *payload,
-                                       struct p11a_result *result)
+bool p11a_exchange_payload(struct p11a_call *call, const struct p11a_payload *payload, struct p11a_result *result)
 {
     struct p11a_bytes reply;
 
-    enum p11a_status status = p11a_exchange(call, -1, &reply);
-    if (status == P11A_OK)
-        status = collect(call, payload, reply, result);
+    bool ok = p11a_exchange(call, -1, &reply) && collect(call, payload, reply, result);
 
     uint8_t *shared = call->conn->shared;
     if (shared && payload->shared) {
@@ -123,5 +118,5 @@ enum p11a_status p11a_exchange_payload(struct p11a_call *call, const struct p11a
         if (payload->input.len >= KEPT_RESIDENT)
             madvise(shared + KEPT_RESIDENT, P11A_SHARED_SIZE - KEPT_RESIDENT, MADV_REMOVE);
     }
-    return status;
+    return ok;
 }

@@ -37,7 +37,7 @@ static struct {
 } pool;
 
 /* The last Welcome, in one word: the algorithms' bits, then the flags. */
-static _Atomic uint64_t welcomed;
+static _Atomic uint64_t last_welcome;
 #define SEEN (UINT64_C(1) << 63)
 #define FLAG(flags) ((uint64_t)(uint8_t)(flags) << P11A_ALGORITHM_END)
 _Static_assert(P11A_ALGORITHM_END + 8 <= 63, "the algorithms and flags must fit in one word");
@@ -77,7 +77,7 @@ static void close_locked(struct p11a_conn *conn)
     p11a_buffer_free(&conn->notices);
 }
 
-static void shelve_locked(struct p11a_conn *conn)
+static void push_locked(struct p11a_conn *conn)
 {
     struct p11a_conn **stack = conn->fd >= 0 ? &pool.idle : &pool.closed;
     conn->lent = false;
@@ -89,7 +89,7 @@ static void end_stall_locked(void)
 {
     if (pool.stalled) {
         close_locked(pool.stalled);
-        shelve_locked(pool.stalled);
+        push_locked(pool.stalled);
         pool.stalled = NULL;
     }
 }
@@ -129,11 +129,11 @@ static void watch_for_forks(void)
     }
 }
 
-enum p11a_status p11a_pool_init(struct p11a_error *error)
+bool p11a_pool_init(struct p11a_error *error)
 {
     static pthread_once_t once = PTHREAD_ONCE_INIT;
     pthread_once(&once, watch_for_forks);
-    return pool.same_process ? P11A_OK : p11a_fail(error, P11A_ERR_MEMORY, "out of memory");
+    return pool.same_process || p11a_fail(error, P11A_ERR_MEMORY, "out of memory");
 }
 
 void p11a_lock(void)
@@ -204,7 +204,7 @@ static struct p11a_conn *first_idle_locked(void)
     while (pool.idle && pool.idle->fd < 0) {
         struct p11a_conn *conn = pool.idle;
         pool.idle = conn->next;
-        shelve_locked(conn);
+        push_locked(conn);
     }
     return pool.idle;
 }
@@ -220,7 +220,7 @@ static void add_slot_locked(void)
         return;
     *conn = (struct p11a_conn){.slot = pool.count, .fd = -1};
     slots[pool.count++] = conn;
-    shelve_locked(conn);
+    push_locked(conn);
 }
 
 struct p11a_conn *p11a_pool_borrow(void)
@@ -245,7 +245,7 @@ void p11a_pool_return(struct p11a_conn *conn)
     if (!conn->greeted || conn->awaited)
         close_locked(conn);
     send_notices_locked(conn);
-    shelve_locked(conn);
+    push_locked(conn);
     p11a_unlock();
 }
 
@@ -369,12 +369,12 @@ void p11a_count_fallback(enum p11a_algorithm algorithm, enum p11a_verb verb)
 
 void p11a_pool_note_welcome(const struct p11a_welcome *welcome)
 {
-    welcomed = SEEN | welcome->algorithms | FLAG(welcome->flags);
+    last_welcome = SEEN | welcome->algorithms | FLAG(welcome->flags);
 }
 
 struct p11a_daemon p11a_daemon(void)
 {
-    uint64_t word = welcomed;
+    uint64_t word = last_welcome;
     return (struct p11a_daemon){
         .seen = word & SEEN,
         .require_hardware = word & FLAG(P11A_FLAG_REQUIRE_HARDWARE),
@@ -386,7 +386,7 @@ struct p11a_daemon p11a_daemon(void)
 
 bool p11a_offers(enum p11a_algorithm algorithm)
 {
-    return p11a_algorithm_info(algorithm) && (welcomed >> algorithm & 1);
+    return p11a_algorithm_info(algorithm) && (last_welcome >> algorithm & 1);
 }
 
 bool p11a_fallback_allowed(void)

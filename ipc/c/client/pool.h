@@ -40,7 +40,7 @@ struct p11a_conn {
     struct p11a_conn *next;
 };
 
-enum p11a_status p11a_pool_init(struct p11a_error *error);
+bool p11a_pool_init(struct p11a_error *error);
 
 void p11a_lock(void);
 void p11a_unlock(void);

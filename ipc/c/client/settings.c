@@ -34,7 +34,7 @@ static struct p11a_settings settings = defaults;
 static bool from_environment[P11A_SETTING_COUNT];
 static bool loaded;
 
-static enum p11a_status bad(struct p11a_error *error, int setting, const char *value, const char *fix)
+static bool bad(struct p11a_error *error, int setting, const char *value, const char *fix)
 {
     return p11a_fail(error, P11A_ERR_INVALID, "%s cannot be \"%.120s\": %s",
                      p11a_setting_names[setting].variable, value, fix);
@@ -51,7 +51,7 @@ static bool next_word(const char **list, char *word, size_t room)
     return len > 0;
 }
 
-static enum p11a_status set_sockets(struct p11a_settings *s, const char *value, struct p11a_error *error)
+static bool set_sockets(struct p11a_settings *s, const char *value, struct p11a_error *error)
 {
     if (strlen(value) >= sizeof s->sockets)
         return bad(error, SOCKET, value, "list fewer sockets");
@@ -64,10 +64,10 @@ static enum p11a_status set_sockets(struct p11a_settings *s, const char *value, 
             break;
     }
     strcpy(s->sockets, value);
-    return P11A_OK;
+    return true;
 }
 
-static enum p11a_status set_offload(struct p11a_settings *s, const char *value, struct p11a_error *error)
+static bool set_offload(struct p11a_settings *s, const char *value, struct p11a_error *error)
 {
     static const struct {
         const char *name;
@@ -90,7 +90,7 @@ static enum p11a_status set_offload(struct p11a_settings *s, const char *value, 
                        "use all, none, or a list of rsa, ec, dsa, dh, public, ciphers, digests and rand");
         s->offload |= known[i].classes;
     }
-    return P11A_OK;
+    return true;
 }
 
 static bool find_user(const char *name, uint32_t *uid)
@@ -109,7 +109,7 @@ static bool find_user(const char *name, uint32_t *uid)
 }
 
 /* Users are looked up now, because a chroot has no user database. */
-static enum p11a_status set_trust(struct p11a_settings *s, const char *value, struct p11a_error *error)
+static bool set_trust(struct p11a_settings *s, const char *value, struct p11a_error *error)
 {
     char word[256];
 
@@ -120,10 +120,10 @@ static enum p11a_status set_trust(struct p11a_settings *s, const char *value, st
         if (!find_user(word, &s->trusted[s->trusted_count++]))
             return bad(error, TRUST, word, "there is no such user; list user names or numeric ids");
     }
-    return P11A_OK;
+    return true;
 }
 
-static enum p11a_status set_timeout(struct p11a_settings *s, const char *value, struct p11a_error *error)
+static bool set_timeout(struct p11a_settings *s, const char *value, struct p11a_error *error)
 {
     const char *unit = value + strspn(value, "0123456789");
     unsigned long long number = unit > value ? strtoull(value, NULL, 10) : 0;
@@ -132,23 +132,23 @@ static enum p11a_status set_timeout(struct p11a_settings *s, const char *value, 
     if (number == 0 || scale == 0 || number > MAX_TIMEOUT_MS / scale)
         return bad(error, TIMEOUT, value, "use a whole number of ms, s or m, such as 15s, from 1ms to 60m");
     s->timeout_ms = (uint32_t)number * scale;
-    return P11A_OK;
+    return true;
 }
 
-static enum p11a_status set_switch(bool *on, int setting, const char *value, struct p11a_error *error)
+static bool set_switch(bool *on, int setting, const char *value, struct p11a_error *error)
 {
     static const char *const words[] = {"no", "yes", "false", "true", "off", "on", "0", "1"};
 
     for (size_t i = 0; i < sizeof words / sizeof *words; i++) {
         if (strcasecmp(value, words[i]) == 0) {
             *on = i % 2;
-            return P11A_OK;
+            return true;
         }
     }
     return bad(error, setting, value, "use yes or no");
 }
 
-static enum p11a_status set(struct p11a_settings *s, int setting, const char *value, struct p11a_error *error)
+static bool set(struct p11a_settings *s, int setting, const char *value, struct p11a_error *error)
 {
     switch (setting) {
     case SOCKET:
@@ -166,49 +166,48 @@ static enum p11a_status set(struct p11a_settings *s, int setting, const char *va
     }
 }
 
-static enum p11a_status read_environment(struct p11a_settings *s, struct p11a_error *error)
+static bool read_environment(struct p11a_settings *s, struct p11a_error *error)
 {
     const char *inside = secure_getenv("P11ACCEL_INSIDE_DAEMON");
     s->inside_daemon = inside && strcmp(inside, "1") == 0;
     if (s->inside_daemon)
-        return P11A_OK;
+        return true;
 
-    enum p11a_status status = set_trust(s, "", error);
-    for (int i = 0; i < P11A_SETTING_COUNT && status == P11A_OK; i++) {
+    bool ok = set_trust(s, "", error);
+    for (int i = 0; i < P11A_SETTING_COUNT && ok; i++) {
         const char *value = secure_getenv(p11a_setting_names[i].variable);
         from_environment[i] = value && *value;
         if (from_environment[i])
-            status = set(s, i, value, error);
+            ok = set(s, i, value, error);
     }
-    return status;
+    return ok;
 }
 
-enum p11a_status p11a_settings_load_locked(const char *client, struct p11a_error *error)
+bool p11a_settings_load_locked(const char *client, struct p11a_error *error)
 {
     struct p11a_settings fresh = defaults;
 
     if (loaded)
-        return P11A_OK;
+        return true;
     fresh.client = client;
-    enum p11a_status status = read_environment(&fresh, error);
-    loaded = status == P11A_OK;
+    loaded = read_environment(&fresh, error);
     if (loaded)
         settings = fresh;
-    return status;
+    return loaded;
 }
 
-enum p11a_status p11a_configure(const char *name, const char *value, struct p11a_error *error)
+bool p11a_configure(const char *name, const char *value, struct p11a_error *error)
 {
     for (int i = 0; i < P11A_SETTING_COUNT; i++) {
         if (strcasecmp(name, p11a_setting_names[i].variable) && strcasecmp(name, p11a_setting_names[i].brief))
             continue;
         if (settings.inside_daemon)
-            return P11A_OK;
+            return true;
         struct p11a_settings changed = settings;
-        enum p11a_status status = set(&changed, i, value, error);
-        if (status == P11A_OK && !from_environment[i])
+        bool ok = set(&changed, i, value, error);
+        if (ok && !from_environment[i])
             settings = changed;
-        return status;
+        return ok;
     }
     return p11a_fail(error, P11A_ERR_INVALID,
                      "unknown setting \"%.80s\": use socket, offload, trust, timeout, fallback or optional", name);

@@ -38,14 +38,14 @@ struct p11a_settings {
 };
 
 /* p11a_init's reading of the environment, under the client's lock. */
-enum p11a_status p11a_settings_load_locked(const char *client, struct p11a_error *error);
+bool p11a_settings_load_locked(const char *client, struct p11a_error *error);
 
 /*
  * Applies a setting from openssl.cnf, by either of its names. The value is
  * checked, but yields to one from the environment. Call it after p11a_init and
  * before other threads use the library.
  */
-enum p11a_status p11a_configure(const char *name, const char *value, struct p11a_error *error);
+bool p11a_configure(const char *name, const char *value, struct p11a_error *error);
 
 /* The settings in force. Never NULL. Thread-safe. */
 const struct p11a_settings *p11a_settings(void);

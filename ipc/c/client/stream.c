@@ -28,57 +28,54 @@ static unsigned process_epoch(void)
 }
 
 /* Locks the channel, unless this is a child, where a thread that is gone may hold it. */
-static bool seize(struct channel *channel)
+static bool lock_channel(struct channel *channel)
 {
     return channel->epoch == process_epoch() && pthread_mutex_lock(&channel->busy) == 0;
 }
 
-static enum p11a_status interrupted(struct p11a_error *error)
+static bool interrupted(struct p11a_error *error)
 {
     return p11a_fail(error, P11A_ERR_UNAVAILABLE,
                      "the stream was cut off by a restart of the daemon, a fork or a change of user; start it again");
 }
 
-static enum p11a_status exchange_for_handle(struct p11a_call *call, uint32_t *handle)
+static bool exchange_for_handle(struct p11a_call *call, uint32_t *handle)
 {
     struct p11a_bytes reply;
-    enum p11a_status status = p11a_exchange(call, -1, &reply);
-    return status != P11A_OK || p11a_parse_handle(reply, handle) ? status : p11a_malformed(call);
+    return p11a_exchange(call, -1, &reply) &&
+           (p11a_parse_handle(reply, handle) || p11a_conn_malformed(call->conn, call->error));
 }
 
-static enum p11a_status attempt_open(struct p11a_call *call, struct p11a_key *key, const struct p11a_request *request,
-                                     uint32_t *stream)
+static bool attempt_open(struct p11a_call *call, struct p11a_key *key, const struct p11a_request *request,
+                         uint32_t *stream)
 {
     uint32_t handle;
 
-    enum p11a_status status = p11a_call_connect(call);
-    if (status == P11A_OK)
-        status = p11a_key_bind(call, key, request, &handle);
-    if (status != P11A_OK)
-        return status;
+    if (!p11a_call_connect(call) || !p11a_key_bind(call, key, request, &handle))
+        return false;
     p11a_encode_open_stream(&call->conn->out, p11a_call_next_id(call), handle, request);
     return exchange_for_handle(call, stream);
 }
 
-enum p11a_status p11a_stream_open(struct p11a_key *key, const struct p11a_request *request, struct p11a_options options,
-                                  struct p11a_stream **opened, struct p11a_error *error)
+bool p11a_stream_open(struct p11a_key *key, const struct p11a_request *request, struct p11a_options options,
+                      struct p11a_stream **opened, struct p11a_error *error)
 {
     struct p11a_stream *stream = malloc(sizeof *stream);
     struct channel *channel = malloc(sizeof *channel);
-    enum p11a_status status;
+    bool ok;
     uint32_t handle = 0;
 
     options.waiter = NULL;
     struct p11a_call call = p11a_call_start(options, error);
     do
-        status = stream && channel ? attempt_open(&call, key, request, &handle)
-                                   : p11a_fail(error, P11A_ERR_MEMORY, "out of memory");
-    while (p11a_call_retry(&call, status));
-    if (status != P11A_OK) {
+        ok = stream && channel ? attempt_open(&call, key, request, &handle)
+                               : p11a_fail(error, P11A_ERR_MEMORY, "out of memory");
+    while (!ok && p11a_call_retry(&call));
+    if (!ok) {
         p11a_call_end(&call);
         free(stream);
         free(channel);
-        return status;
+        return false;
     }
 
     *channel = (struct channel){
@@ -90,20 +87,20 @@ enum p11a_status p11a_stream_open(struct p11a_key *key, const struct p11a_reques
     };
     *stream = (struct p11a_stream){.channel = channel, .algorithm = request->algorithm, .handle = handle};
     *opened = stream;
-    return P11A_OK;
+    return true;
 }
 
 /* Starts a call on the stream's own connection. On success the caller must finish it. */
-static enum p11a_status begin(struct p11a_stream *stream, struct p11a_call *call, struct p11a_error *error)
+static bool begin(struct p11a_stream *stream, struct p11a_call *call, struct p11a_error *error)
 {
     *call = p11a_call_start((struct p11a_options){0}, error);
     if (!stream->handle)
         return p11a_fail(error, P11A_ERR_INVALID, "the stream has ended");
-    if (!seize(stream->channel))
+    if (!lock_channel(stream->channel))
         return interrupted(error);
     call->conn = stream->channel->conn;
     if (p11a_conn_check(call->conn))
-        return P11A_OK;
+        return true;
     pthread_mutex_unlock(&stream->channel->busy);
     return interrupted(error);
 }
@@ -128,46 +125,45 @@ static void release(struct p11a_stream *stream)
     stream->handle = 0;
 }
 
-static enum p11a_status send_slice(struct p11a_stream *stream, struct p11a_call *call, struct p11a_bytes slice,
-                                   bool final, struct p11a_result *result)
+static bool send_slice(struct p11a_stream *stream, struct p11a_call *call, struct p11a_bytes slice, bool final,
+                       struct p11a_result *result)
 {
     struct p11a_payload payload;
 
     call->deadline = p11a_now() + p11a_settings()->timeout_ms;
-    enum p11a_status status = p11a_place_input(call, stream->algorithm, slice, &payload);
-    if (status == P11A_OK) {
+    bool ok = p11a_place_input(call, stream->algorithm, slice, &payload);
+    if (ok) {
         p11a_encode_update(&call->conn->out, p11a_call_next_id(call), stream->handle, p11a_call_time_left(call), final,
                            &payload);
-        status = p11a_exchange_payload(call, &payload, result);
+        ok = p11a_exchange_payload(call, &payload, result);
     }
     /* The daemon has freed a stream that ended or failed there. One that failed here, it has not. */
-    if (status == P11A_ERR_MEMORY || (status == P11A_ERR_SHORT_BUFFER && !final))
+    if (!ok && (call->error->code == P11A_ERR_MEMORY || (call->error->code == P11A_ERR_SHORT_BUFFER && !final)))
         release(stream);
-    else if (status != P11A_OK || final)
+    else if (!ok || final)
         stream->handle = 0;
-    return status;
+    return ok;
 }
 
-enum p11a_status p11a_stream_update(struct p11a_stream *stream, struct p11a_bytes input, bool final,
-                                    struct p11a_result *result, struct p11a_error *error)
+bool p11a_stream_update(struct p11a_stream *stream, struct p11a_bytes input, bool final, struct p11a_result *result,
+                        struct p11a_error *error)
 {
     struct p11a_call call;
 
     result->len = result->tag_len = 0;
-    enum p11a_status status = begin(stream, &call, error);
-    if (status != P11A_OK)
-        return status;
-    while (status == P11A_OK && input.len > P11A_MAX_INLINE) {
-        status = send_slice(stream, &call, (struct p11a_bytes){input.data, P11A_MAX_INLINE}, false, result);
+    if (!begin(stream, &call, error))
+        return false;
+    bool ok = true;
+    while (ok && input.len > P11A_MAX_INLINE) {
+        ok = send_slice(stream, &call, (struct p11a_bytes){input.data, P11A_MAX_INLINE}, false, result);
         input = (struct p11a_bytes){input.data + P11A_MAX_INLINE, input.len - P11A_MAX_INLINE};
     }
-    if (status == P11A_OK)
-        status = send_slice(stream, &call, input, final, result);
+    ok = ok && send_slice(stream, &call, input, final, result);
     finish(stream, &call);
-    return status;
+    return ok;
 }
 
-enum p11a_status p11a_stream_copy(struct p11a_stream *stream, struct p11a_stream **made, struct p11a_error *error)
+bool p11a_stream_copy(struct p11a_stream *stream, struct p11a_stream **made, struct p11a_error *error)
 {
     struct p11a_call call;
     struct p11a_stream *copy = malloc(sizeof *copy);
@@ -175,19 +171,19 @@ enum p11a_status p11a_stream_copy(struct p11a_stream *stream, struct p11a_stream
         return p11a_fail(error, P11A_ERR_MEMORY, "out of memory");
 
     *copy = *stream;
-    enum p11a_status status = begin(stream, &call, error);
-    if (status == P11A_OK) {
+    bool ok = begin(stream, &call, error);
+    if (ok) {
         p11a_encode_number(&call.conn->out, p11a_call_next_id(&call), P11A_FRAME_COPY_STREAM, stream->handle);
-        status = exchange_for_handle(&call, &copy->handle);
+        ok = exchange_for_handle(&call, &copy->handle);
         finish(stream, &call);
     }
-    if (status != P11A_OK) {
+    if (!ok) {
         free(copy);
-        return status;
+        return false;
     }
     copy->channel->references++;
     *made = copy;
-    return P11A_OK;
+    return true;
 }
 
 void p11a_stream_free(struct p11a_stream *stream)
@@ -195,7 +191,7 @@ void p11a_stream_free(struct p11a_stream *stream)
     if (!stream)
         return;
     struct channel *channel = stream->channel;
-    if (stream->handle && seize(channel)) {
+    if (stream->handle && lock_channel(channel)) {
         release(stream);
         pthread_mutex_unlock(&channel->busy);
     }

@@ -35,16 +35,16 @@ static int update(EVP_CIPHER_CTX *ctx, uint8_t *output, const uint8_t *input, si
         memcpy(cipher->keystream, EVP_CIPHER_CTX_buf_noconst(ctx), sizeof cipher->keystream);
         cipher->spent = (unsigned)EVP_CIPHER_CTX_get_num(ctx) % P11A_MAX_BLOCK;
     }
-    enum p11a_outcome outcome = p11a_cipher_update(cipher, (struct p11a_bytes){input, len}, output, &done, &error);
+    bool ok = p11a_cipher_update(cipher, (struct p11a_bytes){input, len}, output, &done, &error);
     memcpy(EVP_CIPHER_CTX_iv_noconst(ctx), cipher->iv, info->iv_size);
     if (info->mode == P11A_MODE_CTR) {
         memcpy(EVP_CIPHER_CTX_buf_noconst(ctx), cipher->keystream, sizeof cipher->keystream);
         EVP_CIPHER_CTX_set_num(ctx, (int)cipher->spent);
     }
 
-    if (outcome == P11A_USE_HOST)
+    if (!ok && error.code == P11A_ERR_USE_HOST)
         return p11a_host_update(ctx, output + done, input + done, len - done);
-    return outcome == P11A_DONE || p11a_raise(&error);
+    return ok || p11a_raise(&error);
 }
 
 const struct p11a_mode_functions p11a_block_functions = {0, init, update, NULL, NULL};

@@ -10,14 +10,15 @@ static int derive(uint8_t *secret, const BIGNUM *peer, DH *dh)
         .type = P11A_KEY_DH, .public_parts = {DH_get0_p(dh), DH_get0_g(dh)}, .private_parts = {DH_get0_priv_key(dh)}};
     const struct p11a_request request = {.algorithm = P11A_DH, .verb = P11A_DERIVE, .input = {value, (size_t)size}};
     struct p11a_result result = {.output = secret, .room = (size_t)size};
-    enum p11a_outcome outcome = P11A_USE_HOST;
+    struct p11a_error error;
 
     /* The host has the right error for anything that does not fit. */
-    if (size > 0 && size <= (int)sizeof value && !BN_is_negative(peer) && BN_bn2binpad(peer, value, size) >= 0)
-        outcome = p11a_key_operate((struct p11a_holder){.dh = dh}, &numbers, &request, &result);
-    if (outcome == P11A_USE_HOST)
+    bool fits = size > 0 && size <= (int)sizeof value && !BN_is_negative(peer) && BN_bn2binpad(peer, value, size) >= 0;
+    bool ok = fits ? p11a_key_operate((struct p11a_holder){.dh = dh}, &numbers, &request, &result, &error)
+                   : p11a_use_host(&error);
+    if (!ok && error.code == P11A_ERR_USE_HOST)
         return DH_meth_get_compute_key(DH_OpenSSL())(secret, peer, dh);
-    return outcome == P11A_DONE ? (int)result.len : -1;
+    return ok ? (int)result.len : -1;
 }
 
 /*

@@ -19,7 +19,7 @@ struct state {
 
 static EVP_MD *digests[P11A_ALGORITHM_END];
 
-static int host_init(struct state *s)
+static bool host_init(struct state *s)
 {
     switch (s->algorithm) {
     case P11A_MD5:
@@ -37,7 +37,7 @@ static int host_init(struct state *s)
     }
 }
 
-static int host_update(struct state *s, struct p11a_bytes input)
+static bool host_update(struct state *s, struct p11a_bytes input)
 {
     if (s->algorithm == P11A_MD5)
         return MD5_Update(&s->host.md5, input.data, input.len);
@@ -48,7 +48,7 @@ static int host_update(struct state *s, struct p11a_bytes input)
     return SHA512_Update(&s->host.sha512, input.data, input.len);
 }
 
-static int host_final(struct state *s, uint8_t *output)
+static bool host_final(struct state *s, uint8_t *output)
 {
     if (s->algorithm == P11A_MD5)
         return MD5_Final(output, &s->host.md5);
@@ -96,10 +96,10 @@ static int update(EVP_MD_CTX *ctx, const void *data, size_t len)
 
     if (!s->remote)
         return host_update(s, input);
-    enum p11a_outcome outcome = p11a_digest_update(s->remote, input, &error);
-    if (outcome == P11A_USE_HOST)
+    bool ok = p11a_digest_update(s->remote, input, &error);
+    if (!ok && error.code == P11A_ERR_USE_HOST)
         return move_to_host(ctx) && host_update(s, input);
-    return outcome == P11A_DONE || p11a_raise(&error);
+    return ok || p11a_raise(&error);
 }
 
 static int final(EVP_MD_CTX *ctx, uint8_t *output)
@@ -111,24 +111,24 @@ static int final(EVP_MD_CTX *ctx, uint8_t *output)
         return 0;
     if (!s->remote)
         return host_final(s, output);
-    enum p11a_outcome outcome = p11a_digest_final(s->remote, output, &error);
-    if (outcome == P11A_USE_HOST)
+    bool ok = p11a_digest_final(s->remote, output, &error);
+    if (!ok && error.code == P11A_ERR_USE_HOST)
         return move_to_host(ctx) && host_final(s, output);
-    return outcome == P11A_DONE || p11a_raise(&error);
+    return ok || p11a_raise(&error);
 }
 
 static int copy(EVP_MD_CTX *to, const EVP_MD_CTX *from)
 {
-    struct state *original = EVP_MD_CTX_get0_md_data(from), *twin = EVP_MD_CTX_get0_md_data(to);
+    struct state *original = EVP_MD_CTX_get0_md_data(from), *made = EVP_MD_CTX_get0_md_data(to);
     struct p11a_error error;
 
     if (!original || !original->remote)
         return 1;
-    twin->owner = twin;
-    twin->remote = NULL;
-    if (p11a_digest_copy(original->remote, &twin->remote, &error) == P11A_OK)
+    made->owner = made;
+    made->remote = NULL;
+    if (p11a_digest_copy(original->remote, &made->remote, &error))
         return 1;
-    twin->algorithm = 0; /* so that it gives no result */
+    made->algorithm = 0; /* so that it gives no result */
     return p11a_raise(&error);
 }
 

@@ -20,14 +20,15 @@ static DSA_SIG *sign(const uint8_t *digest, int len, DSA *dsa)
     const struct p11a_request request = {.algorithm = P11A_DSA, .verb = P11A_SIGN, .input = {digest, (size_t)len}};
     uint8_t pair[P11A_MAX_PAIR];
     struct p11a_result result = {.output = pair, .room = sizeof pair};
+    struct p11a_error error;
     BIGNUM *r, *s;
 
-    enum p11a_outcome outcome =
-        len < 0 ? P11A_USE_HOST : p11a_key_operate((struct p11a_holder){.dsa = dsa}, &numbers, &request, &result);
-    if (outcome == P11A_USE_HOST)
+    bool ok = len >= 0 ? p11a_key_operate((struct p11a_holder){.dsa = dsa}, &numbers, &request, &result, &error)
+                       : p11a_use_host(&error);
+    if (!ok && error.code == P11A_ERR_USE_HOST)
         return DSA_meth_get_sign(DSA_OpenSSL())(digest, len, dsa);
 
-    DSA_SIG *signature = outcome == P11A_DONE ? DSA_SIG_new() : NULL;
+    DSA_SIG *signature = ok ? DSA_SIG_new() : NULL;
     if (signature && p11a_pair_split(&result, &r, &s) && DSA_SIG_set0(signature, r, s))
         return signature;
     DSA_SIG_free(signature);
@@ -41,15 +42,17 @@ static int verify(const uint8_t *digest, int len, DSA_SIG *signature, DSA *dsa)
     uint8_t pair[P11A_MAX_PAIR];
     const struct p11a_request request = {
         .algorithm = P11A_DSA, .verb = P11A_VERIFY, .input = {digest, (size_t)len}, .tag = {pair, 2 * width}};
-    enum p11a_outcome outcome = P11A_USE_HOST;
+    struct p11a_result nothing = {0};
+    struct p11a_error error;
     const BIGNUM *r, *s;
 
     DSA_SIG_get0(signature, &r, &s);
-    if (len > 0 && p11a_pair_join(r, s, width, pair))
-        outcome = p11a_key_operate((struct p11a_holder){.dsa = dsa}, &numbers, &request, &(struct p11a_result){0});
-    if (outcome == P11A_USE_HOST)
+    bool ok = len > 0 && p11a_pair_join(r, s, width, pair)
+                  ? p11a_key_operate((struct p11a_holder){.dsa = dsa}, &numbers, &request, &nothing, &error)
+                  : p11a_use_host(&error);
+    if (!ok && error.code == P11A_ERR_USE_HOST)
         return DSA_meth_get_verify(DSA_OpenSSL())(digest, len, signature, dsa);
-    return outcome == P11A_FAILED ? -1 : outcome == P11A_DONE;
+    return ok ? 1 : p11a_is_rejection(&error) ? 0 : -1;
 }
 
 bool p11a_dsa_setup(void)

@@ -30,17 +30,17 @@ static ECDSA_SIG *sign(const uint8_t *digest, int len, const BIGNUM *k_inverse, 
     const struct p11a_request request = {.algorithm = P11A_ECDSA, .verb = P11A_SIGN, .input = {digest, (size_t)len}};
     uint8_t pair[P11A_MAX_PAIR];
     struct p11a_result result = {.output = pair, .room = sizeof pair};
-    enum p11a_outcome outcome = P11A_USE_HOST;
+    struct p11a_error error;
     BIGNUM *r, *s;
 
     const char *obstacle = !numbers.type ? OTHER_CURVE : k_inverse || given_r ? "the caller chose the nonce" : NULL;
-    if (ec && len >= 0)
-        outcome = obstacle ? p11a_key_decline(holder, &request, obstacle)
-                           : p11a_key_operate(holder, &numbers, &request, &result);
-    if (outcome == P11A_USE_HOST)
+    bool ok = !ec || len < 0 ? p11a_use_host(&error)
+              : obstacle     ? p11a_key_decline(holder, &request, obstacle, &error)
+                             : p11a_key_operate(holder, &numbers, &request, &result, &error);
+    if (!ok && error.code == P11A_ERR_USE_HOST)
         return host_sign(digest, len, k_inverse, given_r, ec);
 
-    ECDSA_SIG *signature = outcome == P11A_DONE ? ECDSA_SIG_new() : NULL;
+    ECDSA_SIG *signature = ok ? ECDSA_SIG_new() : NULL;
     if (signature && p11a_pair_split(&result, &r, &s) && ECDSA_SIG_set0(signature, r, s))
         return signature;
     ECDSA_SIG_free(signature);
@@ -61,11 +61,12 @@ static int verify(const uint8_t *digest, int len, const ECDSA_SIG *signature, EC
     const struct p11a_holder holder = {.ec = ec};
     const struct p11a_request request = {
         .algorithm = P11A_ECDSA, .verb = P11A_VERIFY, .input = {digest, (size_t)len}, .tag = {pair, 2 * width}};
-    enum p11a_outcome outcome = numbers.type ? p11a_key_operate(holder, &numbers, &request, &(struct p11a_result){0})
-                                             : p11a_key_decline(holder, &request, OTHER_CURVE);
-    if (outcome == P11A_USE_HOST)
+    struct p11a_error error;
+    bool ok = numbers.type ? p11a_key_operate(holder, &numbers, &request, &(struct p11a_result){0}, &error)
+                           : p11a_key_decline(holder, &request, OTHER_CURVE, &error);
+    if (!ok && error.code == P11A_ERR_USE_HOST)
         return host_verify(digest, len, signature, ec);
-    return outcome == P11A_FAILED ? -1 : outcome == P11A_DONE;
+    return ok ? 1 : p11a_is_rejection(&error) ? 0 : -1;
 }
 
 bool p11a_ec_setup(void)

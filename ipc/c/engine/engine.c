@@ -40,7 +40,7 @@ static struct instance *instance_of(const ENGINE *engine)
 }
 
 /* Makes the ENGINE list what the daemon offers. `openssl engine -c` asks before it initialises us. */
-static void mirror_daemon(ENGINE *engine)
+static void list_offered(ENGINE *engine)
 {
     struct instance *self = instance_of(engine);
 
@@ -157,18 +157,18 @@ static EVP_PKEY *load_public_key(ENGINE *engine, const char *name, UI_METHOD *ui
 }
 
 /* Many hosts carry on in software after an ENGINE fails, without showing why. */
-static int refuse(const struct p11a_error *error)
+static bool refuse(const struct p11a_error *error)
 {
     p11a_tell("", error->message);
     return p11a_raise(error);
 }
 
 /* A failure here is left for init to report, as openssl.cnf may yet name another socket. */
-static void survey(ENGINE *engine)
+static void ask_daemon(ENGINE *engine)
 {
     struct p11a_error unreported;
-    if (p11a_connect(&unreported) == P11A_OK)
-        mirror_daemon(engine);
+    if (p11a_connect(&unreported))
+        list_offered(engine);
 }
 
 static int control(ENGINE *engine, int command, long number, void *text, void (*callback)(void))
@@ -182,12 +182,12 @@ static int control(ENGINE *engine, int command, long number, void *text, void (*
         return 0;
     }
     strcpy(sockets, p11a_settings()->sockets);
-    if (p11a_init("engine", &error) != P11A_OK ||
-        p11a_configure(commands[command - ENGINE_CMD_BASE].cmd_name, text, &error) != P11A_OK)
+    if (!p11a_init("engine", &error) ||
+        !p11a_configure(commands[command - ENGINE_CMD_BASE].cmd_name, text, &error))
         return refuse(&error);
     if (strcmp(sockets, p11a_settings()->sockets) != 0) {
         p11a_disconnect();
-        survey(engine);
+        ask_daemon(engine);
     }
     return 1;
 }
@@ -197,9 +197,9 @@ static int init(ENGINE *engine)
     struct instance *self = instance_of(engine);
     struct p11a_error error;
 
-    if (p11a_init("engine", &error) != P11A_OK)
+    if (!p11a_init("engine", &error))
         return refuse(&error);
-    if (p11a_ossl_start(&error) != P11A_OK)
+    if (!p11a_ossl_start(&error))
         return p11a_raise(&error);
     if (!choose_defaults(self))
         return p11a_raise_no_memory();
@@ -228,7 +228,7 @@ static int bind_methods(ENGINE *engine, const char *id)
     struct p11a_error unreported; /* init will meet it again */
 
     /* This comes before setup, so that a fork takes our lock and then the client's, as all other code does. */
-    bool configured = p11a_init("engine", &unreported) == P11A_OK;
+    bool configured = p11a_init("engine", &unreported);
     if ((id && strcmp(id, ID) != 0) || pthread_once(&once, setup) != 0 || !ready)
         return 0;
     struct instance *self = OPENSSL_zalloc(sizeof *self);
@@ -257,7 +257,7 @@ static int bind_methods(ENGINE *engine, const char *id)
     ENGINE_set_load_privkey_function(engine, load_private_key);
     ENGINE_set_load_pubkey_function(engine, load_public_key);
     if (configured)
-        survey(engine);
+        ask_daemon(engine);
     return 1;
 }
 

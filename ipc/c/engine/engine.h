@@ -12,9 +12,9 @@
 
 #include <openssl/engine.h>
 
-/* Puts error's message on OpenSSL's error queue, and returns 0. */
-int p11a_raise(const struct p11a_error *error);
-int p11a_raise_no_memory(void);
+/* Puts error's message on OpenSSL's error queue, and returns false. */
+bool p11a_raise(const struct p11a_error *error);
+bool p11a_raise_no_memory(void);
 
 /* Each of these runs once, before any other function of its file. */
 bool p11a_errors_setup(void);
@@ -54,8 +54,9 @@ const EVP_MD *p11a_digest_method(int nid);
 EVP_PKEY *p11a_load_private_key(ENGINE *engine, const char *name);
 EVP_PKEY *p11a_load_public_key(const char *name);
 
-/* One RSA operation. Never P11A_USE_HOST for a named key's private operation. Raises what fails. */
-enum p11a_outcome p11a_rsa_operate(RSA *rsa, const struct p11a_request *request, struct p11a_result *result);
+/* One RSA operation. It fails as p11a_key_operate does. */
+bool p11a_rsa_operate(RSA *rsa, const struct p11a_request *request, struct p11a_result *result,
+                      struct p11a_error *error);
 
 /* While set, this thread's RSA_METHOD calls go straight to the host. */
 extern _Thread_local bool p11a_rsa_on_host;

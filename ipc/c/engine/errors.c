@@ -16,14 +16,14 @@ bool p11a_errors_setup(void)
     return library != 0 && ERR_load_strings_const(strings);
 }
 
-int p11a_raise(const struct p11a_error *error)
+bool p11a_raise(const struct p11a_error *error)
 {
     ERR_raise_data(library, REASON, "%s", error->message);
-    return 0;
+    return false;
 }
 
-int p11a_raise_no_memory(void)
+bool p11a_raise_no_memory(void)
 {
     ERR_raise(library, ERR_R_MALLOC_FAILURE);
-    return 0;
+    return false;
 }

@@ -1,4 +1,4 @@
-/* AES-GCM, as ossl/gcm.h describes, and TLS 1.2's records on top of it. Lengths of -1 are failures. */
+/* AES-GCM, as ossl/gcm.h describes, and TLS 1.2's records on top of it. */
 #include "cipher.h"
 
 #include <string.h>
@@ -60,52 +60,52 @@ static int init(EVP_CIPHER_CTX *ctx, const uint8_t *key, const uint8_t *iv, int 
     return p11a_host_init(ctx, key, iv, encrypt);
 }
 
-static int settle(EVP_CIPHER_CTX *ctx, enum p11a_outcome outcome, const struct p11a_error *error, uint8_t *output,
-                  struct p11a_bytes input)
+/* After a failure that leaves input to the host, runs it there. A bad tag raises nothing, as with the host's. */
+static bool continue_on_host(EVP_CIPHER_CTX *ctx, const struct p11a_error *error, uint8_t *output,
+                             struct p11a_bytes input)
 {
     struct p11a_buffer *sent = &state_of(ctx)->message.sent;
 
-    if (outcome == P11A_DONE)
-        return (int)input.len;
-    if (outcome == P11A_FAILED)
-        p11a_raise(error);
-    if (outcome != P11A_USE_HOST || (sent->len && p11a_host_update(ctx, sent->data, sent->data, sent->len) < 0))
-        return -1;
-    return p11a_host_update(ctx, output, input.data, input.len);
+    if (error->code != P11A_ERR_USE_HOST)
+        return !p11a_is_rejection(error) && p11a_raise(error);
+    return (!sent->len || p11a_host_update(ctx, sent->data, sent->data, sent->len) >= 0) &&
+           p11a_host_update(ctx, output, input.data, input.len) >= 0;
 }
 
-static int add_extra(EVP_CIPHER_CTX *ctx, struct p11a_bytes extra)
+static bool add_extra(EVP_CIPHER_CTX *ctx, struct p11a_bytes extra)
 {
-    return p11a_gcm_add_extra(&state_of(ctx)->message, extra) ? p11a_host_update(ctx, NULL, extra.data, extra.len) : -1;
+    return p11a_gcm_add_extra(&state_of(ctx)->message, extra) &&
+           p11a_host_update(ctx, NULL, extra.data, extra.len) >= 0;
 }
 
-static int add_data(EVP_CIPHER_CTX *ctx, uint8_t *output, struct p11a_bytes input, bool whole)
+static bool add_data(EVP_CIPHER_CTX *ctx, uint8_t *output, struct p11a_bytes input, bool whole)
 {
     struct p11a_error error;
-    return settle(ctx, p11a_gcm_update(&state_of(ctx)->message, input, output, whole, &error), &error, output, input);
+    return p11a_gcm_update(&state_of(ctx)->message, input, output, whole, &error) ||
+           continue_on_host(ctx, &error, output, input);
 }
 
-static int end(EVP_CIPHER_CTX *ctx)
+static bool end(EVP_CIPHER_CTX *ctx)
 {
     struct p11a_gcm_state *state = state_of(ctx);
     struct p11a_error error;
 
     state->has_iv = false;
     state->message.encrypt = EVP_CIPHER_CTX_is_encrypting(ctx);
-    return settle(ctx, p11a_gcm_final(&state->message, &error), &error, NULL, (struct p11a_bytes){0});
+    return p11a_gcm_final(&state->message, &error) || continue_on_host(ctx, &error, NULL, (struct p11a_bytes){0});
 }
 
-static int next_iv(EVP_CIPHER_CTX *ctx, int wanted, uint8_t *tail)
+static bool next_iv(EVP_CIPHER_CTX *ctx, int wanted, uint8_t *tail)
 {
     struct p11a_gcm *message = &state_of(ctx)->message;
     size_t len = iv_length(ctx), tail_len = wanted > 0 && (size_t)wanted < len ? (size_t)wanted : len;
 
     if (len > sizeof message->iv || host_control(ctx, EVP_CTRL_GCM_IV_GEN, (int)len, message->iv) <= 0)
-        return 0;
+        return false;
     message->iv_len = len;
     memcpy(tail, message->iv + len - tail_len, tail_len);
     begin(ctx);
-    return 1;
+    return true;
 }
 
 /* Returns what the record grows by. The host never learns of it, and sees a record as any other message. */
@@ -175,8 +175,8 @@ static int transform_record(EVP_CIPHER_CTX *ctx, uint8_t *record, size_t len)
 
     bool done = control(ctx, encrypt ? EVP_CTRL_GCM_IV_GEN : EVP_CTRL_GCM_SET_IV_INV, NONCE, record) > 0 &&
                 (encrypt || control(ctx, EVP_CTRL_AEAD_SET_TAG, TAG, tag) > 0) &&
-                add_extra(ctx, (struct p11a_bytes){state->header, sizeof state->header}) >= 0 &&
-                add_data(ctx, payload, (struct p11a_bytes){payload, payload_len}, true) >= 0 && end(ctx) >= 0 &&
+                add_extra(ctx, (struct p11a_bytes){state->header, sizeof state->header}) &&
+                add_data(ctx, payload, (struct p11a_bytes){payload, payload_len}, true) && end(ctx) &&
                 (!encrypt || control(ctx, EVP_CTRL_AEAD_GET_TAG, TAG, tag) > 0);
     if (!done) {
         OPENSSL_cleanse(payload, payload_len);
@@ -185,6 +185,7 @@ static int transform_record(EVP_CIPHER_CTX *ctx, uint8_t *record, size_t len)
     return (int)(encrypt ? len : payload_len);
 }
 
+/* Returns how much it wrote, or -1. */
 static int update(EVP_CIPHER_CTX *ctx, uint8_t *output, const uint8_t *input, size_t len)
 {
     struct p11a_gcm_state *state = state_of(ctx);
@@ -194,12 +195,12 @@ static int update(EVP_CIPHER_CTX *ctx, uint8_t *output, const uint8_t *input, si
         return output == input && len >= NONCE + TAG ? transform_record(ctx, output, len) : -1;
     }
     if (!input)
-        return end(ctx);
+        return end(ctx) ? 0 : -1;
     if (!output)
-        return add_extra(ctx, (struct p11a_bytes){input, len});
+        return add_extra(ctx, (struct p11a_bytes){input, len}) ? (int)len : -1;
     /* A context can be turned round without a new key or IV. */
     state->message.encrypt = EVP_CIPHER_CTX_is_encrypting(ctx);
-    return add_data(ctx, output, (struct p11a_bytes){input, len}, false);
+    return add_data(ctx, output, (struct p11a_bytes){input, len}, false) ? (int)len : -1;
 }
 
 static int clean_up(EVP_CIPHER_CTX *ctx)

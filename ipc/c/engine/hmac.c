@@ -19,14 +19,14 @@ EVP_PKEY_METHOD *p11a_hmac_method;
 
 /*
  * The key type is registered under a name that libssl does not ask for. Programs
- * print a key's type, so each key is moved to a twin called HMAC as it is made.
+ * print a key's type, so each key is moved to a second type called HMAC as it is made.
  */
-static EVP_PKEY_ASN1_METHOD *twin_type;
+static EVP_PKEY_ASN1_METHOD *renamed_type;
 static _Thread_local bool renaming;
 
 EVP_PKEY_ASN1_METHOD *p11a_hmac_key_method(EVP_PKEY_ASN1_METHOD *registered)
 {
-    return renaming ? twin_type : registered;
+    return renaming ? renamed_type : registered;
 }
 
 static struct p11a_bytes secret_of(const EVP_PKEY *pkey)
@@ -130,11 +130,11 @@ static int copy(EVP_PKEY_CTX *to, const EVP_PKEY_CTX *from)
 
     if (!init(to))
         return 0;
-    struct state *twin = EVP_PKEY_CTX_get_data(to);
-    twin->digest = original->digest;
+    struct state *made = EVP_PKEY_CTX_get_data(to);
+    made->digest = original->digest;
     bool copied = original->remote
-                      ? p11a_digest_copy(original->remote, &twin->remote, &error) == P11A_OK || p11a_raise(&error)
-                      : !original->host || ((twin->host = HMAC_CTX_new()) && HMAC_CTX_copy(twin->host, original->host));
+                      ? p11a_digest_copy(original->remote, &made->remote, &error) || p11a_raise(&error)
+                      : !original->host || ((made->host = HMAC_CTX_new()) && HMAC_CTX_copy(made->host, original->host));
     if (!copied)
         clean_up(to);
     return copied;
@@ -177,9 +177,10 @@ static int update(EVP_MD_CTX *md_ctx, const void *data, size_t len)
     struct p11a_error error;
 
     if (s->remote) {
-        enum p11a_outcome outcome = p11a_digest_update(s->remote, (struct p11a_bytes){data, len}, &error);
-        if (outcome != P11A_USE_HOST)
-            return outcome == P11A_DONE || p11a_raise(&error);
+        if (p11a_digest_update(s->remote, (struct p11a_bytes){data, len}, &error))
+            return 1;
+        if (error.code != P11A_ERR_USE_HOST)
+            return p11a_raise(&error);
         if (!move_to_host(ctx))
             return 0;
     }
@@ -206,9 +207,10 @@ static int final(EVP_PKEY_CTX *ctx, uint8_t *output, size_t *output_len, EVP_MD_
     if (!output)
         return 1;
     if (s->remote) {
-        enum p11a_outcome outcome = p11a_digest_final(s->remote, output, &error);
-        if (outcome != P11A_USE_HOST)
-            return outcome == P11A_DONE || p11a_raise(&error);
+        if (p11a_digest_final(s->remote, output, &error))
+            return 1;
+        if (error.code != P11A_ERR_USE_HOST)
+            return p11a_raise(&error);
         if (!move_to_host(ctx))
             return 0;
     }
@@ -238,6 +240,6 @@ bool p11a_hmac_setup(void)
         EVP_PKEY_meth_set_signctx(method, divert_input, final);
         EVP_PKEY_meth_set_ctrl(method, control, NULL);
     }
-    twin_type = new_key_type("HMAC");
-    return method && twin_type;
+    renamed_type = new_key_type("HMAC");
+    return method && renamed_type;
 }

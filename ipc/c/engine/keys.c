@@ -219,45 +219,41 @@ static struct p11a_key *transparent_key(struct p11a_holder holder, struct p11a_n
     return key;
 }
 
-static enum p11a_outcome reported(enum p11a_outcome outcome, const struct p11a_error *error)
+static bool report(const struct p11a_error *error)
 {
-    if (outcome == P11A_FAILED || outcome == P11A_REJECTED)
-        p11a_raise(error);
-    return outcome;
+    return error->code != P11A_ERR_USE_HOST && p11a_raise(error);
 }
 
-enum p11a_outcome p11a_key_operate(struct p11a_holder holder, const struct p11a_numbers *numbers,
-                                   const struct p11a_request *request, struct p11a_result *result)
+bool p11a_key_operate(struct p11a_holder holder, const struct p11a_numbers *numbers, const struct p11a_request *request,
+                      struct p11a_result *result, struct p11a_error *error)
 {
-    struct p11a_error error;
     struct p11a_key *key = named_key(holder, request);
 
     if (!key) {
         if (!p11a_ossl_offloads(request->algorithm, request->verb))
-            return P11A_USE_HOST;
+            return p11a_use_host(error);
         if ((!numbers->public_parts[0] && !numbers->point) ||
             (!p11a_is_public(request->verb) && !numbers->private_parts[0]))
-            return p11a_key_decline(holder, request, "the key lacks parts that the daemon needs");
+            return p11a_key_decline(holder, request, "the key lacks parts that the daemon needs", error);
         key = transparent_key(holder, *numbers, p11a_is_public(request->verb));
     }
     if (!key) {
         p11a_raise_no_memory();
-        return P11A_FAILED;
+        return p11a_fail(error, P11A_ERR_MEMORY, "out of memory");
     }
-    return reported(p11a_ossl_operate(key, request, result, &error), &error);
+    return p11a_ossl_operate(key, request, result, error) || report(error);
 }
 
-enum p11a_outcome p11a_key_decline(struct p11a_holder holder, const struct p11a_request *request, const char *why)
+bool p11a_key_decline(struct p11a_holder holder, const struct p11a_request *request, const char *why,
+                      struct p11a_error *error)
 {
-    struct p11a_error error;
-
-    if (named_key(holder, request)) {
-        p11a_fail(&error, P11A_ERR_UNSUPPORTED, "a named key cannot do this: %s", why);
-        return reported(P11A_FAILED, &error);
-    }
-    if (!p11a_ossl_offloads(request->algorithm, request->verb))
-        return P11A_USE_HOST;
-    return reported(p11a_ossl_decline(request->algorithm, request->verb, why, &error), &error);
+    if (named_key(holder, request))
+        p11a_fail(error, P11A_ERR_UNSUPPORTED, "a named key cannot do this: %s", why);
+    else if (p11a_ossl_offloads(request->algorithm, request->verb))
+        p11a_ossl_decline(request->algorithm, request->verb, why, error);
+    else
+        p11a_use_host(error);
+    return report(error);
 }
 
 bool p11a_pair_join(const BIGNUM *r, const BIGNUM *s, size_t width, uint8_t pair[P11A_MAX_PAIR])

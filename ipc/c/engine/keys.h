@@ -24,14 +24,15 @@ bool p11a_hold_named(struct p11a_holder holder, struct p11a_key *key);
 
 /*
  * Does a request on holder's named key, or on the transparent key that numbers
- * make, or says that the host is to. Public operations never use private parts.
- * It raises the error behind P11A_FAILED and P11A_REJECTED.
+ * make. Public operations never use private parts. It raises any error but
+ * P11A_ERR_USE_HOST, which a named key's private operation never gives.
  */
-enum p11a_outcome p11a_key_operate(struct p11a_holder holder, const struct p11a_numbers *numbers,
-                                   const struct p11a_request *request, struct p11a_result *result);
+bool p11a_key_operate(struct p11a_holder holder, const struct p11a_numbers *numbers, const struct p11a_request *request,
+                      struct p11a_result *result, struct p11a_error *error);
 
-/* For a request that the wire cannot carry: P11A_USE_HOST if that is allowed, or else raises why. */
-enum p11a_outcome p11a_key_decline(struct p11a_holder holder, const struct p11a_request *request, const char *why);
+/* For a request that the wire cannot carry. It fails with P11A_ERR_USE_HOST if that is allowed, or else raises why. */
+bool p11a_key_decline(struct p11a_holder holder, const struct p11a_request *request, const char *why,
+                      struct p11a_error *error);
 
 /* ECDSA and DSA signatures on the wire: r and then s, each width bytes. */
 enum { P11A_MAX_PAIR = 2 * 66 };

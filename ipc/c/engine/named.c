@@ -16,7 +16,7 @@ static struct p11a_key *open_pair(const char *name, EVP_PKEY **public_key)
         name = "";
     if (strncmp(name, SCHEME, strlen(SCHEME)) == 0)
         name += strlen(SCHEME);
-    if (p11a_key_open(name, (struct p11a_bytes){0}, &key, &error) != P11A_OK) {
+    if (!p11a_key_open(name, (struct p11a_bytes){0}, &key, &error)) {
         p11a_raise(&error);
         return NULL;
     }

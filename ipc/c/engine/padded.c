@@ -17,7 +17,7 @@ static struct {
 } host;
 
 /* Returns the key if this is a real operation with that padding, on a key of ours. */
-static RSA *claim(EVP_PKEY_CTX *ctx, const uint8_t *output, int wanted)
+static RSA *our_key(EVP_PKEY_CTX *ctx, const uint8_t *output, int wanted)
 {
     int padding = 0;
     if (!output || host.control(ctx, EVP_PKEY_CTRL_GET_RSA_PADDING, 0, &padding) <= 0 || padding != wanted)
@@ -41,24 +41,26 @@ static int perform(operation_fn *on_host, EVP_PKEY_CTX *ctx, RSA *rsa, const str
                    uint8_t *output, size_t *output_len)
 {
     struct p11a_result result = {.output = output, .room = *output_len};
-    enum p11a_outcome outcome = p11a_rsa_operate(rsa, request, &result);
+    struct p11a_error error;
 
-    if (outcome == P11A_DONE)
+    if (p11a_rsa_operate(rsa, request, &result, &error)) {
         *output_len = result.len;
-    if (outcome != P11A_USE_HOST)
-        return outcome == P11A_DONE;
+        return 1;
+    }
+    if (error.code != P11A_ERR_USE_HOST)
+        return 0;
     p11a_rsa_on_host = true;
     int status = on_host(ctx, output, output_len, request->input.data, request->input.len);
     p11a_rsa_on_host = false;
     return status;
 }
 
-/* Whatever is not claimed here reaches the RSA_METHOD instead. */
+/* Whatever is not done here reaches the RSA_METHOD instead. */
 static int sign(EVP_PKEY_CTX *ctx, uint8_t *output, size_t *output_len, const uint8_t *input, size_t len)
 {
     struct p11a_request request = {
         .algorithm = P11A_RSA, .verb = P11A_SIGN, .padding = P11A_PAD_PSS, .input = {input, len}};
-    RSA *rsa = claim(ctx, output, RSA_PKCS1_PSS_PADDING);
+    RSA *rsa = our_key(ctx, output, RSA_PKCS1_PSS_PADDING);
     int salt = 0;
 
     if (rsa && host.control(ctx, EVP_PKEY_CTRL_GET_RSA_PSS_SALTLEN, 0, &salt) > 0) {
@@ -75,7 +77,7 @@ static int decrypt(EVP_PKEY_CTX *ctx, uint8_t *output, size_t *output_len, const
 {
     struct p11a_request request = {
         .algorithm = P11A_RSA, .verb = P11A_DECRYPT, .padding = P11A_PAD_OAEP, .input = {input, len}};
-    RSA *rsa = claim(ctx, output, RSA_PKCS1_OAEP_PADDING);
+    RSA *rsa = our_key(ctx, output, RSA_PKCS1_OAEP_PADDING);
     int label_len = rsa ? host.control(ctx, EVP_PKEY_CTRL_GET_RSA_OAEP_LABEL, 0, &request.extra.data) : -1;
 
     if (label_len >= 0) {

@@ -38,18 +38,18 @@ static int update(EVP_CIPHER_CTX *ctx, uint8_t *output, const uint8_t *input, si
             .verb = EVP_CIPHER_CTX_is_encrypting(ctx) ? P11A_ENCRYPT : P11A_DECRYPT,
             .secret = {rc4->key, rc4->key_len},
         };
-        enum p11a_outcome outcome = p11a_ossl_open_stream(&request, &rc4->stream, &error);
-        rc4->on_host = outcome == P11A_USE_HOST;
-        if (!rc4->on_host && outcome != P11A_DONE)
+        bool ok = p11a_ossl_open_stream(&request, &rc4->stream, &error);
+        rc4->on_host = !ok && error.code == P11A_ERR_USE_HOST;
+        if (!ok && !rc4->on_host)
             return p11a_raise(&error);
     }
     if (rc4->on_host)
         return p11a_host_update(ctx, output, input, len);
 
-    enum p11a_status status = p11a_stream_update(rc4->stream, (struct p11a_bytes){input, len}, false, &result, &error);
-    if (status == P11A_OK && result.len != len)
-        status = p11a_fail(&error, P11A_ERR_FAILED, "RC4 gave %zu bytes for %zu", result.len, len);
-    return status == P11A_OK || p11a_raise(&error);
+    bool ok = p11a_stream_update(rc4->stream, (struct p11a_bytes){input, len}, false, &result, &error);
+    if (ok && result.len != len)
+        ok = p11a_fail(&error, P11A_ERR_FAILED, "RC4 gave %zu bytes for %zu", result.len, len);
+    return ok || p11a_raise(&error);
 }
 
 static int control(EVP_CIPHER_CTX *ctx, int command, int number, void *other)
@@ -61,7 +61,7 @@ static int control(EVP_CIPHER_CTX *ctx, int command, int number, void *other)
         return -1;
     struct p11a_rc4_state *from = &p11a_cipher_state(ctx)->rc4, *to = &p11a_cipher_state(other)->rc4;
     to->stream = NULL;
-    return !from->stream || p11a_stream_copy(from->stream, &to->stream, &error) == P11A_OK || p11a_raise(&error);
+    return !from->stream || p11a_stream_copy(from->stream, &to->stream, &error) || p11a_raise(&error);
 }
 
 const struct p11a_mode_functions p11a_rc4_functions = {EVP_CIPH_CUSTOM_COPY, init, update, control, clean_up};

@@ -10,7 +10,7 @@ typedef int host_fn(int len, const uint8_t *input, uint8_t *output, RSA *rsa, in
 RSA_METHOD *p11a_rsa_method;
 _Thread_local bool p11a_rsa_on_host;
 
-enum p11a_outcome p11a_rsa_operate(RSA *rsa, const struct p11a_request *request, struct p11a_result *result)
+bool p11a_rsa_operate(RSA *rsa, const struct p11a_request *request, struct p11a_result *result, struct p11a_error *error)
 {
     struct p11a_numbers numbers = {.type = P11A_KEY_RSA};
     struct p11a_request widened = *request;
@@ -36,7 +36,7 @@ enum p11a_outcome p11a_rsa_operate(RSA *rsa, const struct p11a_request *request,
         memcpy(block + size - request->input.len, request->input.data, request->input.len);
         widened.input = (struct p11a_bytes){block, size};
     }
-    return p11a_key_operate((struct p11a_holder){.rsa = rsa}, &numbers, &widened, result);
+    return p11a_key_operate((struct p11a_holder){.rsa = rsa}, &numbers, &widened, result, error);
 }
 
 static bool choose_padding(struct p11a_request *request, int padding)
@@ -58,13 +58,13 @@ static int apply(enum p11a_verb verb, host_fn *host, int len, const uint8_t *inp
 
     struct p11a_request request = {.algorithm = P11A_RSA, .verb = verb, .input = {input, (size_t)len}};
     struct p11a_result result = {.output = output, .room = (size_t)RSA_size(rsa)};
-    enum p11a_outcome outcome =
-        choose_padding(&request, padding)
-            ? p11a_rsa_operate(rsa, &request, &result)
-            : p11a_key_decline((struct p11a_holder){.rsa = rsa}, &request, "the padding is not offered");
-    if (outcome == P11A_USE_HOST)
+    struct p11a_error error;
+    bool ok = choose_padding(&request, padding)
+                  ? p11a_rsa_operate(rsa, &request, &result, &error)
+                  : p11a_key_decline((struct p11a_holder){.rsa = rsa}, &request, "the padding is not offered", &error);
+    if (!ok && error.code == P11A_ERR_USE_HOST)
         return host(len, input, output, rsa, padding);
-    return outcome == P11A_DONE ? (int)result.len : -1;
+    return ok ? (int)result.len : -1;
 }
 
 static int sign(int len, const uint8_t *input, uint8_t *output, RSA *rsa, int padding)
@@ -98,10 +98,11 @@ static int recover(int len, const uint8_t *input, uint8_t *output, RSA *rsa, int
     const int size = RSA_size(rsa);
     const struct p11a_request request = {.algorithm = P11A_RSA, .verb = P11A_ENCRYPT, .input = {input, (size_t)len}};
     struct p11a_result result = {.output = padding == RSA_NO_PADDING ? output : block, .room = (size_t)size};
-    enum p11a_outcome outcome = p11a_rsa_operate(rsa, &request, &result);
-    if (outcome == P11A_USE_HOST)
+    struct p11a_error error;
+    bool ok = p11a_rsa_operate(rsa, &request, &result, &error);
+    if (!ok && error.code == P11A_ERR_USE_HOST)
         return host(len, input, output, rsa, padding);
-    if (outcome != P11A_DONE)
+    if (!ok)
         return -1;
     return padding == RSA_NO_PADDING ? (int)result.len
                                      : RSA_padding_check_PKCS1_type_1(output, size, block, (int)result.len, size);

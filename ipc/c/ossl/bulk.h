@@ -20,11 +20,11 @@ struct p11a_cipher {
 
 /*
  * Transforms input, which is whole blocks except in CTR, into output, which may
- * be the same buffer. *done is how much was transformed: after P11A_USE_HOST the
+ * be the same buffer. *done is how much was transformed: after P11A_ERR_USE_HOST the
  * caller does the rest from cipher->iv, which is then at a block boundary.
  */
-enum p11a_outcome p11a_cipher_update(struct p11a_cipher *cipher, struct p11a_bytes input, uint8_t *output,
-                                     size_t *done, struct p11a_error *error);
+bool p11a_cipher_update(struct p11a_cipher *cipher, struct p11a_bytes input, uint8_t *output, size_t *done,
+                        struct p11a_error *error);
 
 /*
  * A digest or HMAC in progress. Short input is held back and sent in one
@@ -36,13 +36,12 @@ struct p11a_digest;
 struct p11a_digest *p11a_digest_new(enum p11a_algorithm algorithm, struct p11a_bytes secret);
 
 /*
- * After P11A_USE_HOST from either of these, the caller starts the host's digest,
+ * After P11A_ERR_USE_HOST from either of these, the caller starts the host's digest,
  * feeds it p11a_digest_held and then this call's input, and carries on there.
  * output has room for the algorithm's digest_size. After a failed update, all calls fail.
  */
-enum p11a_outcome p11a_digest_update(struct p11a_digest *digest, struct p11a_bytes input,
-                                     struct p11a_error *error);
-enum p11a_outcome p11a_digest_final(struct p11a_digest *digest, uint8_t *output, struct p11a_error *error);
+bool p11a_digest_update(struct p11a_digest *digest, struct p11a_bytes input, struct p11a_error *error);
+bool p11a_digest_final(struct p11a_digest *digest, uint8_t *output, struct p11a_error *error);
 
 /* The input held back, valid until the next call on digest. */
 struct p11a_bytes p11a_digest_held(const struct p11a_digest *digest);
@@ -51,8 +50,7 @@ struct p11a_bytes p11a_digest_held(const struct p11a_digest *digest);
  * The caller frees *copy. Where a token cannot copy a stream, it goes to
  * whichever of the two is used first, which is all that EVP_DigestSignFinal needs.
  */
-enum p11a_status p11a_digest_copy(struct p11a_digest *digest, struct p11a_digest **copy,
-                                  struct p11a_error *error);
+bool p11a_digest_copy(struct p11a_digest *digest, struct p11a_digest **copy, struct p11a_error *error);
 
 /* Wipes and frees. Takes NULL. */
 void p11a_digest_free(struct p11a_digest *digest);

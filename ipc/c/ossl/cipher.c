@@ -5,8 +5,7 @@
 /* The most in one request: whole blocks, and small enough to travel without shared memory. */
 enum { SLICE = 1 << 20 };
 
-static enum p11a_outcome transform(struct p11a_cipher *cipher, struct p11a_bytes blocks, uint8_t *output,
-                                   struct p11a_error *error)
+static bool transform(struct p11a_cipher *cipher, struct p11a_bytes blocks, uint8_t *output, struct p11a_error *error)
 {
     const struct p11a_algorithm_info *info = p11a_algorithm_info(cipher->algorithm);
     const struct p11a_request request = {
@@ -23,19 +22,16 @@ static enum p11a_outcome transform(struct p11a_cipher *cipher, struct p11a_bytes
     bool chains_input = info->mode == P11A_MODE_CBC && !cipher->encrypt;
     if (chains_input)
         memcpy(last_input, blocks.data + blocks.len - info->iv_size, info->iv_size);
-    enum p11a_outcome outcome = p11a_ossl_operate(NULL, &request, &result, error);
-    if (outcome != P11A_DONE)
-        return outcome;
-    if (result.len != blocks.len) {
-        p11a_fail(error, P11A_ERR_FAILED, "%s gave %zu bytes for %zu", info->name, result.len, blocks.len);
-        return P11A_FAILED;
-    }
+    if (!p11a_ossl_operate(NULL, &request, &result, error))
+        return false;
+    if (result.len != blocks.len)
+        return p11a_fail(error, P11A_ERR_FAILED, "%s gave %zu bytes for %zu", info->name, result.len, blocks.len);
 
     if (info->mode == P11A_MODE_CTR)
         p11a_advance_counter(cipher->iv, blocks.len / P11A_MAX_BLOCK);
     else if (info->mode == P11A_MODE_CBC)
         memcpy(cipher->iv, chains_input ? last_input : output + blocks.len - info->iv_size, info->iv_size);
-    return P11A_DONE;
+    return true;
 }
 
 /* Uses up to the rest of the last block's key stream. */
@@ -47,37 +43,31 @@ static void spend_keystream(struct p11a_cipher *cipher, struct p11a_bytes input,
     } while (++*done < input.len && cipher->spent);
 }
 
-enum p11a_outcome p11a_cipher_update(struct p11a_cipher *cipher, struct p11a_bytes input, uint8_t *output,
-                                     size_t *done, struct p11a_error *error)
+bool p11a_cipher_update(struct p11a_cipher *cipher, struct p11a_bytes input, uint8_t *output, size_t *done,
+                        struct p11a_error *error)
 {
     const struct p11a_algorithm_info *info = p11a_algorithm_info(cipher->algorithm);
     bool counts = info->mode == P11A_MODE_CTR;
     size_t block = counts ? P11A_MAX_BLOCK : info->block_size;
 
     *done = 0;
-    if (input.len % info->block_size) {
-        p11a_fail(error, P11A_ERR_INVALID, "%s takes whole blocks, not %zu bytes", info->name, input.len);
-        return P11A_FAILED;
-    }
+    if (input.len % info->block_size)
+        return p11a_fail(error, P11A_ERR_INVALID, "%s takes whole blocks, not %zu bytes", info->name, input.len);
     if (counts && cipher->spent && input.len)
         spend_keystream(cipher, input, output, done);
 
     while (input.len - *done >= block) {
         size_t left = input.len - *done, len = left < SLICE ? left - left % block : SLICE;
-        enum p11a_outcome outcome =
-            transform(cipher, (struct p11a_bytes){input.data + *done, len}, output + *done, error);
-        if (outcome != P11A_DONE)
-            return outcome;
+        if (!transform(cipher, (struct p11a_bytes){input.data + *done, len}, output + *done, error))
+            return false;
         *done += len;
     }
 
     if (*done < input.len) {
         static const uint8_t zeros[P11A_MAX_BLOCK];
-        enum p11a_outcome outcome =
-            transform(cipher, (struct p11a_bytes){zeros, sizeof zeros}, cipher->keystream, error);
-        if (outcome != P11A_DONE)
-            return outcome;
+        if (!transform(cipher, (struct p11a_bytes){zeros, sizeof zeros}, cipher->keystream, error))
+            return false;
         spend_keystream(cipher, input, output, done);
     }
-    return P11A_DONE;
+    return true;
 }

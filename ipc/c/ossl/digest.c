@@ -7,9 +7,9 @@
 /* A TLS handshake's transcript fits, so it can be copied for nothing and outlives a restart. */
 enum { MOST_HELD = 64 << 10 };
 
-/* A stream that could not be copied, waiting for the first of its heirs to use it. */
-struct bequest {
-    atomic_size_t heirs;
+/* A stream that could not be copied, which goes to the first of its holders to use it. */
+struct shared_stream {
+    atomic_size_t holders;
     _Atomic(struct p11a_stream *) stream;
 };
 
@@ -18,7 +18,7 @@ struct p11a_digest {
     struct p11a_buffer secret, held;
     /* At most one of these is set, once the input has outgrown held. */
     struct p11a_stream *stream;
-    struct bequest *bequest;
+    struct shared_stream *shared;
     bool has_gap; /* an update failed, so there must never be a result */
 };
 
@@ -41,26 +41,26 @@ struct p11a_bytes p11a_digest_held(const struct p11a_digest *digest)
     return p11a_buffer_bytes(&digest->held);
 }
 
-static void renounce(struct p11a_digest *digest)
+static void release_shared(struct p11a_digest *digest)
 {
-    if (digest->bequest && --digest->bequest->heirs == 0) {
-        p11a_stream_free(digest->bequest->stream);
-        free(digest->bequest);
+    if (digest->shared && --digest->shared->holders == 0) {
+        p11a_stream_free(digest->shared->stream);
+        free(digest->shared);
     }
-    digest->bequest = NULL;
+    digest->shared = NULL;
 }
 
-static enum p11a_status inherit(struct p11a_digest *digest, struct p11a_error *error)
+static bool take_shared(struct p11a_digest *digest, struct p11a_error *error)
 {
-    if (!digest->bequest)
-        return P11A_OK;
-    digest->stream = atomic_exchange(&digest->bequest->stream, NULL);
+    if (!digest->shared)
+        return true;
+    digest->stream = atomic_exchange(&digest->shared->stream, NULL);
     if (!digest->stream)
         return p11a_fail(error, P11A_ERR_UNSUPPORTED,
                          "the token cannot copy a %s in progress; take `digests` out of P11ACCEL_OFFLOAD",
                          p11a_algorithm_info(digest->algorithm)->name);
-    renounce(digest);
-    return P11A_OK;
+    release_shared(digest);
+    return true;
 }
 
 static struct p11a_request request_for(const struct p11a_digest *digest)
@@ -73,114 +73,103 @@ static struct p11a_request request_for(const struct p11a_digest *digest)
     };
 }
 
-static enum p11a_status feed(struct p11a_digest *digest, struct p11a_bytes input, struct p11a_error *error)
+static bool feed(struct p11a_digest *digest, struct p11a_bytes input, struct p11a_error *error)
 {
-    return input.len ? p11a_stream_update(digest->stream, input, false, &(struct p11a_result){0}, error) : P11A_OK;
+    return !input.len || p11a_stream_update(digest->stream, input, false, &(struct p11a_result){0}, error);
 }
 
-static enum p11a_status hold(struct p11a_digest *digest, struct p11a_bytes input, struct p11a_error *error)
+static bool hold(struct p11a_digest *digest, struct p11a_bytes input, struct p11a_error *error)
 {
     p11a_buffer_append(&digest->held, input);
-    return digest->held.failed ? p11a_fail(error, P11A_ERR_MEMORY, "out of memory") : P11A_OK;
+    return !digest->held.failed || p11a_fail(error, P11A_ERR_MEMORY, "out of memory");
 }
 
-static enum p11a_status check_whole(const struct p11a_digest *digest, struct p11a_error *error)
+static bool check_whole(const struct p11a_digest *digest, struct p11a_error *error)
 {
     if (!digest->has_gap)
-        return P11A_OK;
+        return true;
     return p11a_fail(error, P11A_ERR_INVALID, "this %s has lost part of its input; start it again",
                      p11a_algorithm_info(digest->algorithm)->name);
 }
 
-static enum p11a_outcome absorb(struct p11a_digest *digest, struct p11a_bytes input, struct p11a_error *error)
+static bool add_input(struct p11a_digest *digest, struct p11a_bytes input, struct p11a_error *error)
 {
     if (input.len <= MOST_HELD - digest->held.len)
-        return hold(digest, input, error) == P11A_OK ? P11A_DONE : P11A_FAILED;
+        return hold(digest, input, error);
 
-    if (inherit(digest, error) != P11A_OK)
-        return P11A_FAILED;
+    if (!take_shared(digest, error))
+        return false;
     if (!digest->stream) {
         const struct p11a_request request = request_for(digest);
-        enum p11a_outcome outcome = p11a_ossl_open_stream(&request, &digest->stream, error);
-        if (outcome != P11A_DONE)
-            return outcome;
+        if (!p11a_ossl_open_stream(&request, &digest->stream, error))
+            return false;
     }
-    enum p11a_status status = feed(digest, p11a_buffer_bytes(&digest->held), error);
+    bool ok = feed(digest, p11a_buffer_bytes(&digest->held), error);
     p11a_buffer_clear(&digest->held);
-    if (status == P11A_OK)
-        status = input.len < MOST_HELD ? hold(digest, input, error) : feed(digest, input, error);
-    return status == P11A_OK ? P11A_DONE : P11A_FAILED;
+    return ok && (input.len < MOST_HELD ? hold(digest, input, error) : feed(digest, input, error));
 }
 
-enum p11a_outcome p11a_digest_update(struct p11a_digest *digest, struct p11a_bytes input, struct p11a_error *error)
+bool p11a_digest_update(struct p11a_digest *digest, struct p11a_bytes input, struct p11a_error *error)
 {
-    enum p11a_outcome outcome = check_whole(digest, error) == P11A_OK ? absorb(digest, input, error) : P11A_FAILED;
-    digest->has_gap = outcome != P11A_DONE && outcome != P11A_USE_HOST;
-    return outcome;
+    bool ok = check_whole(digest, error) && add_input(digest, input, error);
+    digest->has_gap = !ok && error->code != P11A_ERR_USE_HOST;
+    return ok;
 }
 
-enum p11a_outcome p11a_digest_final(struct p11a_digest *digest, uint8_t *output, struct p11a_error *error)
+bool p11a_digest_final(struct p11a_digest *digest, uint8_t *output, struct p11a_error *error)
 {
     const struct p11a_algorithm_info *info = p11a_algorithm_info(digest->algorithm);
     const struct p11a_request request = request_for(digest);
     struct p11a_result result = {.output = output, .room = info->digest_size};
-    enum p11a_outcome outcome;
 
-    if (check_whole(digest, error) != P11A_OK || inherit(digest, error) != P11A_OK)
-        return P11A_FAILED;
-    if (digest->stream)
-        outcome = p11a_stream_update(digest->stream, request.input, true, &result, error) == P11A_OK ? P11A_DONE
-                                                                                                     : P11A_FAILED;
-    else
-        outcome = p11a_ossl_operate(NULL, &request, &result, error);
-    if (outcome == P11A_DONE && result.len != info->digest_size) {
-        p11a_fail(error, P11A_ERR_FAILED, "%s gave %zu bytes", info->name, result.len);
-        return P11A_FAILED;
-    }
-    return outcome;
+    if (!check_whole(digest, error) || !take_shared(digest, error))
+        return false;
+    bool ok = digest->stream ? p11a_stream_update(digest->stream, request.input, true, &result, error)
+                             : p11a_ossl_operate(NULL, &request, &result, error);
+    if (ok && result.len != info->digest_size)
+        return p11a_fail(error, P11A_ERR_FAILED, "%s gave %zu bytes", info->name, result.len);
+    return ok;
 }
 
-static enum p11a_status copy_stream(struct p11a_digest *digest, struct p11a_digest *copy, struct p11a_error *error)
+static bool copy_stream(struct p11a_digest *digest, struct p11a_digest *copy, struct p11a_error *error)
 {
     if (digest->stream) {
-        enum p11a_status status = p11a_stream_copy(digest->stream, &copy->stream, error);
-        if (status != P11A_ERR_UNSUPPORTED)
-            return status;
-        digest->bequest = malloc(sizeof *digest->bequest);
-        if (!digest->bequest)
+        if (p11a_stream_copy(digest->stream, &copy->stream, error))
+            return true;
+        if (error->code != P11A_ERR_UNSUPPORTED)
+            return false;
+        digest->shared = malloc(sizeof *digest->shared);
+        if (!digest->shared)
             return p11a_fail(error, P11A_ERR_MEMORY, "out of memory");
-        *digest->bequest = (struct bequest){.heirs = 1, .stream = digest->stream};
+        *digest->shared = (struct shared_stream){.holders = 1, .stream = digest->stream};
         digest->stream = NULL;
     }
-    copy->bequest = digest->bequest;
-    if (copy->bequest)
-        copy->bequest->heirs++;
-    return P11A_OK;
+    copy->shared = digest->shared;
+    if (copy->shared)
+        copy->shared->holders++;
+    return true;
 }
 
-enum p11a_status p11a_digest_copy(struct p11a_digest *digest, struct p11a_digest **made, struct p11a_error *error)
+bool p11a_digest_copy(struct p11a_digest *digest, struct p11a_digest **made, struct p11a_error *error)
 {
     struct p11a_digest *copy = p11a_digest_new(digest->algorithm, p11a_buffer_bytes(&digest->secret));
     if (!copy)
         return p11a_fail(error, P11A_ERR_MEMORY, "out of memory");
 
-    enum p11a_status status = check_whole(digest, error);
-    if (status == P11A_OK)
-        status = hold(copy, p11a_buffer_bytes(&digest->held), error);
-    if (status == P11A_OK)
-        status = copy_stream(digest, copy, error);
-    if (status == P11A_OK)
+    bool ok = check_whole(digest, error) && hold(copy, p11a_buffer_bytes(&digest->held), error) &&
+              copy_stream(digest, copy, error);
+    if (ok)
         *made = copy;
     else
         p11a_digest_free(copy);
-    return status;
+    return ok;
 }
 
 void p11a_digest_free(struct p11a_digest *digest)
 {
     if (!digest)
         return;
-    renounce(digest);
+    release_shared(digest);
     p11a_stream_free(digest->stream);
     p11a_buffer_free(&digest->secret);
     p11a_buffer_free(&digest->held);

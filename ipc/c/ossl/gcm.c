@@ -27,24 +27,21 @@ bool p11a_gcm_add_extra(struct p11a_gcm *gcm, struct p11a_bytes extra)
     return true;
 }
 
-static enum p11a_outcome leave_to_host(struct p11a_gcm *gcm, const char *why, struct p11a_error *error)
+/* After a failure the message is the host's, or is over. */
+static bool stop(struct p11a_gcm *gcm, const struct p11a_error *error)
 {
-    enum p11a_outcome outcome = p11a_ossl_decline(gcm->algorithm, verb_of(gcm), why, error);
-    gcm->phase = outcome == P11A_USE_HOST ? P11A_GCM_ON_HOST : P11A_GCM_IDLE;
-    return outcome;
+    gcm->phase = error->code == P11A_ERR_USE_HOST ? P11A_GCM_ON_HOST : P11A_GCM_IDLE;
+    return false;
 }
 
-static const char *obstacle(const struct p11a_gcm *gcm, struct p11a_bytes input)
+static bool leave_to_host(struct p11a_gcm *gcm, const char *why, struct p11a_error *error)
 {
-    if (input.len > P11A_MAX_INPUT || gcm->extra.failed || gcm->iv_len > sizeof gcm->iv)
-        return "the message, its IV or its additional data is too long to send";
-    if (!gcm->encrypt && gcm->tag_len < SHORTEST_TAG)
-        return "decryption began without a tag of 12 bytes or more";
-    return NULL;
+    p11a_ossl_decline(gcm->algorithm, verb_of(gcm), why, error);
+    return stop(gcm, error);
 }
 
-static enum p11a_outcome send_whole(struct p11a_gcm *gcm, struct p11a_bytes input, uint8_t *output, bool whole,
-                                    struct p11a_error *error)
+static bool send_whole(struct p11a_gcm *gcm, struct p11a_bytes input, uint8_t *output, bool whole,
+                       struct p11a_error *error)
 {
     const struct p11a_request request = {
         .algorithm = gcm->algorithm,
@@ -57,67 +54,64 @@ static enum p11a_outcome send_whole(struct p11a_gcm *gcm, struct p11a_bytes inpu
     };
     struct p11a_result result = {.output = output, .room = input.len};
 
-    const char *why = obstacle(gcm, input);
-    if (why)
-        return leave_to_host(gcm, why, error);
+    if (input.len > P11A_MAX_INPUT || gcm->extra.failed || gcm->iv_len > sizeof gcm->iv)
+        return leave_to_host(gcm, "the message, its IV or its additional data is too long to send", error);
+    if (!gcm->encrypt && gcm->tag_len < SHORTEST_TAG)
+        return leave_to_host(gcm, "decryption began without a tag of 12 bytes or more", error);
     if (!whole)
         p11a_buffer_append(&gcm->sent, input);
     if (gcm->sent.failed)
         return leave_to_host(gcm, "out of memory", error);
 
-    enum p11a_outcome outcome = p11a_ossl_operate(NULL, &request, &result, error);
-    if (outcome == P11A_DONE && (result.len != input.len || (gcm->encrypt && result.tag_len != P11A_MAX_TAG))) {
-        p11a_fail(error, P11A_ERR_FAILED, "GCM gave a result of the wrong length");
-        outcome = P11A_FAILED;
-    }
-    if (outcome != P11A_DONE) {
+    bool ok = p11a_ossl_operate(NULL, &request, &result, error);
+    if (ok && (result.len != input.len || (gcm->encrypt && result.tag_len != P11A_MAX_TAG)))
+        ok = p11a_fail(error, P11A_ERR_FAILED, "GCM gave a result of the wrong length");
+    if (!ok) {
         p11a_buffer_clear(&gcm->sent);
-        if (outcome == P11A_REJECTED && !whole)
+        if (p11a_is_rejection(error) && !whole)
             return leave_to_host(gcm, "the message came in pieces, or its tag is bad", error);
-        gcm->phase = outcome == P11A_USE_HOST ? P11A_GCM_ON_HOST : P11A_GCM_IDLE;
-        return outcome;
+        return stop(gcm, error);
     }
     gcm->phase = P11A_GCM_SENT;
     gcm->verified_len = gcm->encrypt ? result.tag_len : gcm->tag_len;
     memcpy(gcm->verified, gcm->encrypt ? result.tag : gcm->tag, gcm->verified_len);
-    return P11A_DONE;
+    return true;
 }
 
-enum p11a_outcome p11a_gcm_update(struct p11a_gcm *gcm, struct p11a_bytes input, uint8_t *output, bool whole,
-                                  struct p11a_error *error)
+bool p11a_gcm_update(struct p11a_gcm *gcm, struct p11a_bytes input, uint8_t *output, bool whole,
+                     struct p11a_error *error)
 {
     switch (gcm->phase) {
     case P11A_GCM_OPEN:
-        return input.len || whole ? send_whole(gcm, input, output, whole, error) : P11A_DONE;
+        return (!input.len && !whole) || send_whole(gcm, input, output, whole, error);
     case P11A_GCM_SENT:
-        return input.len ? leave_to_host(gcm, "the message came in pieces", error) : P11A_DONE;
+        return !input.len || leave_to_host(gcm, "the message came in pieces", error);
     case P11A_GCM_ON_HOST:
         p11a_buffer_clear(&gcm->sent);
-        return P11A_USE_HOST;
+        return p11a_use_host(error);
     default:
-        p11a_fail(error, P11A_ERR_INVALID, "GCM needs a key, and a new IV for each message");
-        return P11A_FAILED;
+        return p11a_fail(error, P11A_ERR_INVALID, "GCM needs a key, and a new IV for each message");
     }
 }
 
-enum p11a_outcome p11a_gcm_final(struct p11a_gcm *gcm, struct p11a_error *error)
+bool p11a_gcm_final(struct p11a_gcm *gcm, struct p11a_error *error)
 {
-    enum p11a_outcome outcome = p11a_gcm_update(gcm, (struct p11a_bytes){0}, NULL, true, error);
+    bool ok = p11a_gcm_update(gcm, (struct p11a_bytes){0}, NULL, true, error);
 
-    if (outcome == P11A_DONE && gcm->encrypt) {
+    if (ok && gcm->encrypt) {
         gcm->tag_len = gcm->verified_len;
         memcpy(gcm->tag, gcm->verified, gcm->tag_len);
-    } else if (outcome == P11A_DONE) {
+    } else if (ok) {
         uint8_t difference = gcm->tag_len != gcm->verified_len;
         for (size_t i = 0; i < gcm->verified_len; i++)
             difference |= gcm->tag[i] ^ gcm->verified[i];
         if (difference)
-            outcome = leave_to_host(gcm, "the tag changed after the data", error);
+            ok = leave_to_host(gcm, "the tag changed after the data", error);
     }
-    if (outcome != P11A_USE_HOST)
+    if (ok || error->code != P11A_ERR_USE_HOST)
         p11a_buffer_clear(&gcm->sent);
     gcm->phase = P11A_GCM_IDLE;
-    return outcome;
+    return ok;
 }
 
 static bool detach(struct p11a_buffer *buffer)

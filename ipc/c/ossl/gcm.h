@@ -3,7 +3,7 @@
  * piece of a message is sent as if it were all. If a second comes, or decryption
  * starts before its tag is known, the host takes over. So the owner gives the
  * host's own GCM the key, IV, additional data and tag as they arrive, and only
- * the data waits for an outcome. One thread at a time.
+ * the data waits for the daemon. One thread at a time.
  */
 #ifndef P11A_GCM_H
 #define P11A_GCM_H
@@ -26,7 +26,7 @@ struct p11a_gcm {
 
     enum p11a_gcm_phase phase;
     struct p11a_buffer extra;
-    /* After P11A_USE_HOST the owner runs this through the host first, in place, and discards the output. */
+    /* After P11A_ERR_USE_HOST the owner runs this through the host first, in place, and discards the output. */
     struct p11a_buffer sent;
     uint8_t verified[P11A_MAX_TAG];
     size_t verified_len;
@@ -38,12 +38,12 @@ void p11a_gcm_begin(struct p11a_gcm *gcm);
 /* False if it is too late for additional data, or no message has begun. */
 bool p11a_gcm_add_extra(struct p11a_gcm *gcm, struct p11a_bytes extra);
 
-/* output may be input. whole promises that no more follows, which makes a bad tag P11A_REJECTED. */
-enum p11a_outcome p11a_gcm_update(struct p11a_gcm *gcm, struct p11a_bytes input, uint8_t *output, bool whole,
-                                  struct p11a_error *error);
+/* output may be input. whole promises that no more follows, which makes a bad tag P11A_ERR_DECRYPT. */
+bool p11a_gcm_update(struct p11a_gcm *gcm, struct p11a_bytes input, uint8_t *output, bool whole,
+                     struct p11a_error *error);
 
-/* Ends the message. P11A_DONE means that the tag was made, or has verified. */
-enum p11a_outcome p11a_gcm_final(struct p11a_gcm *gcm, struct p11a_error *error);
+/* Ends the message. Success means that the tag was made, or has verified. */
+bool p11a_gcm_final(struct p11a_gcm *gcm, struct p11a_error *error);
 
 /* Gives a bytewise copy of a p11a_gcm buffers of its own. False when out of memory; it must still be wiped. */
 bool p11a_gcm_detach(struct p11a_gcm *copy);

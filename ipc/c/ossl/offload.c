@@ -23,21 +23,20 @@ static void tell_outage(const char *what, const struct p11a_error *error)
     p11a_tell(what, error->message);
 }
 
-enum p11a_status p11a_ossl_start(struct p11a_error *error)
+bool p11a_ossl_start(struct p11a_error *error)
 {
     const struct p11a_settings *settings = p11a_settings();
     if (settings->inside_daemon)
-        return P11A_OK;
+        return true;
 
-    enum p11a_status status = p11a_connect(error);
-    if (status == P11A_OK)
-        return P11A_OK;
-    if (settings->optional && (status == P11A_ERR_UNAVAILABLE || status == P11A_ERR_DEADLINE)) {
+    if (p11a_connect(error))
+        return true;
+    if (settings->optional && (error->code == P11A_ERR_UNAVAILABLE || error->code == P11A_ERR_DEADLINE)) {
         tell_outage("starting without offload: ", error);
-        return P11A_OK;
+        return true;
     }
     p11a_tell("", error->message);
-    return status;
+    return false;
 }
 
 static bool is_public(enum p11a_algorithm algorithm, enum p11a_verb verb)
@@ -73,12 +72,12 @@ static bool is_withheld(enum p11a_algorithm algorithm)
 }
 
 /* It was never on offer, so this is no fallback. But whoever chose its class is told why nothing is counted. */
-static enum p11a_outcome explain_withheld(enum p11a_algorithm algorithm)
+static bool explain_withheld(enum p11a_algorithm algorithm, struct p11a_error *error)
 {
     if (!atomic_exchange(&told_declined[algorithm], true))
         p11a_tell(p11a_algorithm_info(algorithm)->name,
                   " stays on the host: the daemon offers it only with `legacy: true`");
-    return P11A_USE_HOST;
+    return p11a_use_host(error);
 }
 
 bool p11a_ossl_offloads(enum p11a_algorithm algorithm, enum p11a_verb verb)
@@ -93,53 +92,47 @@ bool p11a_ossl_offloads(enum p11a_algorithm algorithm, enum p11a_verb verb)
     return algorithm == P11A_RSA || algorithm == P11A_ECDSA || p11a_offers(algorithm) || is_withheld(algorithm);
 }
 
-static enum p11a_outcome fall_back(enum p11a_algorithm algorithm, enum p11a_verb verb, bool outage,
-                                   struct p11a_error *error)
+static bool fall_back(enum p11a_algorithm algorithm, enum p11a_verb verb, bool outage, struct p11a_error *error)
 {
     if (!p11a_fallback_allowed()) {
         struct p11a_error cause = *error;
-        p11a_fail(error, P11A_ERR_FAILED, "%s (%s forbids computing it on the host)", cause.message,
-                  p11a_settings()->fallback ? "require_hardware" : "P11ACCEL_FALLBACK=no");
-        return P11A_FAILED;
+        return p11a_fail(error, P11A_ERR_FAILED, "%s (%s forbids computing it on the host)", cause.message,
+                         p11a_settings()->fallback ? "require_hardware" : "P11ACCEL_FALLBACK=no");
     }
     if (outage)
         tell_outage("computing on the host until the daemon can: ", error);
     else if (!atomic_exchange(&told_declined[algorithm], true))
         p11a_tell("computing on the host what the daemon does not take: ", error->message);
     p11a_count_fallback(algorithm, verb);
-    return P11A_USE_HOST;
+    return p11a_use_host(error);
 }
 
-static enum p11a_outcome judge(enum p11a_status status, const struct p11a_request *request, bool has_fallback,
-                               struct p11a_error *error)
+/* Turns the failures that the host can make up for into a fallback. */
+static bool conclude(bool ok, const struct p11a_request *request, bool has_fallback, struct p11a_error *error)
 {
-    switch (status) {
-    case P11A_OK:
+    if (ok) {
         if (told_outage)
             told_outage = false;
-        return P11A_DONE;
-    case P11A_ERR_BAD_SIGNATURE:
-    case P11A_ERR_DECRYPT:
-        return P11A_REJECTED;
+        return true;
+    }
+    switch (error->code) {
     case P11A_ERR_UNSUPPORTED:
     case P11A_ERR_UNAVAILABLE:
     case P11A_ERR_OVERLOADED:
     case P11A_ERR_DEADLINE:
     case P11A_ERR_FAILED:
-        if (!has_fallback)
-            return P11A_FAILED;
-        return fall_back(request->algorithm, request->verb, status != P11A_ERR_UNSUPPORTED, error);
+        return has_fallback && fall_back(request->algorithm, request->verb, error->code != P11A_ERR_UNSUPPORTED, error);
     default:
-        return P11A_FAILED;
+        return false;
     }
 }
 
-enum p11a_outcome p11a_ossl_operate(struct p11a_key *key, const struct p11a_request *request,
-                                    struct p11a_result *result, struct p11a_error *error)
+bool p11a_ossl_operate(struct p11a_key *key, const struct p11a_request *request, struct p11a_result *result,
+                       struct p11a_error *error)
 {
     bool named = key && p11a_key_info(key);
     if (!named && is_withheld(request->algorithm))
-        return explain_withheld(request->algorithm);
+        return explain_withheld(request->algorithm, error);
 
     /* The rest may run under libcrypto's locks, as when a certificate is verified. */
     bool may_pause = request->algorithm < P11A_RAND && !is_public(request->algorithm, request->verb);
@@ -147,27 +140,24 @@ enum p11a_outcome p11a_ossl_operate(struct p11a_key *key, const struct p11a_requ
         .waiter = may_pause ? p11a_job_waiter() : NULL,
         .has_fallback = !named,
     };
-    enum p11a_status status = p11a_operate_with(key, request, result, options, error);
+    bool ok = p11a_operate_with(key, request, result, options, error);
     p11a_job_waiter_done(options.waiter);
-    return judge(status, request, options.has_fallback, error);
+    return conclude(ok, request, options.has_fallback, error);
 }
 
-enum p11a_outcome p11a_ossl_open_stream(const struct p11a_request *request, struct p11a_stream **stream,
-                                        struct p11a_error *error)
+bool p11a_ossl_open_stream(const struct p11a_request *request, struct p11a_stream **stream, struct p11a_error *error)
 {
     if (is_withheld(request->algorithm))
-        return explain_withheld(request->algorithm);
+        return explain_withheld(request->algorithm, error);
 
-    enum p11a_status status =
-        p11a_stream_open(NULL, request, (struct p11a_options){.has_fallback = true}, stream, error);
-    return judge(status, request, true, error);
+    bool ok = p11a_stream_open(NULL, request, (struct p11a_options){.has_fallback = true}, stream, error);
+    return conclude(ok, request, true, error);
 }
 
-enum p11a_outcome p11a_ossl_decline(enum p11a_algorithm algorithm, enum p11a_verb verb, const char *why,
-                                    struct p11a_error *error)
+bool p11a_ossl_decline(enum p11a_algorithm algorithm, enum p11a_verb verb, const char *why, struct p11a_error *error)
 {
     if (is_withheld(algorithm))
-        return explain_withheld(algorithm);
+        return explain_withheld(algorithm, error);
     p11a_fail(error, P11A_ERR_UNSUPPORTED, "%s: %s", p11a_algorithm_info(algorithm)->name, why);
     return fall_back(algorithm, verb, false, error);
 }

@@ -81,9 +81,10 @@ static CK_RV finish_padded(const struct p11m_operation *operation, const struct 
         request.iv.data = iv;
         request.input = (struct p11a_bytes){data.data + leading, total - leading};
         data.len = most;
-        rv = p11m_status(p11a_operate(operation->key, &request, &result, &error), request.verb, &error);
-        if (rv == CKR_OK)
+        if (p11a_operate(operation->key, &request, &result, &error))
             rv = p11m_deliver(step, (struct p11a_bytes){data.data, leading + result.len});
+        else
+            rv = p11m_failure(request.verb, &error);
     }
     p11a_buffer_free(&data);
     return rv;
@@ -177,19 +178,19 @@ static CK_RV gcm_step(struct p11m_operation *operation, const struct p11m_step *
         request.size = 0;
     }
     struct p11a_result result = {.output = step->output, .room = request.input.len};
-    enum p11a_status status = p11a_operate(operation->key, &request, &result, &error);
-    if (status == P11A_OK && (result.len != request.input.len || result.tag_len != tag_out))
-        status = p11a_fail(&error, P11A_ERR_FAILED, "the daemon sent GCM output of the wrong length");
-    if (status == P11A_OK)
+    bool ok = p11a_operate(operation->key, &request, &result, &error);
+    if (ok && (result.len != request.input.len || result.tag_len != tag_out))
+        ok = p11a_fail(&error, P11A_ERR_FAILED, "the daemon sent GCM output of the wrong length");
+    if (ok)
         memcpy(step->output + result.len, result.tag, tag_out);
-    return p11m_status(status, request.verb, &error);
+    return ok ? CKR_OK : p11m_failure(request.verb, &error);
 }
 
 static CK_RV stream_step(struct p11m_operation *operation, const struct p11m_step *step)
 {
     struct p11a_result result = {.output = step->output, .room = step->input.len};
     struct p11a_request request = operation->request;
-    enum p11a_status status = P11A_OK;
+    bool ok = true;
     struct p11a_error error;
     CK_RV rv;
 
@@ -200,11 +201,11 @@ static CK_RV stream_step(struct p11m_operation *operation, const struct p11m_ste
         return p11m_operate_exactly(operation->key, &request, step->output, step->input.len);
     }
     if (!operation->stream)
-        status = p11a_stream_open(operation->key, &request, (struct p11a_options){0}, &operation->stream, &error);
-    if (status == P11A_OK)
-        status = p11a_stream_update(operation->stream, step->input, step->final, &result, &error);
+        ok = p11a_stream_open(operation->key, &request, (struct p11a_options){0}, &operation->stream, &error);
+    if (ok)
+        ok = p11a_stream_update(operation->stream, step->input, step->final, &result, &error);
     *step->output_len = result.len;
-    return p11m_status(status, request.verb, &error);
+    return ok ? CKR_OK : p11m_failure(request.verb, &error);
 }
 
 CK_RV p11m_cipher_step(struct p11m_operation *operation, const struct p11m_step *step)

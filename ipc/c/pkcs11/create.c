@@ -34,8 +34,8 @@ CK_RV C_GenerateRandom(CK_SESSION_HANDLE session, CK_BYTE_PTR output, CK_ULONG l
 }
 
 /* Starts an object from a template. The caller frees *object, whatever the result. */
-static CK_RV start(CK_SESSION_HANDLE session, const CK_ATTRIBUTE *template, CK_ULONG len, const CK_OBJECT_HANDLE *handle,
-                   struct p11m_object **object)
+static CK_RV start(CK_SESSION_HANDLE session, const CK_ATTRIBUTE *template, CK_ULONG len,
+                   const CK_OBJECT_HANDLE *handle, struct p11m_object **object)
 {
     CK_RV rv = p11m_session_check(session);
 
@@ -101,7 +101,8 @@ static CK_RV finish_secret(struct p11m_object *object, CK_KEY_TYPE usual, struct
     return finish(object, handle);
 }
 
-static CK_RV generate(struct p11m_object *object, const CK_MECHANISM *wanted, struct p11a_buffer *secret, CK_OBJECT_HANDLE *handle)
+static CK_RV generate(struct p11m_object *object, const CK_MECHANISM *wanted, struct p11a_buffer *secret,
+                      CK_OBJECT_HANDLE *handle)
 {
     const struct p11m_mechanism *mechanism;
     struct p11a_buffer *list = &object->attributes;
@@ -151,7 +152,8 @@ static size_t derived_len(const struct p11a_buffer *list, size_t whole)
     return type == CKK_DES ? 8 : type == CKK_DES3 ? 24 : whole;
 }
 
-static CK_RV derive(struct p11m_object *object, struct p11m_operation *dh, struct p11a_buffer *secret, CK_OBJECT_HANDLE *handle)
+static CK_RV derive(struct p11m_object *object, struct p11m_operation *dh, struct p11a_buffer *secret,
+                    CK_OBJECT_HANDLE *handle)
 {
     size_t whole = dh->object->width, len = derived_len(&object->attributes, whole);
     struct p11a_request request = dh->request;
@@ -169,8 +171,8 @@ static CK_RV derive(struct p11m_object *object, struct p11m_operation *dh, struc
     return finish_secret(object, CKK_GENERIC_SECRET, (struct p11a_bytes){secret->data + whole - len, len}, handle);
 }
 
-CK_RV C_DeriveKey(CK_SESSION_HANDLE session, CK_MECHANISM_PTR mechanism, CK_OBJECT_HANDLE base, CK_ATTRIBUTE_PTR template,
-                  CK_ULONG len, CK_OBJECT_HANDLE_PTR handle)
+CK_RV C_DeriveKey(CK_SESSION_HANDLE session, CK_MECHANISM_PTR mechanism, CK_OBJECT_HANDLE base,
+                  CK_ATTRIBUTE_PTR template, CK_ULONG len, CK_OBJECT_HANDLE_PTR handle)
 {
     struct p11m_operation dh = {0};
     struct p11a_buffer secret = {0};

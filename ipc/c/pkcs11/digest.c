@@ -28,19 +28,19 @@ CK_RV p11m_hash(struct p11m_operation *operation, struct p11a_bytes input, bool 
 
     struct p11a_result result = {.output = output, .room = size};
     struct p11a_error error;
-    enum p11a_status status = P11A_OK;
+    bool ok = true;
     if (!operation->stream)
-        status = p11a_stream_open(key, &request, (struct p11a_options){0}, &operation->stream, &error);
-    if (status == P11A_OK && pending->len)
-        status = p11a_stream_update(operation->stream, p11a_buffer_bytes(pending), false, &result, &error);
+        ok = p11a_stream_open(key, &request, (struct p11a_options){0}, &operation->stream, &error);
+    if (ok && pending->len)
+        ok = p11a_stream_update(operation->stream, p11a_buffer_bytes(pending), false, &result, &error);
     p11a_buffer_clear(pending);
-    if (status == P11A_OK && !final && input.len < GATHER)
+    if (ok && !final && input.len < GATHER)
         return p11m_hash(operation, input, false, output);
-    if (status == P11A_OK)
-        status = p11a_stream_update(operation->stream, input, final, &result, &error);
-    if (status == P11A_OK && final && result.len != size)
-        status = p11a_fail(&error, P11A_ERR_FAILED, "the daemon sent a digest of %zu bytes", result.len);
-    return p11m_status(status, P11A_DIGEST, &error);
+    if (ok)
+        ok = p11a_stream_update(operation->stream, input, final, &result, &error);
+    if (ok && final && result.len != size)
+        ok = p11a_fail(&error, P11A_ERR_FAILED, "the daemon sent a digest of %zu bytes", result.len);
+    return ok ? CKR_OK : p11m_failure(P11A_DIGEST, &error);
 }
 
 static bool equal_in_constant_time(const uint8_t *a, const uint8_t *b, size_t len)

@@ -103,8 +103,9 @@ static CK_RV decrypt(struct p11m_operation *operation, const struct p11a_request
     struct p11a_result result = {.output = scratch, .room = operation->object->width};
     struct p11a_error error;
 
-    CK_RV rv = p11m_status(p11a_operate(operation->key, request, &result, &error), P11A_DECRYPT, &error);
-    return rv != CKR_OK ? rv : p11m_deliver(step, (struct p11a_bytes){scratch, result.len});
+    if (!p11a_operate(operation->key, request, &result, &error))
+        return p11m_failure(P11A_DECRYPT, &error);
+    return p11m_deliver(step, (struct p11a_bytes){scratch, result.len});
 }
 
 CK_RV p11m_rsa_cipher_step(struct p11m_operation *operation, const struct p11m_step *step)

@@ -34,7 +34,7 @@ CK_RV C_Initialize(CK_VOID_PTR args)
         return rv;
     if (p11m_initialised_here())
         return CKR_CRYPTOKI_ALREADY_INITIALIZED;
-    if (p11a_init("pkcs11", &error) != P11A_OK)
+    if (!p11a_init("pkcs11", &error))
         return p11m_tell(CKR_FUNCTION_FAILED, "%s", error.message);
     /* After the client's handlers, so that a fork takes the two locks in our order. */
     pthread_once(&once, watch_forks);
@@ -42,7 +42,7 @@ CK_RV C_Initialize(CK_VOID_PTR args)
         return CKR_HOST_MEMORY;
 
     const struct p11a_settings *settings = p11a_settings();
-    if (!settings->inside_daemon && p11a_connect(&error) != P11A_OK && !p11a_daemon().seen && !settings->optional)
+    if (!settings->inside_daemon && !p11a_connect(&error) && !p11a_daemon().seen && !settings->optional)
         return p11m_tell(CKR_FUNCTION_FAILED, "%s", error.message);
 
     p11m_lock();

@@ -40,8 +40,8 @@ void p11m_pad(CK_UTF8CHAR *field, size_t width, const char *text);
 /* Says on stderr what rv cannot, unless it has just said the same. Returns rv. */
 CK_RV p11m_tell(CK_RV rv, const char *format, ...) __attribute__((format(printf, 2, 3)));
 
-/* Translates the client's status for a request with this verb, telling its message where that helps. */
-CK_RV p11m_status(enum p11a_status status, enum p11a_verb verb, const struct p11a_error *error);
+/* Translates the client's error for a request with this verb, telling its message where that helps. */
+CK_RV p11m_failure(enum p11a_verb verb, const struct p11a_error *error);
 
 /*
  * The convention for output of variable size. Sets *len to need and *rv to what

@@ -66,7 +66,7 @@ static bool describe(struct p11m_object *object, const struct p11a_key_info *inf
 }
 
 /*
- * Lists object, or keeps the handle of its twin. Keys come in the same order
+ * Lists object, or keeps the handle of an equal one. Keys come in the same order
  * every time, so the search starts where the last one ended.
  */
 static CK_RV list_locked(struct p11m_object *object, size_t *cursor)
@@ -108,10 +108,10 @@ CK_RV p11m_named_refresh(void)
     struct p11a_key_list list;
     struct p11a_error error;
     size_t cursor = 0;
+    CK_RV rv = CKR_OK;
 
-    CK_RV rv = p11m_status(p11a_list_keys(&list, &error), 0, &error);
-    if (rv != CKR_OK)
-        return rv;
+    if (!p11a_list_keys(&list, &error))
+        return p11m_failure(0, &error);
     p11m_lock();
     const struct p11m_table *objects = p11m_objects_locked();
     for (size_t i = 0; i < objects->len; i++)
@@ -129,7 +129,7 @@ bool p11m_named_allow_raw(void)
     struct p11a_error unreported;
     bool allowed = true;
 
-    if (p11a_list_keys(&list, &unreported) != P11A_OK)
+    if (!p11a_list_keys(&list, &unreported))
         return false;
     for (size_t i = 0; i < list.count; i++)
         if (list.keys[i].key.type == P11A_KEY_RSA && (list.keys[i].uses & (P11A_USE_DECRYPT | P11A_USE_RAW)) == P11A_USE_DECRYPT)

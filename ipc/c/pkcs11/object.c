@@ -101,15 +101,15 @@ static CK_RV open_key(const struct p11m_object *object, struct p11a_key **key)
     if (object->session != CK_INVALID_HANDLE) {
         struct p11a_key_parts parts;
         CK_RV rv = p11m_get_key(list, &parts);
-        return rv != CKR_OK ? rv : p11m_status(p11a_key_new(&parts, key, &error), P11A_SIGN, &error);
+        return rv != CKR_OK || p11a_key_new(&parts, key, &error) ? rv : p11m_failure(P11A_SIGN, &error);
     }
     struct p11a_bytes label = p11m_get(list, CKA_LABEL);
     char *name = strndup((const char *)label.data, label.len);
     if (!name)
         return CKR_HOST_MEMORY;
-    enum p11a_status status = p11a_key_open(name, p11m_get(list, CKA_ID), key, &error);
+    bool ok = p11a_key_open(name, p11m_get(list, CKA_ID), key, &error);
     free(name);
-    return p11m_status(status, P11A_SIGN, &error);
+    return ok ? CKR_OK : p11m_failure(P11A_SIGN, &error);
 }
 
 CK_RV p11m_object_key(struct p11m_object *object, struct p11a_key **key, struct p11a_request *request)

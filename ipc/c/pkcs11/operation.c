@@ -74,10 +74,10 @@ CK_RV p11m_operate_exactly(struct p11a_key *key, const struct p11a_request *requ
     struct p11a_result result = {.output = output, .room = len};
     struct p11a_error error;
 
-    enum p11a_status status = p11a_operate(key, request, &result, &error);
-    if (status == P11A_OK && result.len != len)
-        status = p11a_fail(&error, P11A_ERR_FAILED, "the daemon sent %zu bytes where %zu were due", result.len, len);
-    return p11m_status(status, request->verb, &error);
+    bool ok = p11a_operate(key, request, &result, &error);
+    if (ok && result.len != len)
+        ok = p11a_fail(&error, P11A_ERR_FAILED, "the daemon sent %zu bytes where %zu were due", result.len, len);
+    return ok ? CKR_OK : p11m_failure(request->verb, &error);
 }
 
 CK_RV p11m_deliver(const struct p11m_step *step, struct p11a_bytes result)

@@ -23,26 +23,27 @@ static CK_RV keep(struct p11a_buffer *buffer, struct p11a_bytes bytes, size_t lo
     return buffer->failed ? CKR_HOST_MEMORY : CKR_OK;
 }
 
-/* Returns the digest's size, or 0 if either hash is unknown or is not the one that the mechanism names. */
-static size_t set_hashes(struct p11a_request *request, CK_MECHANISM_TYPE type, CK_RSA_PKCS_MGF_TYPE mgf)
+/* Gives the digest's size. Fails if either hash is unknown or is not the one that the mechanism names. */
+static bool set_hashes(struct p11a_request *request, CK_MECHANISM_TYPE type, CK_RSA_PKCS_MGF_TYPE mgf, size_t *size)
 {
     const struct p11m_hash *hash = p11m_hash_by_type(type), *mask = p11m_hash_by_mgf(mgf);
 
     if (!hash || !mask || (request->hash && request->hash != hash->hash))
-        return 0;
+        return false;
     request->hash = hash->hash;
     request->mgf_hash = mask->hash;
-    return p11a_algorithm_info(hash->digest)->digest_size;
+    *size = p11a_algorithm_info(hash->digest)->digest_size;
+    return true;
 }
 
 static CK_RV read_pss(struct p11m_operation *operation, struct p11a_bytes given)
 {
     CK_RSA_PKCS_PSS_PARAMS pss;
+    size_t digest, width = (operation->object->bits + 6) / 8;
 
-    if (!READ(pss, given))
+    if (!READ(pss, given) || !set_hashes(&operation->request, pss.hashAlg, pss.mgf, &digest))
         return CKR_MECHANISM_PARAM_INVALID;
-    size_t digest = set_hashes(&operation->request, pss.hashAlg, pss.mgf), width = (operation->object->bits + 6) / 8;
-    if (!digest || pss.sLen > width || pss.sLen + digest + 2 > width)
+    if (pss.sLen > width || pss.sLen + digest + 2 > width)
         return CKR_MECHANISM_PARAM_INVALID;
     operation->request.size = (int32_t)pss.sLen;
     return CKR_OK;
@@ -51,12 +52,12 @@ static CK_RV read_pss(struct p11m_operation *operation, struct p11a_bytes given)
 static CK_RV read_oaep(struct p11m_operation *operation, struct p11a_bytes given)
 {
     CK_RSA_PKCS_OAEP_PARAMS oaep;
+    size_t digest;
 
-    if (!READ(oaep, given))
+    if (!READ(oaep, given) || !set_hashes(&operation->request, oaep.hashAlg, oaep.mgf, &digest))
         return CKR_MECHANISM_PARAM_INVALID;
-    size_t digest = set_hashes(&operation->request, oaep.hashAlg, oaep.mgf);
     /* Many programs leave source zero when they have no label. */
-    if (!digest || (oaep.source != CKZ_DATA_SPECIFIED && (oaep.source || oaep.ulSourceDataLen)))
+    if (oaep.source != CKZ_DATA_SPECIFIED && (oaep.source || oaep.ulSourceDataLen))
         return CKR_MECHANISM_PARAM_INVALID;
     if (operation->object->width < 2 * digest + 2)
         return CKR_KEY_SIZE_RANGE;

@@ -40,7 +40,7 @@ void p11m_set_initialised_locked(bool initialised)
 bool p11m_token_present(void)
 {
     struct p11a_error unreported;
-    return !p11a_settings()->inside_daemon && (p11a_daemon().seen || p11a_connect(&unreported) == P11A_OK);
+    return !p11a_settings()->inside_daemon && (p11a_daemon().seen || p11a_connect(&unreported));
 }
 
 CK_RV p11m_token_ready(CK_SLOT_ID slot)

@@ -30,9 +30,9 @@ CK_RV p11m_tell(CK_RV rv, const char *format, ...)
     return rv;
 }
 
-static CK_RV explained_code(enum p11a_status status, enum p11a_verb verb)
+static CK_RV explained_code(enum p11a_code code, enum p11a_verb verb)
 {
-    switch (status) {
+    switch (code) {
     case P11A_ERR_INVALID:
         if (verb == P11A_DERIVE)
             return CKR_MECHANISM_PARAM_INVALID;
@@ -52,11 +52,9 @@ static CK_RV explained_code(enum p11a_status status, enum p11a_verb verb)
     }
 }
 
-CK_RV p11m_status(enum p11a_status status, enum p11a_verb verb, const struct p11a_error *error)
+CK_RV p11m_failure(enum p11a_verb verb, const struct p11a_error *error)
 {
-    switch (status) {
-    case P11A_OK:
-        return CKR_OK;
+    switch (error->code) {
     case P11A_ERR_BAD_SIGNATURE:
         return CKR_SIGNATURE_INVALID;
     case P11A_ERR_DECRYPT:
@@ -64,6 +62,6 @@ CK_RV p11m_status(enum p11a_status status, enum p11a_verb verb, const struct p11
     case P11A_ERR_MEMORY:
         return CKR_HOST_MEMORY;
     default:
-        return p11m_tell(explained_code(status, verb), "%s", error->message);
+        return p11m_tell(explained_code(error->code, verb), "%s", error->message);
     }
 }

@@ -2,7 +2,7 @@
 
 #include <limits.h>
 
-int p11a_cipher_describe(enum p11a_algorithm algorithm, OSSL_PARAM params[])
+bool p11a_cipher_describe(enum p11a_algorithm algorithm, OSSL_PARAM params[])
 {
     static const unsigned modes[] = {
         [P11A_MODE_ECB] = EVP_CIPH_ECB_MODE, [P11A_MODE_CBC] = EVP_CIPH_CBC_MODE, [P11A_MODE_CTR] = EVP_CIPH_CTR_MODE,
@@ -35,7 +35,7 @@ const OSSL_PARAM *p11a_cipher_describable(void *provider)
     return params;
 }
 
-int p11a_host_update(EVP_CIPHER_CTX *host, uint8_t *output, struct p11a_bytes input)
+bool p11a_host_update(EVP_CIPHER_CTX *host, uint8_t *output, struct p11a_bytes input)
 {
     const size_t slice = INT_MAX / 2 + 1;
 
@@ -43,7 +43,7 @@ int p11a_host_update(EVP_CIPHER_CTX *host, uint8_t *output, struct p11a_bytes in
         int written, len = (int)(input.len - done < slice ? input.len - done : slice);
 
         if (!EVP_CipherUpdate(host, output != NULL ? output + done : NULL, &written, input.data + done, len))
-            return 0;
+            return false;
     }
-    return 1;
+    return true;
 }

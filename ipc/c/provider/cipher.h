@@ -5,18 +5,18 @@
 #include "params.h"
 
 /* Answers for an algorithm as the default provider's would. */
-int p11a_cipher_describe(enum p11a_algorithm algorithm, OSSL_PARAM params[]);
+bool p11a_cipher_describe(enum p11a_algorithm algorithm, OSSL_PARAM params[]);
 const OSSL_PARAM *p11a_cipher_describable(void *provider);
 
 /* Runs input of any length through one of the host's ciphers, without padding. Output may be NULL for GCM's additional data. */
-int p11a_host_update(EVP_CIPHER_CTX *host, uint8_t *output, struct p11a_bytes input);
+bool p11a_host_update(EVP_CIPHER_CTX *host, uint8_t *output, struct p11a_bytes input);
 
 /*
  * Takes the padding, if the cipher has any, and the MAC off a decrypted TLS record
  * by shortening *len. With a MAC, neither the result nor the time shows whether the
  * padding was good: bad padding yields a random MAC.
  */
-int p11a_record_strip(const uint8_t *record, size_t *len, bool padded, uint8_t *mac, size_t mac_size);
+bool p11a_record_strip(const uint8_t *record, size_t *len, bool padded, uint8_t *mac, size_t mac_size);
 
 /* Defines NAME_functions for P11A_NAME. OpenSSL does not tell the first two which algorithm they serve. */
 #define P11A_CIPHER(NAME, constructor, ...)                            \

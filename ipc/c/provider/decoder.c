@@ -1,7 +1,7 @@
 /*
  * Reads reference files wherever OpenSSL reads a private key. It takes two steps,
  * PEM to DER and DER to a key, because the file store runs only the first itself.
- * A decoder returns 1 for input that is not its own, so that others are tried.
+ * A decoder succeeds for input that is not its own, so that others are tried.
  */
 #include <openssl/core_object.h>
 #include <string.h>
@@ -9,7 +9,7 @@
 #include "operations.h"
 #include "reference.h"
 
-/* Says aloud why not, and returns NULL. The caller frees the key. */
+/* Says on stderr why not, and returns NULL. The caller frees the key. */
 static struct p11a_pkey *follow(const struct p11a_reference *reference)
 {
     struct p11a_error error;
@@ -24,7 +24,7 @@ static struct p11a_pkey *follow(const struct p11a_reference *reference)
               "key \"%s\" has changed, and no longer matches its reference file: "
               "write that again with `p11accel key ref %s`",
               reference->name, reference->name);
-    p11a_raise_aloud(&error);
+    p11a_raise_and_tell(&error);
     p11a_pkey_free(key);
     return NULL;
 }
@@ -36,7 +36,7 @@ static int wants_private(void *provider, int selection)
     return selection == 0 || (selection & OSSL_KEYMGMT_SELECT_PRIVATE_KEY) != 0;
 }
 
-static int pass_on(const struct p11a_kind *kind, uint8_t *der, size_t len, OSSL_CALLBACK *next, void *argument)
+static bool pass_on(const struct p11a_kind *kind, uint8_t *der, size_t len, OSSL_CALLBACK *next, void *argument)
 {
     int type = OSSL_OBJECT_PKEY;
     const OSSL_PARAM params[] = {
@@ -50,18 +50,18 @@ static int pass_on(const struct p11a_kind *kind, uint8_t *der, size_t len, OSSL_
 }
 
 /* This step opens the key too, since the file store discards the errors of the second. */
-static int decode_pem(BIO *input, uint8_t *der, OSSL_CALLBACK *next, void *argument)
+static bool decode_pem(BIO *input, uint8_t *der, OSSL_CALLBACK *next, void *argument)
 {
     struct p11a_error error;
     struct p11a_reference reference;
     size_t len;
 
-    if (p11a_reference_unarmor(input, der, &len, &error) != P11A_OK)
-        return p11a_raise_aloud(&error);
+    if (!p11a_reference_unarmor(input, der, &len, &error))
+        return p11a_raise_and_tell(&error);
     if (len == 0)
-        return 1;
-    if (p11a_reference_parse((struct p11a_bytes){der, len}, &reference, &error) != P11A_OK)
-        return p11a_raise_aloud(&error);
+        return true;
+    if (!p11a_reference_parse((struct p11a_bytes){der, len}, &reference, &error))
+        return p11a_raise_and_tell(&error);
 
     struct p11a_pkey *key = follow(&reference);
     bool ok = key != NULL && pass_on(key->kind, der, len, next, argument);
@@ -69,15 +69,15 @@ static int decode_pem(BIO *input, uint8_t *der, OSSL_CALLBACK *next, void *argum
     return ok;
 }
 
-static int decode_der(const struct p11a_kind *kind, BIO *input, uint8_t *der, OSSL_CALLBACK *next, void *argument)
+static bool decode_der(const struct p11a_kind *kind, BIO *input, uint8_t *der, OSSL_CALLBACK *next, void *argument)
 {
     struct p11a_error not_ours;
     struct p11a_reference reference;
     size_t len = 0;
 
     if (!BIO_read_ex(input, der, P11A_MAX_REFERENCE, &len) ||
-        p11a_reference_parse((struct p11a_bytes){der, len}, &reference, &not_ours) != P11A_OK)
-        return 1;
+        !p11a_reference_parse((struct p11a_bytes){der, len}, &reference, &not_ours))
+        return true;
 
     struct p11a_pkey *key = follow(&reference);
     bool ok = key != NULL && (key->kind != kind || p11a_pkey_offer(key, next, argument));
@@ -86,12 +86,12 @@ static int decode_der(const struct p11a_kind *kind, BIO *input, uint8_t *der, OS
 }
 
 /* kind is NULL for the first step. */
-static int decode(const struct p11a_kind *kind, OSSL_CORE_BIO *core_input, int selection, OSSL_CALLBACK *next,
-                  void *argument)
+static bool decode(const struct p11a_kind *kind, OSSL_CORE_BIO *core_input, int selection, OSSL_CALLBACK *next,
+                   void *argument)
 {
     BIO *input = BIO_new_from_core_bio(p11a_host_library(), core_input);
     uint8_t *der = OPENSSL_malloc(P11A_MAX_REFERENCE);
-    int ok = input != NULL && der != NULL;
+    bool ok = input != NULL && der != NULL;
 
     if (ok && wants_private(NULL, selection))
         ok = kind == NULL ? decode_pem(input, der, next, argument) : decode_der(kind, input, der, next, argument);

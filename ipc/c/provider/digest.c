@@ -36,7 +36,7 @@ static struct digest *copy_digest(struct digest *d)
     bool ok = copy != NULL;
 
     if (ok && d->remote != NULL)
-        ok = p11a_digest_copy(d->remote, &copy->remote, &error) == P11A_OK || p11a_finish(P11A_FAILED, &error);
+        ok = p11a_digest_copy(d->remote, &copy->remote, &error) || p11a_raise_error(&error);
     if (ok && d->host != NULL)
         ok = (copy->host = EVP_MD_CTX_new()) != NULL && EVP_MD_CTX_copy_ex(copy->host, d->host);
     if (ok)
@@ -53,7 +53,7 @@ static int init(struct digest *d, const OSSL_PARAM params[])
     return d->remote != NULL;
 }
 
-static int move_to_host(struct digest *d)
+static bool move_to_host(struct digest *d)
 {
     struct p11a_bytes held = p11a_digest_held(d->remote);
     EVP_MD *md = EVP_MD_fetch(p11a_host_library(), p11a_algorithm_info(d->algorithm)->name, NULL);
@@ -69,16 +69,18 @@ static int move_to_host(struct digest *d)
     return ok;
 }
 
-static int settle(struct digest *d, enum p11a_outcome outcome, const struct p11a_error *error)
+/* Succeeds if the failure only moved the message to the host. */
+static bool recover(struct digest *d, const struct p11a_error *error)
 {
-    return outcome == P11A_USE_HOST ? move_to_host(d) : p11a_finish(outcome, error);
+    return error->code == P11A_ERR_USE_HOST ? move_to_host(d) : p11a_raise_error(error);
 }
 
 static int update(struct digest *d, const uint8_t *data, size_t len)
 {
     struct p11a_error error;
 
-    if (d->remote != NULL && !settle(d, p11a_digest_update(d->remote, (struct p11a_bytes){data, len}, &error), &error))
+    if (d->remote != NULL && !p11a_digest_update(d->remote, (struct p11a_bytes){data, len}, &error) &&
+        !recover(d, &error))
         return 0;
     return d->remote != NULL || (d->host != NULL && EVP_DigestUpdate(d->host, data, len));
 }
@@ -88,7 +90,7 @@ static int final(struct digest *d, uint8_t *output, size_t *len, size_t room)
     struct p11a_error error;
 
     *len = p11a_algorithm_info(d->algorithm)->digest_size;
-    if (room < *len || (d->remote != NULL && !settle(d, p11a_digest_final(d->remote, output, &error), &error)))
+    if (room < *len || (d->remote != NULL && !p11a_digest_final(d->remote, output, &error) && !recover(d, &error)))
         return 0;
     return d->remote != NULL || (d->host != NULL && EVP_DigestFinal_ex(d->host, output, NULL));
 }

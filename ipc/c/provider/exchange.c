@@ -10,7 +10,7 @@
 
 struct exchange {
     const struct p11a_kind *kind;
-    void *inner;
+    struct p11a_host_operation *inner;
     struct p11a_pkey *key, *peer;
     unsigned padded; /* DH keeps the secret's leading zeros; this cannot be read back from inner */
 };
@@ -52,7 +52,7 @@ static int get_params(struct exchange *e, OSSL_PARAM params[])
     return HOST(e->kind, get_ctx_params, GET_CTX_PARAMS)(e->inner, params);
 }
 
-static int note_padding(struct exchange *e, const OSSL_PARAM params[])
+static bool note_padding(struct exchange *e, const OSSL_PARAM params[])
 {
     const OSSL_PARAM *pad = OSSL_PARAM_locate_const(params, OSSL_EXCHANGE_PARAM_PAD);
 
@@ -80,7 +80,7 @@ static int set_peer(struct exchange *e, struct p11a_pkey *peer)
     return 1;
 }
 
-static enum p11a_outcome offload_dh(struct exchange *e, struct p11a_result *result, struct p11a_error *error)
+static bool offload_dh(struct exchange *e, struct p11a_result *result, struct p11a_error *error)
 {
     char kdf[64] = "";
     OSSL_PARAM params[] = {OSSL_PARAM_utf8_string(OSSL_EXCHANGE_PARAM_KDF_TYPE, kdf, sizeof kdf), OSSL_PARAM_END};
@@ -91,8 +91,8 @@ static enum p11a_outcome offload_dh(struct exchange *e, struct p11a_result *resu
     if (!get_params(e, params) || kdf[0] != '\0')
         return p11a_pkey_decline(e->key, P11A_DERIVE, "the daemon has no key derivation function", error);
 
-    enum p11a_outcome outcome = p11a_pkey_operate(e->key, &request, result, error);
-    if (outcome == P11A_DONE && !e->padded) {
+    bool ok = p11a_pkey_operate(e->key, &request, result, error);
+    if (ok && !e->padded) {
         size_t zeros = 0, leading = 1;
 
         /* The length shows, as TLS 1.2 demands, but the search for it takes a fixed time. */
@@ -104,7 +104,7 @@ static enum p11a_outcome offload_dh(struct exchange *e, struct p11a_result *resu
         memmove(result->output, result->output + zeros, result->len);
         memset(result->output + result->len, 0, zeros);
     }
-    return outcome;
+    return ok;
 }
 
 static int derive(struct exchange *e, uint8_t *secret, size_t *len, size_t room)
@@ -112,12 +112,12 @@ static int derive(struct exchange *e, uint8_t *secret, size_t *len, size_t room)
     if (e->kind->algorithm == P11A_DH && secret != NULL && e->peer != NULL && p11a_pkey_offloads(e->key, P11A_DERIVE)) {
         struct p11a_error error;
         struct p11a_result result = {.output = secret, .room = room};
-        enum p11a_outcome outcome = offload_dh(e, &result, &error);
+        bool ok = offload_dh(e, &result, &error);
 
-        if (outcome == P11A_DONE)
+        if (ok)
             *len = result.len;
-        if (outcome != P11A_USE_HOST)
-            return p11a_finish(outcome, &error);
+        if (ok || error.code != P11A_ERR_USE_HOST)
+            return ok || p11a_raise_error(&error);
     }
     return HOST(e->kind, derive, DERIVE)(e->inner, secret, len, room);
 }

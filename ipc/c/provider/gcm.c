@@ -70,7 +70,7 @@ static void set_iv(struct gcm *g, const uint8_t *iv)
 }
 
 /* Sets the next counted IV. A sender moves the count on; a receiver is told it. */
-static int set_counted_iv(struct gcm *g, struct p11a_bytes received)
+static bool set_counted_iv(struct gcm *g, struct p11a_bytes received)
 {
     size_t len = g->message.iv_len;
 
@@ -81,11 +81,11 @@ static int set_counted_iv(struct gcm *g, struct p11a_bytes received)
     set_iv(g, g->next_iv);
     for (size_t i = 1; received.data == NULL && i <= COUNTER && ++g->next_iv[len - i] == 0; i++)
         continue;
-    return 1;
+    return true;
 }
 
 /* Succeeds if a message is under way, or can begin. */
-static int ready(struct gcm *g)
+static bool ready(struct gcm *g)
 {
     struct p11a_gcm *m = &g->message;
 
@@ -97,35 +97,35 @@ static int ready(struct gcm *g)
 
         g->iv_state = IV_USED;
         if (!EVP_CIPHER_CTX_set_params(g->host, params) || !EVP_CipherInit_ex2(g->host, NULL, NULL, m->iv, m->encrypt, NULL))
-            return 0;
+            return false;
         p11a_gcm_begin(m);
     }
     return m->phase != P11A_GCM_IDLE || p11a_raise("GCM needs a key, and a new IV for each message");
 }
 
 /* Brings the host to where the daemon had got. */
-static int catch_up(struct gcm *g)
+static bool catch_up(struct gcm *g)
 {
     return p11a_host_update(g->host, g->message.sent.data, p11a_buffer_bytes(&g->message.sent));
 }
 
 /* With no output, the input is additional data. */
-static int feed(struct gcm *g, uint8_t *output, struct p11a_bytes input, bool whole)
+static bool feed(struct gcm *g, uint8_t *output, struct p11a_bytes input, bool whole)
 {
     struct p11a_error error;
 
     if (!ready(g))
-        return 0;
+        return false;
     if (output == NULL)
         return p11a_gcm_add_extra(&g->message, input) ? p11a_host_update(g->host, NULL, input)
                                                       : p11a_raise("GCM's additional data must come first");
-    enum p11a_outcome outcome = p11a_gcm_update(&g->message, input, output, whole, &error);
-    if (outcome == P11A_USE_HOST)
+    bool ok = p11a_gcm_update(&g->message, input, output, whole, &error);
+    if (!ok && error.code == P11A_ERR_USE_HOST)
         return catch_up(g) && p11a_host_update(g->host, output, input);
-    return p11a_finish(outcome, &error);
+    return ok || p11a_raise_error(&error);
 }
 
-static int final_on_host(struct gcm *g)
+static bool final_on_host(struct gcm *g)
 {
     struct p11a_gcm *m = &g->message;
     uint8_t nothing[1];
@@ -135,9 +135,9 @@ static int final_on_host(struct gcm *g)
         return m->tag_len > 0 && EVP_CIPHER_CTX_ctrl(g->host, EVP_CTRL_AEAD_SET_TAG, (int)m->tag_len, m->tag) > 0 &&
                EVP_CipherFinal_ex(g->host, nothing, &len);
     if (!EVP_CipherFinal_ex(g->host, nothing, &len) || EVP_CIPHER_CTX_ctrl(g->host, EVP_CTRL_AEAD_GET_TAG, P11A_MAX_TAG, m->tag) <= 0)
-        return 0;
+        return false;
     m->tag_len = P11A_MAX_TAG;
-    return 1;
+    return true;
 }
 
 static int final(struct gcm *g, uint8_t *output, size_t *written, size_t room)
@@ -148,12 +148,14 @@ static int final(struct gcm *g, uint8_t *output, size_t *written, size_t room)
     *written = 0;
     if (!ready(g))
         return 0;
-    enum p11a_outcome outcome = p11a_gcm_final(&g->message, &error);
-    return outcome == P11A_USE_HOST ? catch_up(g) && final_on_host(g) : p11a_finish(outcome, &error);
+    bool ok = p11a_gcm_final(&g->message, &error);
+    if (!ok && error.code == P11A_ERR_USE_HOST)
+        return catch_up(g) && final_on_host(g);
+    return ok || p11a_raise_error(&error);
 }
 
 /* A TLS 1.2 record, in place: the IV's counter, the data, and the tag. */
-static int update_record(struct gcm *g, uint8_t *record, size_t *written, size_t len)
+static bool update_record(struct gcm *g, uint8_t *record, size_t *written, size_t len)
 {
     struct p11a_gcm *m = &g->message;
 
@@ -163,20 +165,20 @@ static int update_record(struct gcm *g, uint8_t *record, size_t *written, size_t
     struct p11a_bytes input = {data, (size_t)(tag - data)};
 
     if (!set_counted_iv(g, m->encrypt ? (struct p11a_bytes){0} : (struct p11a_bytes){record, COUNTER}))
-        return 0;
+        return false;
     if (!m->encrypt)
         memcpy(m->tag, tag, m->tag_len = P11A_MAX_TAG);
     if (!feed(g, NULL, (struct p11a_bytes){g->header, TLS_HEADER}, true) || !feed(g, data, input, true) ||
         !final(g, NULL, written, 0)) {
         OPENSSL_cleanse(data, input.len);
-        return 0;
+        return false;
     }
     if (m->encrypt) {
         memcpy(record, m->iv + m->iv_len - COUNTER, COUNTER);
         memcpy(tag, m->tag, P11A_MAX_TAG);
     }
     *written = m->encrypt ? len : input.len;
-    return 1;
+    return true;
 }
 
 static int update(struct gcm *g, uint8_t *output, size_t *written, size_t room, const uint8_t *input, size_t len)
@@ -207,16 +209,16 @@ static const OSSL_PARAM *find_bytes(const OSSL_PARAM params[], const char *name)
     return param != NULL && param->data_type == OSSL_PARAM_OCTET_STRING && param->data != NULL ? param : NULL;
 }
 
-static int set_tag(struct gcm *g, const uint8_t *tag, size_t len)
+static bool set_tag(struct gcm *g, const uint8_t *tag, size_t len)
 {
     if (g->message.encrypt || len == 0 || len > P11A_MAX_TAG)
         return p11a_raise("GCM takes a tag of 1 to 16 bytes, and only to decrypt");
     memcpy(g->message.tag, tag, g->message.tag_len = len);
-    return 1;
+    return true;
 }
 
 /* libssl gives the length of the whole record, but that of the data is what is authenticated. */
-static int set_header(struct gcm *g, const uint8_t *header, size_t len)
+static bool set_header(struct gcm *g, const uint8_t *header, size_t len)
 {
     size_t overhead = COUNTER + (g->message.encrypt ? 0 : P11A_MAX_TAG);
     size_t record = len == TLS_HEADER ? (size_t)header[len - 2] << 8 | header[len - 1] : 0;
@@ -227,11 +229,11 @@ static int set_header(struct gcm *g, const uint8_t *header, size_t len)
     g->header[len - 2] = (uint8_t)((record - overhead) >> 8);
     g->header[len - 1] = (uint8_t)(record - overhead);
     g->has_header = true;
-    return 1;
+    return true;
 }
 
 /* A length of SIZE_MAX gives the whole IV. Otherwise a sender's count starts at random. */
-static int set_fixed_iv(struct gcm *g, const uint8_t *fixed, size_t len)
+static bool set_fixed_iv(struct gcm *g, const uint8_t *fixed, size_t len)
 {
     if (len == SIZE_MAX)
         len = g->message.iv_len;
@@ -244,7 +246,7 @@ static int set_fixed_iv(struct gcm *g, const uint8_t *fixed, size_t len)
     return g->counts;
 }
 
-static int set_iv_len(struct gcm *g, size_t len)
+static bool set_iv_len(struct gcm *g, size_t len)
 {
     if (len == 0 || len > sizeof g->next_iv)
         return p11a_raise("GCM does not take an IV of %zu bytes", len);
@@ -253,7 +255,7 @@ static int set_iv_len(struct gcm *g, size_t len)
         g->message.phase = P11A_GCM_IDLE;
     }
     g->message.iv_len = len;
-    return 1;
+    return true;
 }
 
 static int set_params(struct gcm *g, const OSSL_PARAM params[])
@@ -309,7 +311,7 @@ static const OSSL_PARAM *settable(struct gcm *g, void *provider)
     return HOST(settable_ctx_params, SETTABLE_CTX_PARAMS)(NULL, p11a_host_context());
 }
 
-static int init(struct gcm *g, bool encrypt, struct p11a_bytes key, struct p11a_bytes iv, const OSSL_PARAM params[])
+static bool init(struct gcm *g, bool encrypt, struct p11a_bytes key, struct p11a_bytes iv, const OSSL_PARAM params[])
 {
     /* A message that has begun belongs to its key and direction. */
     if (key.data != NULL || encrypt != g->message.encrypt)
@@ -323,11 +325,11 @@ static int init(struct gcm *g, bool encrypt, struct p11a_bytes key, struct p11a_
         memcpy(g->message.key, key.data, key.len);
         g->keyed = EVP_CipherInit_ex2(g->host, NULL, key.data, NULL, encrypt, NULL);
         if (!g->keyed)
-            return 0;
+            return false;
     }
     if (iv.data != NULL) {
         if (!set_iv_len(g, iv.len))
-            return 0;
+            return false;
         set_iv(g, iv.data);
     }
     return set_params(g, params);

@@ -10,7 +10,7 @@ struct hmac {
     uint8_t *key;
     size_t key_len;
     struct p11a_digest *remote; /* NULL while the host has the message */
-    bool spoilt;                /* an update failed, so the message must never give a result */
+    bool failed;                /* an update failed, so the message must never give a result */
 };
 
 static void free_hmac(struct hmac *h)
@@ -37,48 +37,49 @@ static struct hmac *new_hmac(void *provider)
     return h;
 }
 
-static int keep_key(struct hmac *h, const uint8_t *key, size_t len)
+static bool keep_key(struct hmac *h, const uint8_t *key, size_t len)
 {
     OPENSSL_clear_free(h->key, h->key_len);
     h->key = len > 0 ? OPENSSL_memdup(key, len) : NULL;
     h->key_len = h->key != NULL ? len : 0;
-    h->spoilt = h->key_len != len;
-    return !h->spoilt;
+    h->failed = h->key_len != len;
+    return !h->failed;
 }
 
 static struct hmac *copy_hmac(struct hmac *h)
 {
     struct p11a_error error;
-    struct hmac *copy = h->spoilt ? NULL : OPENSSL_memdup(&(struct hmac){.algorithm = h->algorithm}, sizeof *h);
+    struct hmac *copy = h->failed ? NULL : OPENSSL_memdup(&(struct hmac){.algorithm = h->algorithm}, sizeof *h);
 
     if (copy != NULL && (copy->host = EVP_MAC_CTX_dup(h->host)) != NULL && keep_key(copy, h->key, h->key_len) &&
-        (h->remote == NULL || p11a_digest_copy(h->remote, &copy->remote, &error) == P11A_OK ||
-         p11a_finish(P11A_FAILED, &error)))
+        (h->remote == NULL || p11a_digest_copy(h->remote, &copy->remote, &error) ||
+         p11a_raise_error(&error)))
         return copy;
     free_hmac(copy);
     return NULL;
 }
 
-static int begin_message(struct hmac *h)
+static bool begin_message(struct hmac *h)
 {
     p11a_digest_free(h->remote);
     h->remote = h->algorithm != 0 ? p11a_digest_new(h->algorithm, (struct p11a_bytes){h->key, h->key_len}) : NULL;
-    h->spoilt = h->algorithm != 0 && h->remote == NULL;
-    return !h->spoilt;
+    h->failed = h->algorithm != 0 && h->remote == NULL;
+    return !h->failed;
 }
 
-static int settle(struct hmac *h, enum p11a_outcome outcome, const struct p11a_error *error)
+/* Succeeds if the failure only moved the message to the host. */
+static bool recover(struct hmac *h, const struct p11a_error *error)
 {
-    if (outcome == P11A_USE_HOST) {
-        struct p11a_bytes held = p11a_digest_held(h->remote);
-
-        h->spoilt = held.len > 0 && !EVP_MAC_update(h->host, held.data, held.len);
-        p11a_digest_free(h->remote);
-        h->remote = NULL;
-    } else {
-        h->spoilt = !p11a_finish(outcome, error);
+    if (error->code != P11A_ERR_USE_HOST) {
+        h->failed = true;
+        return p11a_raise_error(error);
     }
-    return !h->spoilt;
+    struct p11a_bytes held = p11a_digest_held(h->remote);
+
+    h->failed = held.len > 0 && !EVP_MAC_update(h->host, held.data, held.len);
+    p11a_digest_free(h->remote);
+    h->remote = NULL;
+    return !h->failed;
 }
 
 static enum p11a_algorithm algorithm_for(const char *digest)
@@ -90,7 +91,7 @@ static enum p11a_algorithm algorithm_for(const char *digest)
 }
 
 /* Follows parameters that the host's context has accepted. */
-static int note_params(struct hmac *h, const OSSL_PARAM params[])
+static bool note_params(struct hmac *h, const OSSL_PARAM params[])
 {
     const OSSL_PARAM *key = OSSL_PARAM_locate_const(params, OSSL_MAC_PARAM_KEY);
     const char *digest = p11a_take_text(params, OSSL_MAC_PARAM_DIGEST);
@@ -101,13 +102,14 @@ static int note_params(struct hmac *h, const OSSL_PARAM params[])
 }
 
 /* libssl sets a record's size when the MAC's time must not show its padding, which only the host can promise. */
-static int note_record(struct hmac *h, const OSSL_PARAM params[])
+static bool note_record(struct hmac *h, const OSSL_PARAM params[])
 {
     struct p11a_error error;
 
     if (h->remote == NULL || OSSL_PARAM_locate_const(params, OSSL_MAC_PARAM_TLS_DATA_SIZE) == NULL)
-        return 1;
-    return settle(h, p11a_ossl_decline(h->algorithm, P11A_DIGEST, "a CBC record needs a constant-time MAC", &error), &error);
+        return true;
+    p11a_ossl_decline(h->algorithm, P11A_DIGEST, "a CBC record needs a constant-time MAC", &error);
+    return recover(h, &error);
 }
 
 static int set_params(struct hmac *h, const OSSL_PARAM params[])
@@ -125,8 +127,8 @@ static int update(struct hmac *h, const uint8_t *data, size_t len)
 {
     struct p11a_error error;
 
-    if (h->spoilt ||
-        (h->remote != NULL && !settle(h, p11a_digest_update(h->remote, (struct p11a_bytes){data, len}, &error), &error)))
+    if (h->failed || (h->remote != NULL && !p11a_digest_update(h->remote, (struct p11a_bytes){data, len}, &error) &&
+                      !recover(h, &error)))
         return 0;
     return h->remote != NULL || EVP_MAC_update(h->host, data, len);
 }
@@ -135,11 +137,11 @@ static int final(struct hmac *h, uint8_t *output, size_t *len, size_t room)
 {
     struct p11a_error error;
 
-    if (h->spoilt)
+    if (h->failed)
         return 0;
     if (h->remote != NULL) {
         *len = EVP_MAC_CTX_get_mac_size(h->host);
-        if (room < *len || !settle(h, p11a_digest_final(h->remote, output, &error), &error))
+        if (room < *len || (!p11a_digest_final(h->remote, output, &error) && !recover(h, &error)))
             return 0;
     }
     return h->remote != NULL || EVP_MAC_final(h->host, output, len, room);

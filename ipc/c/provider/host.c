@@ -12,7 +12,7 @@ enum { REASON = 1 };
 static pthread_mutex_t starting = PTHREAD_MUTEX_INITIALIZER;
 static OSSL_LIB_CTX *library;
 static OSSL_PROVIDER *provider;
-static void *context;
+static struct p11a_host_context *context;
 static int error_library;
 
 static void name_errors(void)
@@ -25,7 +25,7 @@ static void name_errors(void)
     ERR_load_strings_const(strings);
 }
 
-int p11a_host_start(const OSSL_CORE_HANDLE *handle, const OSSL_DISPATCH *core)
+bool p11a_host_start(const OSSL_CORE_HANDLE *handle, const OSSL_DISPATCH *core)
 {
     pthread_mutex_lock(&starting);
     if (library == NULL) {
@@ -49,7 +49,7 @@ OSSL_PROVIDER *p11a_host_provider(void)
     return provider;
 }
 
-void *p11a_host_context(void)
+struct p11a_host_context *p11a_host_context(void)
 {
     return context;
 }
@@ -121,7 +121,7 @@ enum p11a_hash p11a_host_hash(const char *name)
     return hash;
 }
 
-int p11a_raise(const char *format, ...)
+bool p11a_raise(const char *format, ...)
 {
     va_list arguments;
 
@@ -130,16 +130,16 @@ int p11a_raise(const char *format, ...)
     ERR_set_debug("p11accel", 0, NULL);
     ERR_vset_error(error_library, REASON, format, arguments);
     va_end(arguments);
-    return 0;
+    return false;
 }
 
-int p11a_raise_aloud(const struct p11a_error *error)
+bool p11a_raise_error(const struct p11a_error *error)
 {
-    p11a_tell("", error->message);
     return p11a_raise("%s", error->message);
 }
 
-int p11a_finish(enum p11a_outcome outcome, const struct p11a_error *error)
+bool p11a_raise_and_tell(const struct p11a_error *error)
 {
-    return outcome == P11A_DONE || p11a_raise("%s", error->message);
+    p11a_tell("", error->message);
+    return p11a_raise_error(error);
 }

@@ -19,7 +19,12 @@
 
 #include "ossl/offload.h"
 
-/* As everywhere in OpenSSL's provider interface, an int result is 1 for success and 0 for failure. */
+/* A function here that takes no error has raised one, if there is any to raise, when it fails. */
+
+/* The default provider's own objects: its context, a key, and an operation in progress. */
+struct p11a_host_context;
+struct p11a_host_key;
+struct p11a_host_operation;
 
 #define P11A_PROPERTIES "provider=p11accel,p11accel.offload=yes"
 
@@ -30,13 +35,13 @@
 #define P11A_HOST(algorithm, name, ID) OSSL_FUNC_##name(p11a_host_function(algorithm, OSSL_FUNC_##ID))
 
 /* Comes before the rest. Only the first call that succeeds does anything. */
-int p11a_host_start(const OSSL_CORE_HANDLE *handle, const OSSL_DISPATCH *core);
+bool p11a_host_start(const OSSL_CORE_HANDLE *handle, const OSSL_DISPATCH *core);
 
 OSSL_LIB_CTX *p11a_host_library(void);
 OSSL_PROVIDER *p11a_host_provider(void);
 
 /* What the default provider's functions take as their provider context. */
-void *p11a_host_context(void);
+struct p11a_host_context *p11a_host_context(void);
 
 /* Finds one of the default provider's algorithms by any of its names, or returns NULL. */
 const OSSL_ALGORITHM *p11a_host_algorithm(int operation, const char *name);
@@ -50,13 +55,11 @@ EVP_CIPHER_CTX *p11a_host_cipher(enum p11a_algorithm algorithm, bool encrypt);
 /* The wire's number for a digest, or P11A_HASH_NONE. */
 enum p11a_hash p11a_host_hash(const char *name);
 
-/* Puts a message on the host's error queue and returns 0. */
-int p11a_raise(const char *format, ...) __attribute__((format(printf, 1, 2)));
+/* Puts a message on the host's error queue and returns false. */
+bool p11a_raise(const char *format, ...) __attribute__((format(printf, 1, 2)));
+bool p11a_raise_error(const struct p11a_error *error);
 
 /* The same for a key that cannot be loaded, and on stderr too: HAProxy never prints the queue. */
-int p11a_raise_aloud(const struct p11a_error *error);
-
-/* 1 for P11A_DONE; otherwise raises the error and returns 0. */
-int p11a_finish(enum p11a_outcome outcome, const struct p11a_error *error);
+bool p11a_raise_and_tell(const struct p11a_error *error);
 
 #endif

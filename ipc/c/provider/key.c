@@ -4,7 +4,7 @@
 
 #include "start.h"
 
-struct p11a_pkey *p11a_pkey_wrap(const struct p11a_kind *kind, void *inner)
+struct p11a_pkey *p11a_pkey_wrap(const struct p11a_kind *kind, struct p11a_host_key *inner)
 {
     if (inner == NULL)
         return NULL;
@@ -19,8 +19,7 @@ struct p11a_pkey *p11a_pkey_wrap(const struct p11a_kind *kind, void *inner)
     return key;
 }
 
-static enum p11a_status from_named(const char *name, struct p11a_key *named, struct p11a_pkey **key,
-                                   struct p11a_error *error)
+static bool from_named(const char *name, struct p11a_key *named, struct p11a_pkey **key, struct p11a_error *error)
 {
     const struct p11a_key_parts *parts = &p11a_key_info(named)->key;
     const struct p11a_kind *kind = p11a_kind_of(parts->type);
@@ -34,7 +33,7 @@ static enum p11a_status from_named(const char *name, struct p11a_key *named, str
     if (*key == NULL || !p11a_parts_import(kind, (*key)->inner, parts))
         return p11a_fail(error, P11A_ERR_FAILED, "OpenSSL refuses the public half of key \"%s\"", name);
     (*key)->named = p11a_key_ref(named);
-    return P11A_OK;
+    return true;
 }
 
 struct p11a_pkey *p11a_pkey_open(const char *name)
@@ -43,9 +42,9 @@ struct p11a_pkey *p11a_pkey_open(const char *name)
     struct p11a_key *named = NULL;
     struct p11a_pkey *key = NULL;
 
-    if (p11a_check_start(&error) != P11A_OK || p11a_key_open(name, (struct p11a_bytes){0}, &named, &error) != P11A_OK ||
-        from_named(name, named, &key, &error) != P11A_OK) {
-        p11a_raise_aloud(&error);
+    if (!p11a_check_start(&error) || !p11a_key_open(name, (struct p11a_bytes){0}, &named, &error) ||
+        !from_named(name, named, &key, &error)) {
+        p11a_raise_and_tell(&error);
         p11a_pkey_free(key);
         key = NULL;
     }
@@ -81,8 +80,8 @@ void p11a_pkey_hold(struct p11a_pkey **slot, struct p11a_pkey *key)
 
 void p11a_pkey_changed(struct p11a_pkey *key)
 {
-    p11a_key_free(atomic_exchange(&key->private_twin, NULL));
-    p11a_key_free(atomic_exchange(&key->public_twin, NULL));
+    p11a_key_free(atomic_exchange(&key->remote_private, NULL));
+    p11a_key_free(atomic_exchange(&key->remote_public, NULL));
 }
 
 int p11a_pkey_export(struct p11a_pkey *key, int selection, OSSL_CALLBACK *callback, void *argument)
@@ -94,7 +93,7 @@ int p11a_pkey_export(struct p11a_pkey *key, int selection, OSSL_CALLBACK *callba
 
         p11a_fail(&error, P11A_ERR_DENIED, "the private half of key \"%.*s\" never leaves the daemon", (int)name.len,
                   (const char *)name.data);
-        return p11a_finish(P11A_FAILED, &error);
+        return p11a_raise_error(&error);
     }
     return P11A_HOST(key->kind->keymgmt, keymgmt_export, KEYMGMT_EXPORT)(key->inner, selection, callback, argument);
 }
@@ -109,45 +108,41 @@ bool p11a_pkey_offloads(const struct p11a_pkey *key, enum p11a_verb verb)
            P11A_HOST(key->kind->keymgmt, keymgmt_has, KEYMGMT_HAS)(key->inner, needed);
 }
 
-enum p11a_outcome p11a_pkey_operate(struct p11a_pkey *key, const struct p11a_request *request,
-                                    struct p11a_result *result, struct p11a_error *error)
+bool p11a_pkey_operate(struct p11a_pkey *key, const struct p11a_request *request, struct p11a_result *result,
+                       struct p11a_error *error)
 {
     bool public = p11a_is_public(request->verb);
-    _Atomic(struct p11a_key *) *slot = public ? &key->public_twin : &key->private_twin;
-    struct p11a_key *twin = key->named != NULL && !public ? key->named : atomic_load(slot);
+    _Atomic(struct p11a_key *) *slot = public ? &key->remote_public : &key->remote_private;
+    struct p11a_key *remote = key->named != NULL && !public ? key->named : atomic_load(slot);
 
-    if (twin == NULL) {
+    if (remote == NULL) {
         struct p11a_error why;
         struct p11a_key *made;
 
-        if (p11a_check_start(error) != P11A_OK)
-            return P11A_FAILED;
-        enum p11a_status status = p11a_parts_export(key, !public, &made, &why);
-
-        if (status == P11A_ERR_UNSUPPORTED)
-            return p11a_pkey_decline(key, request->verb, why.message, error);
-        if (status != P11A_OK) {
+        if (!p11a_check_start(error))
+            return false;
+        if (!p11a_parts_export(key, !public, &made, &why)) {
+            if (why.code == P11A_ERR_UNSUPPORTED)
+                return p11a_pkey_decline(key, request->verb, why.message, error);
             *error = why;
-            return P11A_FAILED;
+            return false;
         }
-        if (atomic_compare_exchange_strong(slot, &twin, made))
-            twin = made;
+        if (atomic_compare_exchange_strong(slot, &remote, made))
+            remote = made;
         else
             p11a_key_free(made);
     }
-    return p11a_ossl_operate(twin, request, result, error);
+    return p11a_ossl_operate(remote, request, result, error);
 }
 
-enum p11a_outcome p11a_pkey_decline(const struct p11a_pkey *key, enum p11a_verb verb, const char *why,
-                                    struct p11a_error *error)
+bool p11a_pkey_decline(const struct p11a_pkey *key, enum p11a_verb verb, const char *why, struct p11a_error *error)
 {
     if (key->named == NULL || p11a_is_public(verb))
         return p11a_ossl_decline(key->kind->algorithm, verb, why, error);
-    p11a_fail(error, P11A_ERR_UNSUPPORTED, "a named key cannot do this: %s", why);
-    return P11A_FAILED;
+    return p11a_fail(error, P11A_ERR_UNSUPPORTED, "a named key cannot do this: %s", why);
 }
 
-int p11a_pkey_offer(struct p11a_pkey *key, OSSL_CALLBACK *callback, void *argument)
+bool p11a_pkey_offer(struct p11a_pkey *key, OSSL_CALLBACK *callback, void *argument)
 {
     int type = OSSL_OBJECT_PKEY;
     const OSSL_PARAM params[] = {

@@ -1,4 +1,4 @@
-/* A key as OpenSSL holds it: the default provider's key, and its twin in the daemon. */
+/* A key as OpenSSL holds it: the default provider's key, and its copy in the daemon. */
 #ifndef P11A_PROVIDER_KEY_H
 #define P11A_PROVIDER_KEY_H
 
@@ -26,16 +26,16 @@ void p11a_kinds_start(void);
 struct p11a_pkey {
     atomic_uint references;
     const struct p11a_kind *kind;
-    void *inner;            /* the default provider's key; only the public half of a named key */
-    struct p11a_key *named; /* NULL for a transparent key */
+    struct p11a_host_key *inner; /* only the public half of a named key */
+    struct p11a_key *named;      /* NULL for a transparent key */
     /* Made at first use, so that ephemeral keys cost nothing and public work sends no secret. */
-    _Atomic(struct p11a_key *) private_twin, public_twin;
+    _Atomic(struct p11a_key *) remote_private, remote_public;
 };
 
 /* Takes over inner, even when it fails with NULL. The caller frees the result. */
-struct p11a_pkey *p11a_pkey_wrap(const struct p11a_kind *kind, void *inner);
+struct p11a_pkey *p11a_pkey_wrap(const struct p11a_kind *kind, struct p11a_host_key *inner);
 
-/* Opens a named key, or says aloud why not and returns NULL. The caller frees it. */
+/* Opens a named key, or says on stderr why not and returns NULL. The caller frees it. */
 struct p11a_pkey *p11a_pkey_open(const char *name);
 
 /* These take NULL. */
@@ -54,25 +54,24 @@ int p11a_pkey_export(struct p11a_pkey *key, int selection, OSSL_CALLBACK *callba
 /* An integer parameter of the key, such as "bits", or 0. */
 int p11a_pkey_int(const struct p11a_pkey *key, const char *name);
 
-/* Writes a big-endian parameter of the key, without leading zeros. Returns its length, or 0. */
+/* Writes a big-endian parameter of the key, without leading zeros. Returns its length, or 0 if it has none. */
 size_t p11a_pkey_number(const struct p11a_pkey *key, const char *name, uint8_t number[P11A_MAX_MODULUS]);
 
 /* Whether this work on this key is meant for the daemon. */
 bool p11a_pkey_offloads(const struct p11a_pkey *key, enum p11a_verb verb);
 
 /* p11a_ossl_operate for offloaded work, with its rules for an ASYNC job. */
-enum p11a_outcome p11a_pkey_operate(struct p11a_pkey *key, const struct p11a_request *request,
-                                    struct p11a_result *result, struct p11a_error *error);
+bool p11a_pkey_operate(struct p11a_pkey *key, const struct p11a_request *request, struct p11a_result *result,
+                       struct p11a_error *error);
 
 /* p11a_ossl_decline, but always a failure for a named key's private work. */
-enum p11a_outcome p11a_pkey_decline(const struct p11a_pkey *key, enum p11a_verb verb, const char *why,
-                                    struct p11a_error *error);
+bool p11a_pkey_decline(const struct p11a_pkey *key, enum p11a_verb verb, const char *why, struct p11a_error *error);
 
 /*
  * Decoders and stores hand OpenSSL a key as the address of a pointer to it, which
  * is good until the callback returns. These make and follow such an object.
  */
-int p11a_pkey_offer(struct p11a_pkey *key, OSSL_CALLBACK *callback, void *argument);
+bool p11a_pkey_offer(struct p11a_pkey *key, OSSL_CALLBACK *callback, void *argument);
 struct p11a_pkey *p11a_pkey_load(struct p11a_pkey *const *object, size_t size);
 int p11a_pkey_export_object(void *context, struct p11a_pkey *const *object, size_t size, OSSL_CALLBACK *callback,
                             void *argument);
@@ -83,10 +82,10 @@ int p11a_pkey_export_object(void *context, struct p11a_pkey *const *object, size
 const struct p11a_kind *p11a_kind_of(enum p11a_key_type type);
 
 /* Fills an empty key from public parts. */
-int p11a_parts_import(const struct p11a_kind *kind, void *inner, const struct p11a_key_parts *parts);
+bool p11a_parts_import(const struct p11a_kind *kind, struct p11a_host_key *inner, const struct p11a_key_parts *parts);
 
 /* Makes a transparent key. P11A_ERR_UNSUPPORTED leaves in error a clause that says why not. */
-enum p11a_status p11a_parts_export(const struct p11a_pkey *key, bool with_private, struct p11a_key **twin,
-                                   struct p11a_error *error);
+bool p11a_parts_export(const struct p11a_pkey *key, bool with_private, struct p11a_key **remote,
+                       struct p11a_error *error);
 
 #endif

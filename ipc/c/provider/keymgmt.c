@@ -5,7 +5,7 @@
 
 struct generator {
     const struct p11a_kind *kind;
-    void *inner;
+    struct p11a_host_operation *inner;
 };
 
 static struct generator *gen_init(const struct p11a_kind *kind, int selection, const OSSL_PARAM params[])
@@ -82,12 +82,12 @@ static int get_params(struct p11a_pkey *key, OSSL_PARAM params[])
     return HOST(key->kind, get_params, GET_PARAMS)(key->inner, params);
 }
 
-static int may_replace(struct p11a_pkey *key)
+static bool may_replace(struct p11a_pkey *key)
 {
     if (key->named != NULL)
         return p11a_raise("a named key's value cannot be changed");
     p11a_pkey_changed(key);
-    return 1;
+    return true;
 }
 
 static int set_params(struct p11a_pkey *key, const OSSL_PARAM params[])

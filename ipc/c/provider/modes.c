@@ -66,7 +66,7 @@ static struct mode *copy_mode(struct mode *m)
     copy->stream = NULL;
     copy->host = NULL;
     if (m->stream != NULL)
-        ok = p11a_stream_copy(m->stream, &copy->stream, &error) == P11A_OK || p11a_finish(P11A_FAILED, &error);
+        ok = p11a_stream_copy(m->stream, &copy->stream, &error) || p11a_raise_error(&error);
     if (m->host != NULL)
         ok = (copy->host = EVP_CIPHER_CTX_new()) != NULL && EVP_CIPHER_CTX_copy(copy->host, m->host);
     if (ok)
@@ -146,7 +146,7 @@ static const OSSL_PARAM *settable(struct mode *m, void *provider)
     return params;
 }
 
-static int init(struct mode *m, bool encrypt, struct p11a_bytes key, struct p11a_bytes iv, const OSSL_PARAM params[])
+static bool init(struct mode *m, bool encrypt, struct p11a_bytes key, struct p11a_bytes iv, const OSSL_PARAM params[])
 {
     size_t iv_size = m->info->iv_size;
 
@@ -163,7 +163,7 @@ static int init(struct mode *m, bool encrypt, struct p11a_bytes key, struct p11a
         memcpy(m->state.iv, m->first_iv, iv_size);
     if (key.data != NULL) {
         if (!takes_key(m, key.len))
-            return 0;
+            return false;
         memcpy(m->state.algorithm == P11A_RC4 ? m->rc4_key : m->state.key, key.data, key.len);
         m->key_len = key.len;
         m->keyed = true;
@@ -187,7 +187,7 @@ static int decrypt_init(struct mode *m, const uint8_t *key, size_t key_len, cons
 /* The cipher itself */
 
 /* Leaves the state as the daemon would have, so that the next update can go back there. */
-static int transform_on_host(struct p11a_cipher *state, struct p11a_bytes input, uint8_t *output)
+static bool transform_on_host(struct p11a_cipher *state, struct p11a_bytes input, uint8_t *output)
 {
     const struct p11a_algorithm_info *info = p11a_algorithm_info(state->algorithm);
     size_t tail = info->mode == P11A_MODE_CTR ? input.len % P11A_MAX_BLOCK : 0, whole = input.len - tail;
@@ -206,7 +206,7 @@ static int transform_on_host(struct p11a_cipher *state, struct p11a_bytes input,
     return ok;
 }
 
-static int transform_rc4(struct mode *m, struct p11a_bytes input, uint8_t *output)
+static bool transform_rc4(struct mode *m, struct p11a_bytes input, uint8_t *output)
 {
     struct p11a_error error;
     struct p11a_result result = {.output = output, .room = input.len};
@@ -214,20 +214,20 @@ static int transform_rc4(struct mode *m, struct p11a_bytes input, uint8_t *outpu
     if (m->stream == NULL && m->host == NULL) {
         struct p11a_request request = {.algorithm = P11A_RC4, .verb = m->state.encrypt ? P11A_ENCRYPT : P11A_DECRYPT,
                                        .secret = {m->rc4_key, m->key_len}};
-        enum p11a_outcome outcome = p11a_ossl_open_stream(&request, &m->stream, &error);
+        bool ok = p11a_ossl_open_stream(&request, &m->stream, &error);
 
-        if (outcome != P11A_USE_HOST && !p11a_finish(outcome, &error))
-            return 0;
-        if (outcome == P11A_USE_HOST && ((m->host = p11a_host_cipher(P11A_RC4, true)) == NULL ||
-                                         EVP_CIPHER_CTX_set_key_length(m->host, (int)m->key_len) <= 0 ||
-                                         !EVP_CipherInit_ex2(m->host, NULL, m->rc4_key, NULL, -1, NULL))) {
+        if (!ok && error.code != P11A_ERR_USE_HOST)
+            return p11a_raise_error(&error);
+        if (!ok && ((m->host = p11a_host_cipher(P11A_RC4, true)) == NULL ||
+                    EVP_CIPHER_CTX_set_key_length(m->host, (int)m->key_len) <= 0 ||
+                    !EVP_CipherInit_ex2(m->host, NULL, m->rc4_key, NULL, -1, NULL))) {
             end_stream(m);
-            return 0;
+            return false;
         }
     }
     if (m->host != NULL)
         return p11a_host_update(m->host, output, input);
-    return p11a_stream_update(m->stream, input, false, &result, &error) == P11A_OK || p11a_finish(P11A_FAILED, &error);
+    return p11a_stream_update(m->stream, input, false, &result, &error) || p11a_raise_error(&error);
 }
 
 /* Whole blocks, with no buffering or padding. This is also EVP_Cipher. */
@@ -246,15 +246,15 @@ static int transform(struct mode *m, uint8_t *output, size_t *written, size_t ro
     if (m->state.algorithm == P11A_RC4)
         return transform_rc4(m, (struct p11a_bytes){input, len}, output);
 
-    enum p11a_outcome outcome = p11a_cipher_update(&m->state, (struct p11a_bytes){input, len}, output, &done, &error);
-    if (outcome == P11A_USE_HOST)
+    bool ok = p11a_cipher_update(&m->state, (struct p11a_bytes){input, len}, output, &done, &error);
+    if (!ok && error.code == P11A_ERR_USE_HOST)
         return transform_on_host(&m->state, (struct p11a_bytes){input + done, len - done}, output + done);
-    return p11a_finish(outcome, &error);
+    return ok || p11a_raise_error(&error);
 }
 
 /* Updates */
 
-static int update_record(struct mode *m, uint8_t *record, size_t *written, size_t room, size_t len)
+static bool update_record(struct mode *m, uint8_t *record, size_t *written, size_t room, size_t len)
 {
     size_t block = m->info->block_size;
     bool padded = block > 1;
@@ -273,12 +273,12 @@ static int update_record(struct mode *m, uint8_t *record, size_t *written, size_
     if (len < skip)
         return p11a_raise("the TLS record is too short");
     if (!transform(m, record, written, room, record, len))
-        return 0;
+        return false;
     *written -= skip;
     return p11a_record_strip(record + skip, written, padded, m->mac, m->mac_size);
 }
 
-static int update_blocks(struct mode *m, uint8_t *output, size_t *written, size_t room, const uint8_t *input, size_t len)
+static bool update_blocks(struct mode *m, uint8_t *output, size_t *written, size_t room, const uint8_t *input, size_t len)
 {
     size_t block = m->info->block_size, total = m->held_len + len, keep = total % block;
     uint8_t tail[P11A_MAX_BLOCK];
@@ -288,7 +288,7 @@ static int update_blocks(struct mode *m, uint8_t *output, size_t *written, size_
     if (total == keep) {
         memcpy(m->held + m->held_len, input, len);
         m->held_len = total;
-        return 1;
+        return true;
     }
     if (room < total - keep || output == NULL)
         return p11a_raise("%s needs room for %zu bytes", m->info->name, total - keep);
@@ -318,7 +318,7 @@ static int update(struct mode *m, uint8_t *output, size_t *written, size_t room,
     return update_blocks(m, output, written, room, input, len);
 }
 
-static int unpad(struct mode *m, uint8_t *output, size_t *written, size_t room)
+static bool unpad(struct mode *m, uint8_t *output, size_t *written, size_t room)
 {
     size_t block = m->info->block_size, padding = m->held[block - 1];
     unsigned bad = padding - 1 >= block;
@@ -331,7 +331,7 @@ static int unpad(struct mode *m, uint8_t *output, size_t *written, size_t room)
         return p11a_raise("%s needs room for %zu bytes", m->info->name, block - padding);
     *written = block - padding;
     memcpy(output, m->held, *written);
-    return 1;
+    return true;
 }
 
 static int final(struct mode *m, uint8_t *output, size_t *written, size_t room)

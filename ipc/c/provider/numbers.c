@@ -1,10 +1,10 @@
 /* Reads one parameter of a key from the default provider. */
 #include "key.h"
 
-static int get_param(const struct p11a_pkey *key, OSSL_PARAM *param)
+static bool get_param(const struct p11a_pkey *key, OSSL_PARAM *param)
 {
     OSSL_PARAM params[] = {*param, OSSL_PARAM_END};
-    int ok = P11A_HOST(key->kind->keymgmt, keymgmt_get_params, KEYMGMT_GET_PARAMS)(key->inner, params);
+    bool ok = P11A_HOST(key->kind->keymgmt, keymgmt_get_params, KEYMGMT_GET_PARAMS)(key->inner, params);
 
     *param = params[0];
     return ok && OSSL_PARAM_modified(param);

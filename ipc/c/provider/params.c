@@ -1,24 +1,24 @@
 #include "params.h"
 
-int p11a_give_size(OSSL_PARAM params[], const char *name, size_t value)
+bool p11a_give_size(OSSL_PARAM params[], const char *name, size_t value)
 {
     OSSL_PARAM *param = OSSL_PARAM_locate(params, name);
 
     return param == NULL || OSSL_PARAM_set_size_t(param, value) || p11a_raise("cannot return the parameter %s", name);
 }
 
-int p11a_give_bytes(OSSL_PARAM params[], const char *name, const uint8_t *bytes, size_t len)
+bool p11a_give_bytes(OSSL_PARAM params[], const char *name, const uint8_t *bytes, size_t len)
 {
     OSSL_PARAM *param = OSSL_PARAM_locate(params, name);
 
     if (param == NULL)
-        return 1;
+        return true;
     return (param->data_type == OSSL_PARAM_OCTET_PTR ? OSSL_PARAM_set_octet_ptr(param, bytes, len)
                                                      : OSSL_PARAM_set_octet_string(param, bytes, len)) ||
            p11a_raise("cannot return the parameter %s", name);
 }
 
-int p11a_take_size(const OSSL_PARAM params[], const char *name, size_t *value)
+bool p11a_take_size(const OSSL_PARAM params[], const char *name, size_t *value)
 {
     const OSSL_PARAM *param = OSSL_PARAM_locate_const(params, name);
 

@@ -43,7 +43,7 @@ const struct p11a_kind *p11a_kind_of(enum p11a_key_type type)
     return layout != NULL && type != P11A_KEY_DH ? &p11a_kinds[layout->kind] : NULL;
 }
 
-int p11a_parts_import(const struct p11a_kind *kind, void *inner, const struct p11a_key_parts *parts)
+bool p11a_parts_import(const struct p11a_kind *kind, struct p11a_host_key *inner, const struct p11a_key_parts *parts)
 {
     const struct layout *layout = layout_of(parts->type);
     BIGNUM *numbers[P11A_MAX_PARTS] = {NULL};
@@ -76,7 +76,7 @@ int p11a_parts_import(const struct p11a_kind *kind, void *inner, const struct p1
 }
 
 /* One key's parts, while they are gathered. Each part is allocated, and wiped when freed. */
-struct gathering {
+struct export {
     const struct p11a_pkey *key;
     const struct layout *layout; /* NULL for a curve that the daemon lacks */
     struct p11a_key_parts parts;
@@ -95,8 +95,8 @@ static const struct layout *layout_for(const struct p11a_kind *kind, const OSSL_
 }
 
 /* Copies the numbers up to the first that is missing. */
-static int gather_numbers(const OSSL_PARAM params[], const char *const names[], struct p11a_bytes parts[],
-                          size_t *count)
+static bool gather_numbers(const OSSL_PARAM params[], const char *const names[], struct p11a_bytes parts[],
+                           size_t *count)
 {
     for (const OSSL_PARAM *param; names[*count] != NULL; ++*count) {
         if ((param = OSSL_PARAM_locate_const(params, names[*count])) == NULL)
@@ -109,13 +109,13 @@ static int gather_numbers(const OSSL_PARAM params[], const char *const names[], 
         parts[*count] = (struct p11a_bytes){bytes, ok ? (size_t)BN_bn2bin(number, bytes) : 0};
         BN_clear_free(number);
         if (!ok)
-            return 0;
+            return false;
     }
-    return 1;
+    return true;
 }
 
 /* An exported point keeps the form that it was read in, so this builds the uncompressed one. */
-static int gather_point(struct gathering *g)
+static bool gather_point(struct export *g)
 {
     size_t width = ((size_t)p11a_pkey_int(g->key, OSSL_PKEY_PARAM_BITS) + 7) / 8;
     uint8_t *point = OPENSSL_zalloc(MAX_POINT);
@@ -123,23 +123,23 @@ static int gather_point(struct gathering *g)
 
     g->parts.public_parts[0] = (struct p11a_bytes){point, 1 + 2 * width};
     if (point == NULL)
-        return 0;
+        return false;
     point[0] = 4;
     for (size_t i = 0; i < 2; i++) {
         uint8_t coordinate[P11A_MAX_MODULUS];
         size_t len = p11a_pkey_number(g->key, names[i], coordinate);
 
         if (len == 0 || len > width)
-            return 1;
+            return true;
         memcpy(point + 1 + (i + 1) * width - len, coordinate, len);
     }
     g->parts.public_count = 1;
-    return 1;
+    return true;
 }
 
 static int gather(const OSSL_PARAM params[], void *argument)
 {
-    struct gathering *g = argument;
+    struct export *g = argument;
     struct p11a_key_parts *parts = &g->parts;
 
     if ((g->layout = layout_for(g->key->kind, params)) == NULL)
@@ -152,27 +152,27 @@ static int gather(const OSSL_PARAM params[], void *argument)
     return gather_numbers(params, g->layout->public_names, parts->public_parts, &parts->public_count);
 }
 
-enum p11a_status p11a_parts_export(const struct p11a_pkey *key, bool with_private, struct p11a_key **twin,
-                                   struct p11a_error *error)
+bool p11a_parts_export(const struct p11a_pkey *key, bool with_private, struct p11a_key **remote,
+                       struct p11a_error *error)
 {
-    struct gathering g = {.key = key};
+    struct export g = {.key = key};
     int selection = OSSL_KEYMGMT_SELECT_ALL & ~(with_private ? 0 : OSSL_KEYMGMT_SELECT_PRIVATE_KEY);
-    enum p11a_status status;
+    bool ok;
 
     if (!P11A_HOST(key->kind->keymgmt, keymgmt_export, KEYMGMT_EXPORT)(key->inner, selection, gather, &g))
-        status = p11a_fail(error, P11A_ERR_FAILED, "cannot read the %s key's parts from OpenSSL", key->kind->name);
+        ok = p11a_fail(error, P11A_ERR_FAILED, "cannot read the %s key's parts from OpenSSL", key->kind->name);
     else if (g.layout == NULL)
-        status = p11a_fail(error, P11A_ERR_UNSUPPORTED, "the key's curve is not P-256, P-384 or P-521");
+        ok = p11a_fail(error, P11A_ERR_UNSUPPORTED, "the key's curve is not P-256, P-384 or P-521");
     else if (g.layout->public_names[g.parts.public_count] != NULL)
-        status = p11a_fail(error, P11A_ERR_UNSUPPORTED, "the key lacks its public half");
+        ok = p11a_fail(error, P11A_ERR_UNSUPPORTED, "the key lacks its public half");
     else if (with_private && g.parts.private_count < g.layout->required)
-        status = p11a_fail(error, P11A_ERR_UNSUPPORTED, "the key lacks its primes");
+        ok = p11a_fail(error, P11A_ERR_UNSUPPORTED, "the key lacks its primes");
     else
-        status = p11a_key_new(&g.parts, twin, error);
+        ok = p11a_key_new(&g.parts, remote, error);
 
     for (size_t i = 0; i < P11A_MAX_PARTS; i++) {
         OPENSSL_free((uint8_t *)g.parts.public_parts[i].data);
         OPENSSL_clear_free((uint8_t *)g.parts.private_parts[i].data, g.parts.private_parts[i].len);
     }
-    return status;
+    return ok;
 }

@@ -133,8 +133,8 @@ static int get_capabilities(struct provider *provider, const char *capability, O
     if (strcmp(capability, "TLS-GROUP") != 0)
         return 1;
     /* Failing here fails SSL_CTX_new, which stops a proxy from starting without its daemon. */
-    if (p11a_check_start(&error) != P11A_OK)
-        return p11a_finish(P11A_FAILED, &error);
+    if (!p11a_check_start(&error))
+        return p11a_raise_error(&error);
     return OSSL_PROVIDER_get_capabilities(p11a_host_provider(), capability, pass_group, &filter);
 }
 
@@ -164,7 +164,7 @@ static int get_params(struct provider *provider, OSSL_PARAM params[])
     return (name == NULL || OSSL_PARAM_set_utf8_ptr(name, "p11accel")) &&
            (version == NULL || OSSL_PARAM_set_utf8_ptr(version, P11A_RELEASE)) &&
            (build == NULL || OSSL_PARAM_set_utf8_ptr(build, "built with OpenSSL " OPENSSL_VERSION_STR)) &&
-           (status == NULL || OSSL_PARAM_set_int(status, p11a_check_start(&error) == P11A_OK));
+           (status == NULL || OSSL_PARAM_set_int(status, p11a_check_start(&error)));
 }
 
 static void teardown(struct provider *provider)

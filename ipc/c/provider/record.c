@@ -25,7 +25,7 @@ static size_t equal(size_t a, size_t b)
     return below(a ^ b, 1);
 }
 
-int p11a_record_strip(const uint8_t *record, size_t *len, bool padded, uint8_t *mac, size_t mac_size)
+bool p11a_record_strip(const uint8_t *record, size_t *len, bool padded, uint8_t *mac, size_t mac_size)
 {
     if (*len < mac_size + padded)
         return p11a_raise("the TLS record is too short");
@@ -33,7 +33,7 @@ int p11a_record_strip(const uint8_t *record, size_t *len, bool padded, uint8_t *
     if (!padded) {
         memcpy(mac, record + rest, mac_size);
         *len = rest;
-        return 1;
+        return true;
     }
 
     size_t reach = rest < MAX_PADDING ? rest : MAX_PADDING;
@@ -48,12 +48,12 @@ int p11a_record_strip(const uint8_t *record, size_t *len, bool padded, uint8_t *
         return good != 0 || p11a_raise("the TLS record's padding is bad");
 
     if (RAND_bytes_ex(p11a_host_library(), mac, mac_size, 0) <= 0)
-        return 0;
+        return false;
     for (size_t guess = 1; guess <= reach; guess++) {
         uint8_t right = (uint8_t)equal(guess, padding);
 
         for (size_t i = 0; i < mac_size; i++)
             mac[i] ^= right & (mac[i] ^ record[rest - guess + i]);
     }
-    return 1;
+    return true;
 }

@@ -8,7 +8,7 @@
 
 enum { VERSION = 1, TAG_INTEGER = 0x02, TAG_UTF8 = 0x0c, TAG_SEQUENCE = 0x30, MAX_LINE = 256 };
 
-static enum p11a_status damaged(struct p11a_error *error, const char *how)
+static bool damaged(struct p11a_error *error, const char *how)
 {
     return p11a_fail(error, P11A_ERR_INVALID,
                      "the reference file is damaged (%s): write it again with `p11accel key ref NAME`", how);
@@ -39,8 +39,8 @@ static bool find_block(BIO *input, char line[MAX_LINE])
     return false;
 }
 
-static enum p11a_status read_block(BIO *input, char line[MAX_LINE], uint8_t der[P11A_MAX_REFERENCE], size_t *len,
-                                   struct p11a_error *error)
+static bool read_block(BIO *input, char line[MAX_LINE], uint8_t der[P11A_MAX_REFERENCE], size_t *len,
+                       struct p11a_error *error)
 {
     EVP_ENCODE_CTX *base64 = EVP_ENCODE_CTX_new();
     const char *problem = "its END line is missing";
@@ -74,18 +74,17 @@ static enum p11a_status read_block(BIO *input, char line[MAX_LINE], uint8_t der[
     /* The rest of a damaged block would only bury this error under others. */
     while (line[0] != '-' && read_line(input, line))
         continue;
-    return problem == NULL ? P11A_OK : damaged(error, problem);
+    return problem == NULL || damaged(error, problem);
 }
 
-enum p11a_status p11a_reference_unarmor(BIO *input, uint8_t der[P11A_MAX_REFERENCE], size_t *len,
-                                        struct p11a_error *error)
+bool p11a_reference_unarmor(BIO *input, uint8_t der[P11A_MAX_REFERENCE], size_t *len, struct p11a_error *error)
 {
     char line[MAX_LINE];
 
     *len = 0;
-    enum p11a_status status = find_block(input, line) ? read_block(input, line, der, len, error) : P11A_OK;
+    bool ok = !find_block(input, line) || read_block(input, line, der, len, error);
     OPENSSL_cleanse(line, sizeof line); /* another's block may be a private key */
-    return status;
+    return ok;
 }
 
 /* Takes one element with this tag, and a length in its shortest form, from the front of *input. */
@@ -112,8 +111,7 @@ static bool take(struct p11a_bytes *input, uint8_t tag, struct p11a_bytes *conte
     return true;
 }
 
-enum p11a_status p11a_reference_parse(struct p11a_bytes der, struct p11a_reference *reference,
-                                      struct p11a_error *error)
+bool p11a_reference_parse(struct p11a_bytes der, struct p11a_reference *reference, struct p11a_error *error)
 {
     struct p11a_bytes fields, version, name, key;
     unsigned number = 0;
@@ -138,5 +136,5 @@ enum p11a_status p11a_reference_parse(struct p11a_bytes der, struct p11a_referen
         return damaged(error, "it has no public key");
     memcpy(reference->name, name.data, name.len);
     reference->name[name.len] = '\0';
-    return P11A_OK;
+    return true;
 }

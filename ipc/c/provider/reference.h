@@ -21,11 +21,9 @@ struct p11a_reference {
  * Reads through the next PEM block. If it is ours, der gets its content; if it
  * is another's, or there is none, *len is 0 and that is no error.
  */
-enum p11a_status p11a_reference_unarmor(BIO *input, uint8_t der[P11A_MAX_REFERENCE], size_t *len,
-                                        struct p11a_error *error);
+bool p11a_reference_unarmor(BIO *input, uint8_t der[P11A_MAX_REFERENCE], size_t *len, struct p11a_error *error);
 
 /* P11A_ERR_VERSION is for a file from a later release, and P11A_ERR_INVALID for a damaged one. */
-enum p11a_status p11a_reference_parse(struct p11a_bytes der, struct p11a_reference *reference,
-                                      struct p11a_error *error);
+bool p11a_reference_parse(struct p11a_bytes der, struct p11a_reference *reference, struct p11a_error *error);
 
 #endif

@@ -9,12 +9,12 @@
 enum { MAX_NAME = 64 };
 
 struct rsa_cipher {
-    void *inner;
+    struct p11a_host_operation *inner;
     struct p11a_pkey *key;
 };
 
 /* Takes over inner. */
-static struct rsa_cipher *wrap(void *inner, struct p11a_pkey *key)
+static struct rsa_cipher *wrap(struct p11a_host_operation *inner, struct p11a_pkey *key)
 {
     struct rsa_cipher *c = inner != NULL ? OPENSSL_malloc(sizeof *c) : NULL;
 
@@ -79,12 +79,12 @@ static const OSSL_PARAM *settable(struct rsa_cipher *c, void *provider)
     return HOST(settable_ctx_params, SETTABLE_CTX_PARAMS)(c != NULL ? c->inner : NULL, p11a_host_context());
 }
 
-/* The describe functions complete a request, or return why the protocol cannot carry it. */
+/* The describe functions complete a request, or fail with a clause that says why the protocol cannot carry it. */
 
-static const char *describe_oaep(struct rsa_cipher *c, struct p11a_request *request)
+static bool describe_oaep(struct rsa_cipher *c, struct p11a_request *request, struct p11a_error *why)
 {
     char digest[MAX_NAME] = "", mask_digest[MAX_NAME] = "";
-    void *label = NULL;
+    const uint8_t *label = NULL;
     OSSL_PARAM params[] = {
         OSSL_PARAM_octet_ptr(OSSL_ASYM_CIPHER_PARAM_OAEP_LABEL, &label, 0),
         OSSL_PARAM_utf8_string(OSSL_ASYM_CIPHER_PARAM_OAEP_DIGEST, digest, sizeof digest),
@@ -93,17 +93,17 @@ static const char *describe_oaep(struct rsa_cipher *c, struct p11a_request *requ
     };
 
     if (!get_params(c, params))
-        return "OAEP's parameters cannot be read";
+        return p11a_fail(why, P11A_ERR_UNSUPPORTED, "OAEP's parameters cannot be read");
     request->padding = P11A_PAD_OAEP;
     request->extra = (struct p11a_bytes){label, label != NULL ? params[0].return_size : 0};
     request->hash = digest[0] != '\0' ? p11a_host_hash(digest) : P11A_HASH_SHA1;
     request->mgf_hash = mask_digest[0] != '\0' ? p11a_host_hash(mask_digest) : request->hash;
     if (request->hash == P11A_HASH_NONE || request->mgf_hash == P11A_HASH_NONE)
-        return "the daemon does not know this digest";
-    return NULL;
+        return p11a_fail(why, P11A_ERR_UNSUPPORTED, "the daemon does not know this digest");
+    return true;
 }
 
-static const char *describe(struct rsa_cipher *c, struct p11a_request *request, uint8_t versions[4])
+static bool describe(struct rsa_cipher *c, struct p11a_request *request, uint8_t versions[4], struct p11a_error *why)
 {
     int padding = 0;
     unsigned offered = 0, negotiated = 0;
@@ -115,23 +115,23 @@ static const char *describe(struct rsa_cipher *c, struct p11a_request *request, 
     };
 
     if (!get_params(c, params))
-        return "the padding cannot be read";
+        return p11a_fail(why, P11A_ERR_UNSUPPORTED, "the padding cannot be read");
     switch (padding) {
     case RSA_NO_PADDING:
         request->padding = P11A_PAD_NONE;
-        return NULL;
+        return true;
     case RSA_PKCS1_PADDING:
         request->padding = P11A_PAD_PKCS1;
-        return NULL;
+        return true;
     case RSA_PKCS1_OAEP_PADDING:
-        return describe_oaep(c, request);
+        return describe_oaep(c, request, why);
     case RSA_PKCS1_WITH_TLS_PADDING:
         memcpy(versions, (uint8_t[]){offered >> 8, offered, negotiated >> 8, negotiated}, 4);
         request->padding = P11A_PAD_TLS;
         request->extra = (struct p11a_bytes){versions, negotiated != 0 ? 4 : 2};
-        return offered != 0 ? NULL : "no TLS client version is set";
+        return offered != 0 || p11a_fail(why, P11A_ERR_UNSUPPORTED, "no TLS client version is set");
     default:
-        return "the daemon does not offer this padding";
+        return p11a_fail(why, P11A_ERR_UNSUPPORTED, "the daemon does not offer this padding");
     }
 }
 
@@ -141,7 +141,7 @@ static int transform(struct rsa_cipher *c, enum p11a_verb verb, OSSL_FUNC_asym_c
     if (result.output == NULL || !p11a_pkey_offloads(c->key, verb))
         return on_host(c->inner, result.output, len, result.room, input.data, input.len);
 
-    struct p11a_error error;
+    struct p11a_error error, why;
     struct p11a_request request = {.algorithm = P11A_RSA, .verb = verb, .input = input};
     uint8_t versions[4], widened[P11A_MAX_MODULUS];
     size_t width = (size_t)p11a_pkey_int(c->key, OSSL_PKEY_PARAM_MAX_SIZE);
@@ -153,14 +153,13 @@ static int transform(struct rsa_cipher *c, enum p11a_verb verb, OSSL_FUNC_asym_c
         request.input = (struct p11a_bytes){widened, width};
     }
 
-    const char *obstacle = describe(c, &request, versions);
-    enum p11a_outcome outcome = obstacle != NULL ? p11a_pkey_decline(c->key, verb, obstacle, &error)
-                                                 : p11a_pkey_operate(c->key, &request, &result, &error);
-    if (outcome == P11A_USE_HOST)
+    bool ok = describe(c, &request, versions, &why) ? p11a_pkey_operate(c->key, &request, &result, &error)
+                                                    : p11a_pkey_decline(c->key, verb, why.message, &error);
+    if (!ok && error.code == P11A_ERR_USE_HOST)
         return on_host(c->inner, result.output, len, result.room, input.data, input.len);
-    if (outcome == P11A_DONE)
+    if (ok)
         *len = result.len;
-    return p11a_finish(outcome, &error);
+    return ok || p11a_raise_error(&error);
 }
 
 static int rsa_encrypt(struct rsa_cipher *c, uint8_t *output, size_t *len, size_t room, const uint8_t *input,

@@ -18,7 +18,7 @@ enum {
 
 struct signer {
     const struct p11a_kind *kind;
-    void *inner; /* always set up for a digest, never for a message */
+    struct p11a_host_operation *inner; /* always set up for a digest, never for a message */
     struct p11a_pkey *key;
     EVP_MD_CTX *message; /* NULL when the caller brings the digest */
 };
@@ -79,7 +79,7 @@ static int set_params(struct signer *s, const OSSL_PARAM params[])
     return HOST(s->kind, set_ctx_params, SET_CTX_PARAMS)(s->inner, params);
 }
 
-static int read_scheme(struct signer *s, struct scheme *scheme)
+static bool read_scheme(struct signer *s, struct scheme *scheme)
 {
     OSSL_PARAM rsa[] = {
         OSSL_PARAM_utf8_string(OSSL_SIGNATURE_PARAM_DIGEST, scheme->digest, MAX_NAME),
@@ -123,7 +123,7 @@ static int recover_init(struct signer *s, struct p11a_pkey *key, const OSSL_PARA
 }
 
 /* With no name, it keeps the digest of the last message, or the one that the key demands. */
-static int start_message(struct signer *s, const char *digest)
+static bool start_message(struct signer *s, const char *digest)
 {
     struct scheme scheme;
 
@@ -131,10 +131,10 @@ static int start_message(struct signer *s, const char *digest)
         const OSSL_PARAM params[] = {
             OSSL_PARAM_utf8_string(OSSL_SIGNATURE_PARAM_DIGEST, (char *)digest, strlen(digest)), OSSL_PARAM_END};
         if (!set_params(s, params))
-            return 0;
+            return false;
     } else {
         if (!read_scheme(s, &scheme))
-            return 0;
+            return false;
         digest = scheme.digest;
     }
 
@@ -173,44 +173,43 @@ static int32_t salt_size(const struct signer *s, enum p11a_verb verb, int salt, 
     return salt == SALT_DIGEST_AT_MOST && digest_len < longest ? digest_len : longest;
 }
 
-/* Completes an RSA request, or returns why the protocol cannot carry it. */
-static const char *describe_rsa(const struct signer *s, const struct scheme *scheme, struct p11a_request *request)
+/* Completes an RSA request, or fails with a clause that says why the protocol cannot carry it. */
+static bool describe_rsa(const struct signer *s, const struct scheme *scheme, struct p11a_request *request,
+                         struct p11a_error *why)
 {
     if (scheme->digest[0] != '\0' && (request->hash = p11a_host_hash(scheme->digest)) == P11A_HASH_NONE)
-        return "the daemon does not know this digest";
+        return p11a_fail(why, P11A_ERR_UNSUPPORTED, "the daemon does not know this digest");
     switch (scheme->padding) {
     case RSA_NO_PADDING:
         request->padding = P11A_PAD_NONE;
-        return NULL;
+        return true;
     case RSA_PKCS1_PADDING:
         request->padding = P11A_PAD_PKCS1;
-        return NULL;
+        return true;
     case RSA_PKCS1_PSS_PADDING:
         request->padding = P11A_PAD_PSS;
         request->size = salt_size(s, request->verb, scheme->salt, (int)request->input.len);
         if (scheme->mask_digest[0] != '\0' && strcmp(scheme->mask_digest, scheme->digest) != 0 &&
             (request->mgf_hash = p11a_host_hash(scheme->mask_digest)) == P11A_HASH_NONE)
-            return "the daemon does not know this MGF1 digest";
-        return NULL;
+            return p11a_fail(why, P11A_ERR_UNSUPPORTED, "the daemon does not know this MGF1 digest");
+        return true;
     default:
-        return "the daemon does not offer X9.31 padding";
+        return p11a_fail(why, P11A_ERR_UNSUPPORTED, "the daemon does not offer X9.31 padding");
     }
 }
 
-static enum p11a_outcome offload(struct signer *s, struct p11a_request *request, struct p11a_result *result,
-                                 struct p11a_error *error)
+static bool offload(struct signer *s, struct p11a_request *request, struct p11a_result *result,
+                    struct p11a_error *error)
 {
     struct scheme scheme;
-    const char *obstacle = NULL;
+    struct p11a_error why;
 
     if (!read_scheme(s, &scheme))
-        obstacle = "the signature's parameters cannot be read";
-    else if (request->algorithm == P11A_RSA)
-        obstacle = describe_rsa(s, &scheme, request);
-    else if (scheme.deterministic && request->verb == P11A_SIGN)
-        obstacle = "the daemon does not make deterministic signatures";
-    if (obstacle != NULL)
-        return p11a_pkey_decline(s->key, request->verb, obstacle, error);
+        return p11a_pkey_decline(s->key, request->verb, "the signature's parameters cannot be read", error);
+    if (request->algorithm == P11A_RSA && !describe_rsa(s, &scheme, request, &why))
+        return p11a_pkey_decline(s->key, request->verb, why.message, error);
+    if (scheme.deterministic && request->verb == P11A_SIGN)
+        return p11a_pkey_decline(s->key, request->verb, "the daemon does not make deterministic signatures", error);
 
     /* The daemon checks this for RSA; for the others it is not told the digest. */
     if (request->algorithm != P11A_RSA && s->message == NULL && scheme.digest[0] != '\0') {
@@ -218,17 +217,15 @@ static enum p11a_outcome offload(struct signer *s, struct p11a_request *request,
         bool fits = md != NULL && (size_t)EVP_MD_get_size(md) == request->input.len;
 
         EVP_MD_free(md);
-        if (!fits) {
-            p11a_fail(error, P11A_ERR_INVALID, "%zu bytes is the wrong length for a %s digest", request->input.len,
-                      scheme.digest);
-            return P11A_FAILED;
-        }
+        if (!fits)
+            return p11a_fail(error, P11A_ERR_INVALID, "%zu bytes is the wrong length for a %s digest",
+                             request->input.len, scheme.digest);
     }
     return p11a_pkey_operate(s->key, request, result, error);
 }
 
 /* Writes r and s as DER. */
-static int encode_pair(struct p11a_bytes pair, uint8_t *der, size_t *len, size_t room)
+static bool encode_pair(struct p11a_bytes pair, uint8_t *der, size_t *len, size_t room)
 {
     int width = (int)pair.len / 2;
     ECDSA_SIG *signature = ECDSA_SIG_new();
@@ -247,8 +244,9 @@ static int encode_pair(struct p11a_bytes pair, uint8_t *der, size_t *len, size_t
     return written > 0 || p11a_raise("cannot encode the signature in %zu bytes", room);
 }
 
-/* Reads r and s, taking only their one DER form. Returns the pair's length, or 0. */
-static size_t decode_pair(const struct p11a_pkey *key, struct p11a_bytes der, uint8_t pair[2 * MAX_ORDER])
+/* Reads r and s, taking only their one DER form. */
+static bool decode_pair(const struct p11a_pkey *key, struct p11a_bytes der, uint8_t pair[2 * MAX_ORDER],
+                        size_t *pair_len)
 {
     uint8_t scratch[P11A_MAX_MODULUS];
     int width = key->kind->algorithm == P11A_DSA ? (int)p11a_pkey_number(key, OSSL_PKEY_PARAM_FFC_Q, scratch)
@@ -262,7 +260,8 @@ static size_t decode_pair(const struct p11a_pkey *key, struct p11a_bytes der, ui
               len == der.len && memcmp(scratch, der.data, len) == 0;
 
     ECDSA_SIG_free(signature);
-    return ok ? 2 * (size_t)width : 0;
+    *pair_len = 2 * (size_t)width;
+    return ok;
 }
 
 static int sign(struct signer *s, uint8_t *signature, size_t *len, size_t room, const uint8_t *digest,
@@ -275,14 +274,14 @@ static int sign(struct signer *s, uint8_t *signature, size_t *len, size_t room, 
         uint8_t pair[2 * MAX_ORDER];
         bool rsa = request.algorithm == P11A_RSA;
         struct p11a_result result = {.output = rsa ? signature : pair, .room = rsa ? room : sizeof pair};
-        enum p11a_outcome outcome = offload(s, &request, &result, &error);
+        bool ok = offload(s, &request, &result, &error);
 
-        if (outcome == P11A_DONE && !rsa)
+        if (ok && !rsa)
             return encode_pair((struct p11a_bytes){pair, result.len}, signature, len, room);
-        if (outcome == P11A_DONE)
+        if (ok)
             *len = result.len;
-        if (outcome != P11A_USE_HOST)
-            return p11a_finish(outcome, &error);
+        if (ok || error.code != P11A_ERR_USE_HOST)
+            return ok || p11a_raise_error(&error);
     }
     return HOST(s->kind, sign, SIGN)(s->inner, signature, len, room, digest, digest_len);
 }
@@ -295,13 +294,16 @@ static int verify(struct signer *s, const uint8_t *signature, size_t len, const 
                                        .input = {digest, digest_len}, .tag = {signature, len}};
         struct p11a_result result = {0};
         uint8_t pair[2 * MAX_ORDER];
+        bool parsed = len > 0;
 
-        if (request.algorithm != P11A_RSA)
-            request.tag = (struct p11a_bytes){pair, decode_pair(s->key, request.tag, pair)};
+        if (request.algorithm != P11A_RSA) {
+            parsed = decode_pair(s->key, request.tag, pair, &request.tag.len);
+            request.tag.data = pair;
+        }
         /* What does not parse is the default provider's to refuse. */
-        enum p11a_outcome outcome = request.tag.len > 0 ? offload(s, &request, &result, &error) : P11A_USE_HOST;
-        if (outcome != P11A_USE_HOST)
-            return p11a_finish(outcome, &error);
+        bool ok = parsed ? offload(s, &request, &result, &error) : p11a_use_host(&error);
+        if (ok || error.code != P11A_ERR_USE_HOST)
+            return ok || p11a_raise_error(&error);
     }
     return HOST(s->kind, verify, VERIFY)(s->inner, signature, len, digest, digest_len);
 }
@@ -320,7 +322,7 @@ static int update(struct signer *s, const uint8_t *data, size_t len)
 }
 
 /* Works on a copy, since a caller may sign again without starting again. */
-static int digest_message(const struct signer *s, uint8_t digest[EVP_MAX_MD_SIZE], unsigned *len)
+static bool digest_message(const struct signer *s, uint8_t digest[EVP_MAX_MD_SIZE], unsigned *len)
 {
     EVP_MD_CTX *copy = EVP_MD_CTX_new();
     bool ok = copy != NULL && EVP_MD_CTX_copy_ex(copy, s->message) && EVP_DigestFinal_ex(copy, digest, len);

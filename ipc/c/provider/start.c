@@ -16,49 +16,49 @@ static const char *setting(const OSSL_CORE_HANDLE *handle, const OSSL_DISPATCH *
     return core->function != NULL && OSSL_FUNC_core_get_params(core)(handle, params) ? value : NULL;
 }
 
-static enum p11a_status configure(const OSSL_CORE_HANDLE *handle, const OSSL_DISPATCH *core, struct p11a_error *error)
+static bool configure(const OSSL_CORE_HANDLE *handle, const OSSL_DISPATCH *core, struct p11a_error *error)
 {
-    enum p11a_status status = p11a_init("provider", error);
+    bool ok = p11a_init("provider", error);
 
-    for (size_t i = 0; status == P11A_OK && i < 2 * P11A_SETTING_COUNT; i++) {
+    for (size_t i = 0; ok && i < 2 * P11A_SETTING_COUNT; i++) {
         const char *name = i % 2 ? p11a_setting_names[i / 2].variable : p11a_setting_names[i / 2].brief;
         const char *value = setting(handle, core, name);
 
         if (value != NULL)
-            status = p11a_configure(name, value, error);
+            ok = p11a_configure(name, value, error);
     }
-    return status;
+    return ok;
 }
 
-int p11a_start(const OSSL_CORE_HANDLE *handle, const OSSL_DISPATCH *core)
+bool p11a_start(const OSSL_CORE_HANDLE *handle, const OSSL_DISPATCH *core)
 {
     static struct p11a_error remembered;
     static atomic_flag claimed = ATOMIC_FLAG_INIT;
     struct p11a_error error;
     bool failure_is_ignored = setting(handle, core, "activate") != NULL && setting(handle, core, "soft_load") == NULL;
 
-    if (configure(handle, core, &error) == P11A_OK)
-        return p11a_ossl_start(&error) == P11A_OK || failure_is_ignored || p11a_finish(P11A_FAILED, &error);
+    if (configure(handle, core, &error))
+        return p11a_ossl_start(&error) || failure_is_ignored || p11a_raise_error(&error);
     if (!failure_is_ignored)
-        return p11a_raise_aloud(&error);
+        return p11a_raise_and_tell(&error);
     p11a_tell("", error.message);
     if (!atomic_flag_test_and_set(&claimed)) {
         remembered = error;
         bad_setting = &remembered;
     }
-    return 1;
+    return true;
 }
 
-enum p11a_status p11a_check_start(struct p11a_error *error)
+bool p11a_check_start(struct p11a_error *error)
 {
     const struct p11a_settings *settings = p11a_settings();
     const struct p11a_error *bad = bad_setting;
 
     if (settings->inside_daemon)
-        return P11A_OK;
+        return true;
     if (bad != NULL) {
         *error = *bad;
-        return P11A_ERR_INVALID;
+        return false;
     }
-    return settings->optional || p11a_daemon().seen ? P11A_OK : p11a_connect(error);
+    return settings->optional || p11a_daemon().seen || p11a_connect(error);
 }

@@ -8,15 +8,15 @@
 #include "host.h"
 
 /*
- * Reads the settings and looks for the daemon, saying aloud what is wrong.
+ * Reads the settings and looks for the daemon, saying on stderr what is wrong.
  *
  * OpenSSL ignores a provider that openssl.cnf activates and that fails to load,
  * so a proxy would start and never offload. In that case this succeeds anyway,
  * and p11a_check_start then fails whatever depends on the provider.
  */
-int p11a_start(const OSSL_CORE_HANDLE *handle, const OSSL_DISPATCH *core);
+bool p11a_start(const OSSL_CORE_HANDLE *handle, const OSSL_DISPATCH *core);
 
 /* Costs nothing once it has succeeded. Until then it looks for the daemon again. */
-enum p11a_status p11a_check_start(struct p11a_error *error);
+bool p11a_check_start(struct p11a_error *error);
 
 #endif

@@ -64,7 +64,7 @@ static int at_end(struct store *store)
                                    p11a_key_info(store->key->named)->certificate.len == 0);
 }
 
-static int give_der(int type, struct p11a_bytes der, OSSL_CALLBACK *callback, void *argument)
+static bool give_der(int type, struct p11a_bytes der, OSSL_CALLBACK *callback, void *argument)
 {
     const OSSL_PARAM params[] = {
         OSSL_PARAM_int(OSSL_OBJECT_PARAM_TYPE, &type),

@@ -16,6 +16,8 @@
 
 #define CHECK(condition) \
     ((condition) ? (void)0 : (fprintf(stderr, "%s:%d: failed: %s\n", __FILE__, __LINE__, #condition), _exit(1)))
+/* Whether a call fails with this code in the variable error. */
+#define FAILS(call, wanted) (!(call) && error.code == (wanted))
 #define COUNT(array) (sizeof(array) / sizeof *(array))
 
 struct scenario {

@@ -22,17 +22,16 @@ static const uint8_t secret[16] = "sixteen byte key";
 
 static void open_www(void)
 {
-    CHECK(p11a_key_open("www", (struct p11a_bytes){0}, &www, &error) == P11A_OK);
+    CHECK(p11a_key_open("www", (struct p11a_bytes){0}, &www, &error));
 }
 
-static enum p11a_status try_signing(struct p11a_key *key)
+static bool try_signing(struct p11a_key *key)
 {
     uint8_t *digest = noise(32), pair[64];
     const struct p11a_request request = {.algorithm = P11A_ECDSA, .verb = P11A_SIGN, .input = {digest, 32}};
-    enum p11a_status status =
-        p11a_operate(key, &request, &(struct p11a_result){.output = pair, .room = sizeof pair}, &error);
+    bool ok = p11a_operate(key, &request, &(struct p11a_result){.output = pair, .room = sizeof pair}, &error);
 
-    if (status == P11A_OK) {
+    if (ok) {
         struct p11a_bytes spki = p11a_key_info(key)->spki;
         EC_KEY *public_key = d2i_EC_PUBKEY(NULL, &spki.data, (long)spki.len);
         ECDSA_SIG *signature = ECDSA_SIG_new();
@@ -42,32 +41,31 @@ static enum p11a_status try_signing(struct p11a_key *key)
         EC_KEY_free(public_key);
     }
     free(digest);
-    return status;
+    return ok;
 }
 
 static void sign(void)
 {
-    CHECK(try_signing(www) == P11A_OK);
+    CHECK(try_signing(www));
 }
 
 static struct p11a_key *new_secret(const uint8_t *bytes)
 {
     const struct p11a_key_parts parts = {.type = P11A_KEY_HMAC, .private_count = 1, .private_parts = {{bytes, 16}}};
     struct p11a_key *key;
-    CHECK(p11a_key_new(&parts, &key, &error) == P11A_OK);
+    CHECK(p11a_key_new(&parts, &key, &error));
     return key;
 }
 
-static enum p11a_status try_mac(struct p11a_key *key, struct p11a_options options)
+static bool try_mac(struct p11a_key *key, struct p11a_options options)
 {
     const struct p11a_request request = {.algorithm = P11A_HMAC_SHA256, .verb = P11A_DIGEST, .input = {secret, 5}};
     uint8_t got[32], want[32];
-    enum p11a_status status =
-        p11a_operate_with(key, &request, &(struct p11a_result){.output = got, .room = 32}, options, &error);
-    if (status != P11A_OK) /* shown only if the test fails */
-        fprintf(stderr, "error %d: %s\n", status, error.message);
-    CHECK(status != P11A_OK || memcmp(got, HMAC(EVP_sha256(), secret, 16, secret, 5, want, NULL), 32) == 0);
-    return status;
+    bool ok = p11a_operate_with(key, &request, &(struct p11a_result){.output = got, .room = 32}, options, &error);
+    if (!ok) /* shown only if the test fails */
+        fprintf(stderr, "error %d: %s\n", error.code, error.message);
+    CHECK(!ok || memcmp(got, HMAC(EVP_sha256(), secret, 16, secret, 5, want, NULL), 32) == 0);
+    return ok;
 }
 
 static void names(void)
@@ -77,14 +75,14 @@ static void names(void)
     struct p11a_result small = {.output = (uint8_t[8]){0}, .room = 8};
 
     open_www();
-    CHECK(p11a_list_keys(&list, &error) == P11A_OK && list.count == 1);
+    CHECK(p11a_list_keys(&list, &error) && list.count == 1);
     CHECK(list.keys[0].key.type == P11A_KEY_P256 && memcmp(list.keys[0].id.data, p11a_key_info(www)->id.data, 32) == 0);
     p11a_key_list_free(&list);
-    CHECK(p11a_key_open("ww", (struct p11a_bytes){0}, &other, &error) == P11A_ERR_UNKNOWN_KEY &&
+    CHECK(FAILS(p11a_key_open("ww", (struct p11a_bytes){0}, &other, &error), P11A_ERR_UNKNOWN_KEY) &&
           strstr(error.message, "\"ww\""));
-    CHECK(p11a_key_open("www", (struct p11a_bytes){secret, 16}, &other, &error) == P11A_ERR_KEY_CHANGED);
-    CHECK(p11a_operate(www, &(struct p11a_request){.algorithm = P11A_ECDSA, .verb = P11A_SIGN, .input = {secret, 16}},
-                       &small, &error) == P11A_ERR_SHORT_BUFFER &&
+    CHECK(FAILS(p11a_key_open("www", (struct p11a_bytes){secret, 16}, &other, &error), P11A_ERR_KEY_CHANGED));
+    CHECK(FAILS(p11a_operate(www, &(struct p11a_request){.algorithm = P11A_ECDSA, .verb = P11A_SIGN, .input = {secret, 16}},
+                       &small, &error), P11A_ERR_SHORT_BUFFER) &&
           small.len == 64);
     sign();
 }
@@ -94,7 +92,7 @@ static void *sign_often(void *unused)
     for (int i = 0; i < 40; i++) {
         struct p11a_key *key = new_secret(secret);
         sign();
-        CHECK(try_mac(key, (struct p11a_options){0}) == P11A_OK);
+        CHECK(try_mac(key, (struct p11a_options){0}));
         p11a_key_free(key);
     }
     return unused;
@@ -192,7 +190,7 @@ static void churn(void)
 
     for (int i = 0; i < 10000; i++) {
         struct p11a_key *key = new_secret(secret);
-        CHECK(try_mac(key, (struct p11a_options){0}) == P11A_OK);
+        CHECK(try_mac(key, (struct p11a_options){0}));
         p11a_key_free(key);
         if (i == 100) {
             descriptors = open_descriptors();
@@ -208,14 +206,14 @@ static void restart(void)
     struct p11a_key *key = new_secret(secret);
 
     open_www();
-    CHECK(try_mac(key, (struct p11a_options){0}) == P11A_OK);
+    CHECK(try_mac(key, (struct p11a_options){0}));
     ask("kill");
-    CHECK(p11a_connect(&error) == P11A_ERR_UNAVAILABLE && strstr(error.message, getenv("P11ACCEL_SOCKET")));
-    CHECK(try_mac(key, (struct p11a_options){.has_fallback = true}) == P11A_ERR_UNAVAILABLE);
+    CHECK(FAILS(p11a_connect(&error), P11A_ERR_UNAVAILABLE) && strstr(error.message, getenv("P11ACCEL_SOCKET")));
+    CHECK(FAILS(try_mac(key, (struct p11a_options){.has_fallback = true}), P11A_ERR_UNAVAILABLE));
     p11a_count_fallback(P11A_HMAC_SHA256, P11A_DIGEST);
     ask("start-soon");
     sign();
-    CHECK(try_mac(key, (struct p11a_options){0}) == P11A_OK);
+    CHECK(try_mac(key, (struct p11a_options){0}));
     ask("missed sha256hmac 1");
     p11a_key_free(key);
 }
@@ -226,18 +224,18 @@ static void key_replaced(void)
 
     open_www();
     ask("renew");
-    CHECK(p11a_key_open("www", (struct p11a_bytes){0}, &renewed, &error) == P11A_OK);
+    CHECK(p11a_key_open("www", (struct p11a_bytes){0}, &renewed, &error));
     CHECK(memcmp(p11a_key_info(renewed)->id.data, p11a_key_info(www)->id.data, 32) != 0);
     in_child(sign);
     ask("kill");
     ask("start");
-    CHECK(try_signing(www) == P11A_ERR_KEY_CHANGED && try_signing(renewed) == P11A_OK);
+    CHECK(FAILS(try_signing(www), P11A_ERR_KEY_CHANGED) && try_signing(renewed));
     p11a_key_free(renewed);
 }
 
 static void set_timeout(const char *timeout)
 {
-    CHECK(p11a_configure("timeout", timeout, &error) == P11A_OK);
+    CHECK(p11a_configure("timeout", timeout, &error));
 }
 
 static void timeouts(void)
@@ -247,38 +245,39 @@ static void timeouts(void)
     open_www();
     ask("freeze");
     set_timeout("100ms");
-    CHECK(try_signing(www) == P11A_ERR_DEADLINE && strstr(error.message, "P11ACCEL_TIMEOUT"));
-    CHECK(try_mac(key, (struct p11a_options){.has_fallback = true}) == P11A_ERR_DEADLINE);
+    CHECK(FAILS(try_signing(www), P11A_ERR_DEADLINE) && strstr(error.message, "P11ACCEL_TIMEOUT"));
+    CHECK(FAILS(try_mac(key, (struct p11a_options){.has_fallback = true}), P11A_ERR_DEADLINE));
     ask("thaw");
     set_timeout("15s");
     sign();
     ask("kill");
     set_timeout("100ms");
-    CHECK(try_signing(www) == P11A_ERR_UNAVAILABLE);
+    CHECK(FAILS(try_signing(www), P11A_ERR_UNAVAILABLE));
     p11a_key_free(key);
 }
 
-static void digest_at_once(size_t len, enum p11a_status want)
+static bool try_digest(size_t len)
 {
     uint8_t *input = noise(len), got[32], sum[32];
     const struct p11a_request request = {.algorithm = P11A_SHA256, .verb = P11A_DIGEST, .input = {input, len}};
-    CHECK(p11a_operate(NULL, &request, &(struct p11a_result){.output = got, .room = 32}, &error) == want);
-    CHECK(want != P11A_OK || memcmp(got, SHA256(input, len, sum), 32) == 0);
+    bool ok = p11a_operate(NULL, &request, &(struct p11a_result){.output = got, .room = 32}, &error);
+    CHECK(!ok || memcmp(got, SHA256(input, len, sum), 32) == 0);
     free(input);
+    return ok;
 }
 
 static void without_shared_memory(void)
 {
     CHECK(setrlimit(RLIMIT_FSIZE, &(struct rlimit){4096, 4096}) == 0);
-    digest_at_once(1 << 20, P11A_OK);
-    digest_at_once(2 << 20, P11A_ERR_UNSUPPORTED);
+    CHECK(try_digest(1 << 20));
+    CHECK(FAILS(try_digest(2 << 20), P11A_ERR_UNSUPPORTED));
 }
 
 static void large_input(void)
 {
-    digest_at_once(P11A_MAX_INPUT, P11A_OK);
-    digest_at_once(P11A_MAX_INPUT + 1, P11A_ERR_UNSUPPORTED);
-    digest_at_once(40000, P11A_OK);
+    CHECK(try_digest(P11A_MAX_INPUT));
+    CHECK(FAILS(try_digest(P11A_MAX_INPUT + 1), P11A_ERR_UNSUPPORTED));
+    CHECK(try_digest(40000));
     in_child(without_shared_memory);
 }
 
@@ -286,8 +285,8 @@ static struct p11a_stream *stream;
 
 static void stream_is_cut_off(void)
 {
-    CHECK(p11a_stream_update(stream, (struct p11a_bytes){secret, 1}, false, &(struct p11a_result){0}, &error) ==
-          P11A_ERR_UNAVAILABLE);
+    CHECK(FAILS(p11a_stream_update(stream, (struct p11a_bytes){secret, 1}, false, &(struct p11a_result){0}, &error),
+                P11A_ERR_UNAVAILABLE));
     p11a_stream_free(stream);
 }
 
@@ -299,14 +298,14 @@ static void streams(void)
     struct p11a_result result = {.output = got, .room = sizeof got};
     struct p11a_stream *copy, *unfinished;
 
-    CHECK(p11a_stream_open(NULL, &request, (struct p11a_options){0}, &stream, &error) == P11A_OK);
-    CHECK(p11a_stream_update(stream, (struct p11a_bytes){input, 7}, false, &result, &error) == P11A_OK);
-    CHECK(p11a_stream_copy(stream, &copy, &error) == P11A_OK &&
-          p11a_stream_copy(stream, &unfinished, &error) == P11A_OK);
+    CHECK(p11a_stream_open(NULL, &request, (struct p11a_options){0}, &stream, &error));
+    CHECK(p11a_stream_update(stream, (struct p11a_bytes){input, 7}, false, &result, &error));
+    CHECK(p11a_stream_copy(stream, &copy, &error) &&
+          p11a_stream_copy(stream, &unfinished, &error));
     in_child(stream_is_cut_off);
-    CHECK(p11a_stream_update(copy, (struct p11a_bytes){input + 7, len - 7}, true, &result, &error) == P11A_OK);
+    CHECK(p11a_stream_update(copy, (struct p11a_bytes){input + 7, len - 7}, true, &result, &error));
     CHECK(result.len == 32 && memcmp(got, SHA256(input, len, sum), 32) == 0);
-    CHECK(p11a_stream_update(copy, (struct p11a_bytes){0}, true, &result, &error) == P11A_ERR_INVALID);
+    CHECK(FAILS(p11a_stream_update(copy, (struct p11a_bytes){0}, true, &result, &error), P11A_ERR_INVALID));
     p11a_stream_free(copy);
     p11a_stream_free(unfinished);
     ask("status streams 1");
@@ -321,11 +320,11 @@ static void as_nobody(void)
 {
     sign();
     CHECK(seteuid(NOBODY) == 0);
-    CHECK(try_signing(www) == P11A_ERR_DENIED);
+    CHECK(FAILS(try_signing(www), P11A_ERR_DENIED));
     CHECK(seteuid(0) == 0);
     sign();
     CHECK(chmod(getenv("P11ACCEL_SOCKET"), 0600) == 0 && seteuid(NOBODY) == 0);
-    CHECK(try_signing(www) == P11A_ERR_DENIED && strstr(error.message, "socket_mode"));
+    CHECK(FAILS(try_signing(www), P11A_ERR_DENIED) && strstr(error.message, "socket_mode"));
 }
 
 static void change_of_user(void)
@@ -350,16 +349,16 @@ static void jail(void)
 static void untrusted(void)
 {
     struct p11a_key *key = new_secret(secret);
-    CHECK(try_mac(key, (struct p11a_options){0}) == P11A_ERR_DENIED && strstr(error.message, "P11ACCEL_TRUST"));
-    CHECK(try_mac(NULL, (struct p11a_options){0}) == P11A_ERR_DENIED);
-    CHECK(p11a_configure("trust", "65534", &error) == P11A_OK);
-    CHECK(try_mac(key, (struct p11a_options){0}) == P11A_ERR_EXISTS);
+    CHECK(FAILS(try_mac(key, (struct p11a_options){0}), P11A_ERR_DENIED) && strstr(error.message, "P11ACCEL_TRUST"));
+    CHECK(FAILS(try_mac(NULL, (struct p11a_options){0}), P11A_ERR_DENIED));
+    CHECK(p11a_configure("trust", "65534", &error));
+    CHECK(FAILS(try_mac(key, (struct p11a_options){0}), P11A_ERR_EXISTS));
     p11a_key_free(key);
 }
 
 static void garbled(void)
 {
-    CHECK(try_mac(NULL, (struct p11a_options){0}) == P11A_ERR_FAILED && strstr(error.message, "malformed reply"));
+    CHECK(FAILS(try_mac(NULL, (struct p11a_options){0}), P11A_ERR_FAILED) && strstr(error.message, "malformed reply"));
 }
 
 int main(int argc, char **argv)
@@ -370,7 +369,7 @@ int main(int argc, char **argv)
         {"large-input", large_input}, {"streams", streams}, {"change-of-user", change_of_user}, {"jail", jail},
         {"untrusted", untrusted}, {"garbled", garbled},
     };
-    CHECK(p11a_init("test", &error) == P11A_OK);
+    CHECK(p11a_init("test", &error));
     int status = run_scenario(scenarios, COUNT(scenarios), argv[argc > 1]);
     p11a_key_free(www);
     return status;

@@ -8,7 +8,7 @@
 
 #define BYTES(text) ((struct p11a_bytes){(const uint8_t *)(text), sizeof(text) - 1})
 
-enum { ID = 7 };
+enum { ID = 7, NO_ERROR = 0 };
 
 static bool same(struct p11a_bytes a, struct p11a_bytes b)
 {
@@ -76,7 +76,7 @@ static void requests(void)
     CHECK(matches(&out, "fallbacks"));
 }
 
-static struct p11a_bytes reply(const char *name, enum p11a_frame_type type, enum p11a_status status)
+static struct p11a_bytes reply(const char *name, enum p11a_frame_type type, uint8_t status)
 {
     struct p11a_bytes frame = vector(name);
     struct p11a_header header;
@@ -104,16 +104,16 @@ static void replies(void)
     uint32_t handle;
     size_t count;
 
-    CHECK(p11a_parse_welcome(reply("welcome", P11A_FRAME_HELLO, P11A_OK), &welcome));
+    CHECK(p11a_parse_welcome(reply("welcome", P11A_FRAME_HELLO, NO_ERROR), &welcome));
     CHECK(welcome.flags == P11A_FLAG_REQUIRE_HARDWARE && welcome.algorithms == (1 << P11A_RSA | 1 << P11A_ECDSA));
-    CHECK(p11a_parse_opened_key(reply("opened-key", P11A_FRAME_OPEN_KEY, P11A_OK), &handle, keys) && handle == 3);
+    CHECK(p11a_parse_opened_key(reply("opened-key", P11A_FRAME_OPEN_KEY, NO_ERROR), &handle, keys) && handle == 3);
     check_info(keys);
-    CHECK(p11a_parse_handle(reply("loaded-key", P11A_FRAME_LOAD_KEY, P11A_OK), &handle) && handle == 3);
-    CHECK(p11a_parse_key_list(reply("key-list", P11A_FRAME_LIST_KEYS, P11A_OK), &count, keys) && count == 2);
+    CHECK(p11a_parse_handle(reply("loaded-key", P11A_FRAME_LOAD_KEY, NO_ERROR), &handle) && handle == 3);
+    CHECK(p11a_parse_key_list(reply("key-list", P11A_FRAME_LIST_KEYS, NO_ERROR), &count, keys) && count == 2);
     check_info(&keys[1]);
-    CHECK(p11a_parse_output(reply("signed", P11A_FRAME_OPERATE, P11A_OK), &output) &&
+    CHECK(p11a_parse_output(reply("signed", P11A_FRAME_OPERATE, NO_ERROR), &output) &&
           same(output.output, BYTES("\0\xff")));
-    CHECK(p11a_parse_output(reply("encrypted-shared", P11A_FRAME_OPERATE, P11A_OK), &output));
+    CHECK(p11a_parse_output(reply("encrypted-shared", P11A_FRAME_OPERATE, NO_ERROR), &output));
     CHECK(output.shared_len == 32 && same(output.tag, BYTES("tag")));
     CHECK(same(reply("error", P11A_FRAME_OPEN_KEY, P11A_ERR_UNKNOWN_KEY), BYTES("no key")));
     CHECK(!p11a_parse_header(vector("hello").data, &header));
@@ -155,20 +155,21 @@ static void settings(void)
     struct p11a_error error;
 
     setenv("P11ACCEL_TIMEOUT", "soon", 1);
-    CHECK(p11a_init("test", &error) == P11A_ERR_INVALID &&
+    CHECK(FAILS(p11a_init("test", &error), P11A_ERR_INVALID) &&
           strstr(error.message, "P11ACCEL_TIMEOUT cannot be \"soon\""));
     setenv("P11ACCEL_TIMEOUT", "250ms", 1);
-    CHECK(p11a_init("test", &error) == P11A_OK && now->timeout_ms == 250);
+    CHECK(p11a_init("test", &error) && now->timeout_ms == 250);
     CHECK(strcmp(now->sockets, "/run/p11accel/p11accel.sock") == 0 && now->fallback && !now->optional);
     setenv("P11ACCEL_TIMEOUT", "1m", 1);
-    CHECK(p11a_init("test", &error) == P11A_OK && now->timeout_ms == 250);
+    CHECK(p11a_init("test", &error) && now->timeout_ms == 250);
 
-    CHECK(p11a_configure("timeout", "2", &error) == P11A_OK && now->timeout_ms == 250);
-    CHECK(p11a_configure("P11ACCEL_OFFLOAD", "RSA, rand", &error) == P11A_OK);
-    CHECK(p11a_configure("fallback", "no", &error) == P11A_OK && !p11a_fallback_allowed());
-    CHECK(p11a_configure("trust", "root 1234", &error) == P11A_OK && now->trusted[now->trusted_count - 1] == 1234);
+    CHECK(p11a_configure("timeout", "2", &error) && now->timeout_ms == 250);
+    CHECK(p11a_configure("P11ACCEL_OFFLOAD", "RSA, rand", &error));
+    CHECK(p11a_configure("fallback", "no", &error) && !p11a_fallback_allowed());
+    CHECK(p11a_configure("trust", "root 1234", &error) && now->trusted[now->trusted_count - 1] == 1234);
     for (size_t i = 0; i < COUNT(bad); i++)
-        CHECK(p11a_configure(bad[i][0], bad[i][1], &error) == P11A_ERR_INVALID && strcasestr(error.message, bad[i][0]));
+        CHECK(FAILS(p11a_configure(bad[i][0], bad[i][1], &error), P11A_ERR_INVALID) &&
+              strcasestr(error.message, bad[i][0]));
     CHECK(now->offload == (P11A_CLASS_RSA | P11A_CLASS_RAND));
 
     p11a_fail(&error, P11A_ERR_FAILED, "%s", "a\n\033[2J\xc2\x9b\xc3\xa9");

@@ -10,7 +10,7 @@ static void parse(const uint8_t *der, size_t len)
     struct p11a_reference reference;
     struct p11a_error error;
 
-    if (p11a_reference_parse((struct p11a_bytes){der, len}, &reference, &error) != P11A_OK) {
+    if (!p11a_reference_parse((struct p11a_bytes){der, len}, &reference, &error)) {
         assert(strstr(error.message, "reference file") != NULL);
         return;
     }
@@ -26,7 +26,7 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t len)
     size_t der_len;
 
     parse(data, len);
-    if (p11a_reference_unarmor(input, der, &der_len, &error) == P11A_OK) {
+    if (p11a_reference_unarmor(input, der, &der_len, &error)) {
         assert(der_len <= P11A_MAX_REFERENCE);
         parse(der, der_len);
     }
