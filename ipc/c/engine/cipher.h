@@ -8,6 +8,7 @@
 
 #include "engine.h"
 #include "ossl/gcm.h"
+#include "ossl/gcm_record.h"
 
 struct p11a_rc4_state {
     uint8_t key[256];
@@ -19,8 +20,7 @@ struct p11a_rc4_state {
 struct p11a_gcm_state {
     struct p11a_gcm message;
     bool keyed, has_iv;
-    bool is_record; /* the next input is a whole TLS 1.2 record, with this header */
-    uint8_t header[EVP_AEAD_TLS1_AAD_LEN];
+    struct p11a_gcm_record record;
 };
 
 union p11a_cipher_state {

@@ -1,9 +1,7 @@
-/* AES-GCM, as ossl/gcm.h describes, and TLS 1.2's records on top of it. */
+/* AES-GCM, as ossl/gcm.h describes. Like the host's, it refuses a malformed record without raising an error. */
 #include "cipher.h"
 
 #include <string.h>
-
-enum { NONCE = EVP_GCM_TLS_EXPLICIT_IV_LEN, TAG = EVP_GCM_TLS_TAG_LEN };
 
 static struct p11a_gcm_state *state_of(EVP_CIPHER_CTX *ctx)
 {
@@ -108,22 +106,11 @@ static bool next_iv(EVP_CIPHER_CTX *ctx, int wanted, uint8_t *tail)
     return true;
 }
 
-/* Returns what the record grows by. The host never learns of it, and sees a record as any other message. */
-static int expect_record(EVP_CIPHER_CTX *ctx, int header_len, const uint8_t *header)
+/* The host never learns of it, and sees a record as any other message. */
+static bool expect_record(EVP_CIPHER_CTX *ctx, struct p11a_bytes header)
 {
-    struct p11a_gcm_state *state = state_of(ctx);
-
-    if (header_len != sizeof state->header)
-        return 0;
-    memcpy(state->header, header, sizeof state->header);
-    uint8_t *length = state->header + sizeof state->header - 2;
-    int payload = (length[0] << 8 | length[1]) - NONCE - (EVP_CIPHER_CTX_is_encrypting(ctx) ? 0 : TAG);
-    if (payload < 0)
-        return 0;
-    length[0] = (uint8_t)(payload >> 8);
-    length[1] = (uint8_t)payload;
-    state->is_record = true;
-    return TAG;
+    struct p11a_error unreported;
+    return p11a_gcm_record_expect(&state_of(ctx)->record, EVP_CIPHER_CTX_is_encrypting(ctx), header, &unreported);
 }
 
 /* Keeps up with a command that the host has accepted. */
@@ -154,7 +141,7 @@ static int control(EVP_CIPHER_CTX *ctx, int command, int number, void *pointer)
     const struct p11a_gcm *message = &state_of(ctx)->message;
 
     if (command == EVP_CTRL_AEAD_TLS1_AAD)
-        return expect_record(ctx, number, pointer);
+        return expect_record(ctx, (struct p11a_bytes){pointer, (size_t)number}) ? P11A_RECORD_TAG : 0;
     if (command == EVP_CTRL_GCM_IV_GEN)
         return next_iv(ctx, number, pointer);
     if (command == EVP_CTRL_AEAD_GET_TAG && message->encrypt && number > 0 && (size_t)number <= message->tag_len) {
@@ -165,24 +152,43 @@ static int control(EVP_CIPHER_CTX *ctx, int command, int number, void *pointer)
     return status > 0 && !follow(ctx, command, number, pointer) ? 0 : status;
 }
 
-/* A record is its nonce, payload and tag, and is transformed in place. */
-static int transform_record(EVP_CIPHER_CTX *ctx, uint8_t *record, size_t len)
-{
-    struct p11a_gcm_state *state = state_of(ctx);
-    const bool encrypt = EVP_CIPHER_CTX_is_encrypting(ctx);
-    uint8_t *payload = record + NONCE, *tag = record + len - TAG;
-    const size_t payload_len = len - NONCE - TAG;
+struct p11a_gcm_context {
+    EVP_CIPHER_CTX *ctx;
+};
 
-    bool done = control(ctx, encrypt ? EVP_CTRL_GCM_IV_GEN : EVP_CTRL_GCM_SET_IV_INV, NONCE, record) > 0 &&
-                (encrypt || control(ctx, EVP_CTRL_AEAD_SET_TAG, TAG, tag) > 0) &&
-                add_extra(ctx, (struct p11a_bytes){state->header, sizeof state->header}) &&
-                add_data(ctx, payload, (struct p11a_bytes){payload, payload_len}, true) && end(ctx) &&
-                (!encrypt || control(ctx, EVP_CTRL_AEAD_GET_TAG, TAG, tag) > 0);
-    if (!done) {
-        OPENSSL_cleanse(payload, payload_len);
-        return -1;
-    }
-    return (int)(encrypt ? len : payload_len);
+static bool begin_sending(struct p11a_gcm_context *context, uint8_t nonce[P11A_RECORD_NONCE])
+{
+    return next_iv(context->ctx, P11A_RECORD_NONCE, nonce);
+}
+
+static bool begin_receiving(struct p11a_gcm_context *context, uint8_t nonce[P11A_RECORD_NONCE],
+                            uint8_t tag[P11A_RECORD_TAG])
+{
+    return control(context->ctx, EVP_CTRL_GCM_SET_IV_INV, P11A_RECORD_NONCE, nonce) > 0 &&
+           control(context->ctx, EVP_CTRL_AEAD_SET_TAG, P11A_RECORD_TAG, tag) > 0;
+}
+
+static bool transform(struct p11a_gcm_context *context, struct p11a_bytes header, uint8_t *payload, size_t len)
+{
+    EVP_CIPHER_CTX *ctx = context->ctx;
+    return add_extra(ctx, header) && add_data(ctx, payload, (struct p11a_bytes){payload, len}, true) && end(ctx);
+}
+
+static bool get_tag(struct p11a_gcm_context *context, uint8_t tag[P11A_RECORD_TAG])
+{
+    return control(context->ctx, EVP_CTRL_AEAD_GET_TAG, P11A_RECORD_TAG, tag) > 0;
+}
+
+static bool update_record(EVP_CIPHER_CTX *ctx, uint8_t *output, struct p11a_bytes input, size_t *written)
+{
+    static const struct p11a_gcm_steps steps = {begin_sending, begin_receiving, transform, get_tag};
+    struct p11a_gcm_record *record = &state_of(ctx)->record;
+    struct p11a_error unreported;
+
+    *written = input.len;
+    return p11a_gcm_record_accept(record, input, output, &unreported) &&
+           p11a_gcm_record_transform(record, EVP_CIPHER_CTX_is_encrypting(ctx), output, written, &steps,
+                                     &(struct p11a_gcm_context){ctx});
 }
 
 /* Returns how much it wrote, or -1. */
@@ -190,10 +196,8 @@ static int update(EVP_CIPHER_CTX *ctx, uint8_t *output, const uint8_t *input, si
 {
     struct p11a_gcm_state *state = state_of(ctx);
 
-    if (state->is_record) {
-        state->is_record = false;
-        return output == input && len >= NONCE + TAG ? transform_record(ctx, output, len) : -1;
-    }
+    if (state->record.expected)
+        return update_record(ctx, output, (struct p11a_bytes){input, len}, &len) ? (int)len : -1;
     if (!input)
         return end(ctx) ? 0 : -1;
     if (!output)

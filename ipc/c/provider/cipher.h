@@ -16,7 +16,7 @@ bool p11a_host_update(EVP_CIPHER_CTX *host, uint8_t *output, struct p11a_bytes i
  * by shortening *len. With a MAC, neither the result nor the time shows whether the
  * padding was good: bad padding yields a random MAC.
  */
-bool p11a_record_strip(const uint8_t *record, size_t *len, bool padded, uint8_t *mac, size_t mac_size);
+bool p11a_cbc_record_strip(const uint8_t *record, size_t *len, bool padded, uint8_t *mac, size_t mac_size);
 
 /* Defines NAME_functions for P11A_NAME. OpenSSL does not tell the first two which algorithm they serve. */
 #define P11A_CIPHER(NAME, constructor, ...)                            \

@@ -8,11 +8,9 @@
 #include "cipher.h"
 #include "operations.h"
 #include "ossl/gcm.h"
+#include "ossl/gcm_record.h"
 
-enum {
-    COUNTER = EVP_GCM_TLS_EXPLICIT_IV_LEN, /* the end of the IV, which TLS 1.2 sends with each record */
-    TLS_HEADER = EVP_AEAD_TLS1_AAD_LEN,
-};
+enum { COUNTER = P11A_RECORD_NONCE }; /* the end of the IV, which TLS 1.2 sends with each record */
 
 struct gcm {
     struct p11a_gcm message;
@@ -22,8 +20,9 @@ struct gcm {
     enum { IV_UNSET, IV_FRESH, IV_USED } iv_state;
 
     /* TLS 1.2 and SSH count their IVs. */
-    bool counts, has_header;
-    uint8_t next_iv[sizeof((struct p11a_gcm){0}).iv], header[TLS_HEADER];
+    bool counts;
+    uint8_t next_iv[sizeof((struct p11a_gcm){0}).iv];
+    struct p11a_gcm_record record;
 };
 
 static void free_gcm(struct gcm *g)
@@ -67,6 +66,14 @@ static void set_iv(struct gcm *g, const uint8_t *iv)
     memmove(g->message.iv, iv, g->message.iv_len);
     g->message.phase = P11A_GCM_IDLE;
     g->iv_state = IV_FRESH;
+}
+
+static bool set_tag(struct gcm *g, const uint8_t *tag, size_t len)
+{
+    if (g->message.encrypt || len == 0 || len > P11A_MAX_TAG)
+        return p11a_raise("GCM takes a tag of 1 to 16 bytes, and only to decrypt");
+    memcpy(g->message.tag, tag, g->message.tag_len = len);
+    return true;
 }
 
 /* Sets the next counted IV. A sender moves the count on; a receiver is told it. */
@@ -154,31 +161,51 @@ static int final(struct gcm *g, uint8_t *output, size_t *written, size_t room)
     return ok || p11a_raise_error(&error);
 }
 
-/* A TLS 1.2 record, in place: the IV's counter, the data, and the tag. */
-static bool update_record(struct gcm *g, uint8_t *record, size_t *written, size_t len)
+struct p11a_gcm_context {
+    struct gcm *g;
+};
+
+static bool begin_sending(struct p11a_gcm_context *context, uint8_t nonce[P11A_RECORD_NONCE])
 {
-    struct p11a_gcm *m = &g->message;
+    const struct p11a_gcm *m = &context->g->message;
 
-    if (len < COUNTER + P11A_MAX_TAG)
-        return p11a_raise("the TLS record is too short");
-    uint8_t *data = record + COUNTER, *tag = record + len - P11A_MAX_TAG;
-    struct p11a_bytes input = {data, (size_t)(tag - data)};
-
-    if (!set_counted_iv(g, m->encrypt ? (struct p11a_bytes){0} : (struct p11a_bytes){record, COUNTER}))
+    if (!set_counted_iv(context->g, (struct p11a_bytes){0}))
         return false;
-    if (!m->encrypt)
-        memcpy(m->tag, tag, m->tag_len = P11A_MAX_TAG);
-    if (!feed(g, NULL, (struct p11a_bytes){g->header, TLS_HEADER}, true) || !feed(g, data, input, true) ||
-        !final(g, NULL, written, 0)) {
-        OPENSSL_cleanse(data, input.len);
-        return false;
-    }
-    if (m->encrypt) {
-        memcpy(record, m->iv + m->iv_len - COUNTER, COUNTER);
-        memcpy(tag, m->tag, P11A_MAX_TAG);
-    }
-    *written = m->encrypt ? len : input.len;
+    memcpy(nonce, m->iv + m->iv_len - P11A_RECORD_NONCE, P11A_RECORD_NONCE);
     return true;
+}
+
+static bool begin_receiving(struct p11a_gcm_context *context, uint8_t nonce[P11A_RECORD_NONCE],
+                            uint8_t tag[P11A_RECORD_TAG])
+{
+    return set_counted_iv(context->g, (struct p11a_bytes){nonce, P11A_RECORD_NONCE}) &&
+           set_tag(context->g, tag, P11A_RECORD_TAG);
+}
+
+static bool transform(struct p11a_gcm_context *context, struct p11a_bytes header, uint8_t *payload, size_t len)
+{
+    struct gcm *g = context->g;
+
+    return feed(g, NULL, header, true) && feed(g, payload, (struct p11a_bytes){payload, len}, true) &&
+           final(g, NULL, &len, 0);
+}
+
+static bool get_tag(struct p11a_gcm_context *context, uint8_t tag[P11A_RECORD_TAG])
+{
+    memcpy(tag, context->g->message.tag, P11A_RECORD_TAG);
+    return true;
+}
+
+static bool update_record(struct gcm *g, uint8_t *output, struct p11a_bytes input, size_t *written)
+{
+    static const struct p11a_gcm_steps steps = {begin_sending, begin_receiving, transform, get_tag};
+    struct p11a_error error;
+
+    if (!p11a_gcm_record_accept(&g->record, input, output, &error))
+        return p11a_raise_error(&error);
+    *written = input.len;
+    return p11a_gcm_record_transform(&g->record, g->message.encrypt, output, written, &steps,
+                                     &(struct p11a_gcm_context){g});
 }
 
 static int update(struct gcm *g, uint8_t *output, size_t *written, size_t room, const uint8_t *input, size_t len)
@@ -188,10 +215,9 @@ static int update(struct gcm *g, uint8_t *output, size_t *written, size_t room, 
         return 1;
     if (input == NULL || (output != NULL && room < len))
         return p11a_raise("GCM needs input, and room for %zu bytes", len);
-    if (!g->has_header)
-        return feed(g, output, (struct p11a_bytes){input, len}, false);
-    g->has_header = false;
-    return output == input ? update_record(g, output, written, len) : p11a_raise("a TLS record must be done in place");
+    if (g->record.expected)
+        return update_record(g, output, (struct p11a_bytes){input, len}, written);
+    return feed(g, output, (struct p11a_bytes){input, len}, false);
 }
 
 /* EVP_Cipher, which ends a message by giving no input. */
@@ -209,27 +235,12 @@ static const OSSL_PARAM *find_bytes(const OSSL_PARAM params[], const char *name)
     return param != NULL && param->data_type == OSSL_PARAM_OCTET_STRING && param->data != NULL ? param : NULL;
 }
 
-static bool set_tag(struct gcm *g, const uint8_t *tag, size_t len)
-{
-    if (g->message.encrypt || len == 0 || len > P11A_MAX_TAG)
-        return p11a_raise("GCM takes a tag of 1 to 16 bytes, and only to decrypt");
-    memcpy(g->message.tag, tag, g->message.tag_len = len);
-    return true;
-}
-
-/* libssl gives the length of the whole record, but that of the data is what is authenticated. */
 static bool set_header(struct gcm *g, const uint8_t *header, size_t len)
 {
-    size_t overhead = COUNTER + (g->message.encrypt ? 0 : P11A_MAX_TAG);
-    size_t record = len == TLS_HEADER ? (size_t)header[len - 2] << 8 | header[len - 1] : 0;
+    struct p11a_error error;
 
-    if (record < overhead)
-        return p11a_raise("the TLS record is too short");
-    memcpy(g->header, header, len);
-    g->header[len - 2] = (uint8_t)((record - overhead) >> 8);
-    g->header[len - 1] = (uint8_t)(record - overhead);
-    g->has_header = true;
-    return true;
+    return p11a_gcm_record_expect(&g->record, g->message.encrypt, (struct p11a_bytes){header, len}, &error) ||
+           p11a_raise_error(&error);
 }
 
 /* A length of SIZE_MAX gives the whole IV. Otherwise a sender's count starts at random. */
@@ -291,7 +302,7 @@ static int get_params(struct gcm *g, OSSL_PARAM params[])
            p11a_give_size(params, OSSL_CIPHER_PARAM_KEYLEN, p11a_algorithm_info(g->message.algorithm)->key_size) &&
            p11a_give_size(params, OSSL_CIPHER_PARAM_IVLEN, g->message.iv_len) &&
            p11a_give_size(params, OSSL_CIPHER_PARAM_AEAD_TAGLEN, g->message.tag_len > 0 ? g->message.tag_len : P11A_MAX_TAG) &&
-           p11a_give_size(params, OSSL_CIPHER_PARAM_AEAD_TLS1_AAD_PAD, P11A_MAX_TAG) &&
+           p11a_give_size(params, OSSL_CIPHER_PARAM_AEAD_TLS1_AAD_PAD, P11A_RECORD_TAG) &&
            p11a_give_bytes(params, OSSL_CIPHER_PARAM_IV, g->message.iv, g->message.iv_len) &&
            p11a_give_bytes(params, OSSL_CIPHER_PARAM_UPDATED_IV, g->message.iv, g->message.iv_len);
 }

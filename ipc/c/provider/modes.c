@@ -275,7 +275,7 @@ static bool update_record(struct mode *m, uint8_t *record, size_t *written, size
     if (!transform(m, record, written, room, record, len))
         return false;
     *written -= skip;
-    return p11a_record_strip(record + skip, written, padded, m->mac, m->mac_size);
+    return p11a_cbc_record_strip(record + skip, written, padded, m->mac, m->mac_size);
 }
 
 static bool update_blocks(struct mode *m, uint8_t *output, size_t *written, size_t room, const uint8_t *input, size_t len)

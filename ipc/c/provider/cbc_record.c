@@ -25,7 +25,7 @@ static size_t equal(size_t a, size_t b)
     return below(a ^ b, 1);
 }
 
-bool p11a_record_strip(const uint8_t *record, size_t *len, bool padded, uint8_t *mac, size_t mac_size)
+bool p11a_cbc_record_strip(const uint8_t *record, size_t *len, bool padded, uint8_t *mac, size_t mac_size)
 {
     if (*len < mac_size + padded)
         return p11a_raise("the TLS record is too short");
