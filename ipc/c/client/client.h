@@ -23,6 +23,8 @@
 #include "op.h"
 #include "settings.h"
 
+#include <stdarg.h>
+
 /*
  * Call this when the library loads, before anything else. The first call that
  * succeeds reads the environment; later ones change nothing. client must be a
@@ -30,7 +32,10 @@
  */
 bool p11a_init(const char *client, struct p11a_error *error);
 
-/* Fills in *error, makes its message printable, and returns false. */
+/* Writes error's message, with control characters replaced. Every message that is formatted goes through it. */
+void p11a_format(struct p11a_error *error, const char *format, va_list arguments) __attribute__((format(printf, 2, 0)));
+
+/* Fills in *error, and returns false. */
 bool p11a_fail(struct p11a_error *error, enum p11a_code code, const char *format, ...)
     __attribute__((format(printf, 3, 4)));
 

@@ -3,17 +3,13 @@
 #include <errno.h>
 #include <poll.h>
 #include <signal.h>
-#include <stdarg.h>
 #include <stdio.h>
 #include <string.h>
 #include <unistd.h>
 
-bool p11a_fail(struct p11a_error *error, enum p11a_code code, const char *format, ...)
+void p11a_format(struct p11a_error *error, const char *format, va_list arguments)
 {
-    va_list arguments;
-    va_start(arguments, format);
     vsnprintf(error->message, sizeof error->message, format, arguments);
-    va_end(arguments);
 
     /* Names and the daemon's messages end up in the host's log and on terminals. */
     for (unsigned char *c = (unsigned char *)error->message; *c; c++) {
@@ -22,6 +18,15 @@ bool p11a_fail(struct p11a_error *error, enum p11a_code code, const char *format
         else if (*c < ' ' || *c == 0x7f)
             *c = '?';
     }
+}
+
+bool p11a_fail(struct p11a_error *error, enum p11a_code code, const char *format, ...)
+{
+    va_list arguments;
+
+    va_start(arguments, format);
+    p11a_format(error, format, arguments);
+    va_end(arguments);
     error->code = code;
     return false;
 }

@@ -11,7 +11,7 @@
 #include "ossl/gcm_record.h"
 
 struct p11a_rc4_state {
-    uint8_t key[256];
+    uint8_t key[P11A_MAX_RC4_KEY];
     size_t key_len;
     struct p11a_stream *stream; /* opened at the first input */
     bool on_host;

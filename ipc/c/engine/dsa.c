@@ -29,7 +29,7 @@ static DSA_SIG *sign(const uint8_t *digest, int len, DSA *dsa)
         return DSA_meth_get_sign(DSA_OpenSSL())(digest, len, dsa);
 
     DSA_SIG *signature = ok ? DSA_SIG_new() : NULL;
-    if (signature && p11a_pair_split(&result, &r, &s) && DSA_SIG_set0(signature, r, s))
+    if (signature && p11a_pair_split((struct p11a_bytes){pair, result.len}, &r, &s) && DSA_SIG_set0(signature, r, s))
         return signature;
     DSA_SIG_free(signature);
     return NULL;

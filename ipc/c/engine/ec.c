@@ -41,7 +41,7 @@ static ECDSA_SIG *sign(const uint8_t *digest, int len, const BIGNUM *k_inverse, 
         return host_sign(digest, len, k_inverse, given_r, ec);
 
     ECDSA_SIG *signature = ok ? ECDSA_SIG_new() : NULL;
-    if (signature && p11a_pair_split(&result, &r, &s) && ECDSA_SIG_set0(signature, r, s))
+    if (signature && p11a_pair_split((struct p11a_bytes){pair, result.len}, &r, &s) && ECDSA_SIG_set0(signature, r, s))
         return signature;
     ECDSA_SIG_free(signature);
     return NULL;

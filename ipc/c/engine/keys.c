@@ -255,22 +255,3 @@ bool p11a_key_decline(struct p11a_holder holder, const struct p11a_request *requ
         p11a_use_host(error);
     return report(error);
 }
-
-bool p11a_pair_join(const BIGNUM *r, const BIGNUM *s, size_t width, uint8_t pair[P11A_MAX_PAIR])
-{
-    return r && s && 2 * width <= P11A_MAX_PAIR && !BN_is_negative(r) && !BN_is_negative(s) &&
-           BN_bn2binpad(r, pair, (int)width) >= 0 && BN_bn2binpad(s, pair + width, (int)width) >= 0;
-}
-
-bool p11a_pair_split(const struct p11a_result *pair, BIGNUM **r, BIGNUM **s)
-{
-    int width = (int)pair->len / 2;
-
-    *r = BN_bin2bn(pair->output, width, NULL);
-    *s = BN_bin2bn(pair->output + width, width, NULL);
-    if (*r && *s)
-        return true;
-    BN_free(*r);
-    BN_free(*s);
-    return false;
-}

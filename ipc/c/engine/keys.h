@@ -3,6 +3,7 @@
 #define P11A_ENGINE_KEYS_H
 
 #include "engine.h"
+#include "ossl/numbers.h"
 
 /* One of OpenSSL's keys. Exactly one member is set. */
 struct p11a_holder {
@@ -33,14 +34,5 @@ bool p11a_key_operate(struct p11a_holder holder, const struct p11a_numbers *numb
 /* For a request that the wire cannot carry. It fails with P11A_ERR_USE_HOST if that is allowed, or else raises why. */
 bool p11a_key_decline(struct p11a_holder holder, const struct p11a_request *request, const char *why,
                       struct p11a_error *error);
-
-/* ECDSA and DSA signatures on the wire: r and then s, each width bytes. */
-enum { P11A_MAX_PAIR = 2 * 66 };
-
-/* False if they do not fit, which no valid signature does. */
-bool p11a_pair_join(const BIGNUM *r, const BIGNUM *s, size_t width, uint8_t pair[P11A_MAX_PAIR]);
-
-/* On success the caller frees *r and *s. */
-bool p11a_pair_split(const struct p11a_result *pair, BIGNUM **r, BIGNUM **s);
 
 #endif

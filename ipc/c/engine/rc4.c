@@ -1,4 +1,4 @@
-/* RC4 has no IV to resume from, so it is a stream, and stays wherever it began. */
+/* RC4, in a stream of the daemon's or else with the host. */
 #include "cipher.h"
 
 #include <string.h>
@@ -29,27 +29,17 @@ static int init(EVP_CIPHER_CTX *ctx, const uint8_t *key, const uint8_t *iv, int 
 static int update(EVP_CIPHER_CTX *ctx, uint8_t *output, const uint8_t *input, size_t len)
 {
     struct p11a_rc4_state *rc4 = &p11a_cipher_state(ctx)->rc4;
-    struct p11a_result result = {.output = output, .room = len};
     struct p11a_error error;
 
-    if (!rc4->on_host && !rc4->stream) {
-        const struct p11a_request request = {
-            .algorithm = P11A_RC4,
-            .verb = EVP_CIPHER_CTX_is_encrypting(ctx) ? P11A_ENCRYPT : P11A_DECRYPT,
-            .secret = {rc4->key, rc4->key_len},
-        };
-        bool ok = p11a_ossl_open_stream(&request, &rc4->stream, &error);
-        rc4->on_host = !ok && error.code == P11A_ERR_USE_HOST;
-        if (!ok && !rc4->on_host)
+    if (!rc4->on_host) {
+        if (p11a_rc4_update(&rc4->stream, EVP_CIPHER_CTX_is_encrypting(ctx),
+                            (struct p11a_bytes){rc4->key, rc4->key_len}, (struct p11a_bytes){input, len}, output, &error))
+            return 1;
+        if (error.code != P11A_ERR_USE_HOST)
             return p11a_raise(&error);
+        rc4->on_host = true;
     }
-    if (rc4->on_host)
-        return p11a_host_update(ctx, output, input, len);
-
-    bool ok = p11a_stream_update(rc4->stream, (struct p11a_bytes){input, len}, false, &result, &error);
-    if (ok && result.len != len)
-        ok = p11a_fail(&error, P11A_ERR_FAILED, "RC4 gave %zu bytes for %zu", result.len, len);
-    return ok || p11a_raise(&error);
+    return p11a_host_update(ctx, output, input, len);
 }
 
 static int control(EVP_CIPHER_CTX *ctx, int command, int number, void *other)

@@ -1,9 +1,7 @@
 /* The RSA_METHOD. OpenSSL has already done PSS, and will undo OAEP and TLS padding, so those arrive raw. */
 #include "keys.h"
 
-#include <string.h>
-
-enum { MAX_PRIMES = 5, MAX_BLOCK = OPENSSL_RSA_MAX_MODULUS_BITS / 8 };
+enum { MAX_PRIMES = 5 };
 
 typedef int host_fn(int len, const uint8_t *input, uint8_t *output, RSA *rsa, int padding);
 
@@ -15,7 +13,7 @@ bool p11a_rsa_operate(RSA *rsa, const struct p11a_request *request, struct p11a_
     struct p11a_numbers numbers = {.type = P11A_KEY_RSA};
     struct p11a_request widened = *request;
     size_t size = (size_t)RSA_size(rsa);
-    uint8_t block[MAX_BLOCK];
+    uint8_t block[P11A_MAX_MODULUS];
 
     if (RSA_get0_e(rsa)) {
         numbers.public_parts[0] = RSA_get0_n(rsa);
@@ -28,14 +26,8 @@ bool p11a_rsa_operate(RSA *rsa, const struct p11a_request *request, struct p11a_
         RSA_get0_multi_prime_factors(rsa, &numbers.private_parts[3]);
     }
 
-    /* OpenSSL accepts a ciphertext or signature without its leading zeros. */
-    bool is_number =
-        request->verb == P11A_DECRYPT || (request->verb == P11A_ENCRYPT && request->padding == P11A_PAD_NONE);
-    if (is_number && request->input.len && request->input.len < size && size <= sizeof block) {
-        memset(block, 0, size - request->input.len);
-        memcpy(block + size - request->input.len, request->input.data, request->input.len);
-        widened.input = (struct p11a_bytes){block, size};
-    }
+    if (request->verb == P11A_DECRYPT || (request->verb == P11A_ENCRYPT && request->padding == P11A_PAD_NONE))
+        widened.input = p11a_widen(request->input, size, block);
     return p11a_key_operate((struct p11a_holder){.rsa = rsa}, &numbers, &widened, result, error);
 }
 
@@ -89,10 +81,10 @@ static int encrypt(int len, const uint8_t *input, uint8_t *output, RSA *rsa, int
 static int recover(int len, const uint8_t *input, uint8_t *output, RSA *rsa, int padding)
 {
     host_fn *host = RSA_meth_get_pub_dec(RSA_PKCS1_OpenSSL());
-    uint8_t block[MAX_BLOCK];
+    uint8_t block[P11A_MAX_MODULUS];
 
     if (len <= 0 || !RSA_get0_n(rsa) || (padding != RSA_NO_PADDING && padding != RSA_PKCS1_PADDING) ||
-        RSA_size(rsa) > MAX_BLOCK)
+        RSA_size(rsa) > P11A_MAX_MODULUS)
         return host(len, input, output, rsa, padding);
 
     const int size = RSA_size(rsa);

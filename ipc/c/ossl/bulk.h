@@ -26,6 +26,15 @@ struct p11a_cipher {
 bool p11a_cipher_update(struct p11a_cipher *cipher, struct p11a_bytes input, uint8_t *output, size_t *done,
                         struct p11a_error *error);
 
+enum { P11A_MAX_RC4_KEY = 256 };
+
+/*
+ * RC4 has no IV to resume from, so it stays wherever it began. The first call opens
+ * *stream, which the caller frees; only that call can give P11A_ERR_USE_HOST.
+ */
+bool p11a_rc4_update(struct p11a_stream **stream, bool encrypt, struct p11a_bytes key, struct p11a_bytes input,
+                     uint8_t *output, struct p11a_error *error);
+
 /*
  * A digest or HMAC in progress. Short input is held back and sent in one
  * request at the end; longer input becomes a stream. One thread at a time.

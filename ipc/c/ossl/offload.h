@@ -1,7 +1,7 @@
 /*
  * What the ENGINE and the provider share: which work goes to the daemon, when
  * the host may do it instead, and the pause inside an ASYNC job. Of libcrypto
- * this folder uses only the ASYNC_ functions. Everything here is thread-safe.
+ * this folder uses only the ASYNC_ and BN_ functions. Everything here is thread-safe.
  */
 #ifndef P11A_OFFLOAD_H
 #define P11A_OFFLOAD_H

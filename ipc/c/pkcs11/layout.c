@@ -1,5 +1,5 @@
 #include "layout.h"
-#include "der.h"
+#include "client/der.h"
 
 /* Each list ends at its first zero, which as CKA_CLASS is never a key's part. */
 static const struct layout {
@@ -41,8 +41,8 @@ size_t p11m_key_width(const struct p11a_key_parts *parts)
 
 static void put_point(struct p11a_buffer *list, struct p11a_bytes point)
 {
-    const uint8_t short_form[] = {P11M_DER_OCTET_STRING, (uint8_t)point.len};
-    const uint8_t long_form[] = {P11M_DER_OCTET_STRING, 0x81, (uint8_t)point.len};
+    const uint8_t short_form[] = {P11A_DER_OCTET_STRING, (uint8_t)point.len};
+    const uint8_t long_form[] = {P11A_DER_OCTET_STRING, 0x81, (uint8_t)point.len};
     struct p11a_buffer wrapped = {0};
 
     p11a_buffer_append(&wrapped, point.len < 0x80 ? (struct p11a_bytes){short_form, 2} : (struct p11a_bytes){long_form, 3});
@@ -103,12 +103,12 @@ static bool get_parts(const struct p11a_buffer *list, const CK_ATTRIBUTE_TYPE *t
 static CK_RV get_point(const struct p11a_buffer *list, uint32_t bits, struct p11a_bytes *point)
 {
     size_t len = 1 + 2 * ((bits + 7) / 8);
-    struct p11m_der wrapped;
+    struct p11a_der wrapped;
 
     *point = p11m_get(list, CKA_EC_POINT);
     if (!point->data)
         return CKR_TEMPLATE_INCOMPLETE;
-    if (point->len != len && p11m_der_take(point, P11M_DER_OCTET_STRING, &wrapped) && point->len == 0)
+    if (point->len != len && p11a_der_take(point, P11A_DER_OCTET_STRING, &wrapped) && point->len == 0)
         *point = wrapped.content;
     return point->len == len && point->data[0] == UNCOMPRESSED ? CKR_OK : CKR_ATTRIBUTE_VALUE_INVALID;
 }

@@ -1,5 +1,5 @@
 /* The daemon's named keys, as token objects. */
-#include "der.h"
+#include "certificate.h"
 #include "layout.h"
 #include "object.h"
 #include "table.h"
@@ -38,7 +38,7 @@ static bool describe(struct p11m_object *object, const struct p11a_key_info *inf
 {
     struct p11a_buffer *list = &object->attributes;
     struct p11m_certificate certificate;
-    bool certified = p11m_der_certificate(info->certificate, &certificate);
+    bool certified = p11m_certificate_parse(info->certificate, &certificate);
 
     p11m_put(list, CKA_LABEL, info->name);
     p11m_put(list, CKA_ID, info->id);

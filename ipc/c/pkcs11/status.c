@@ -1,9 +1,7 @@
 /* Return codes, and the messages that go with them. */
 #include "module.h"
 
-#include <stdarg.h>
 #include <stdatomic.h>
-#include <stdio.h>
 #include <time.h>
 
 /* Reports whether the last message, in this same second, was the same. */
@@ -23,7 +21,7 @@ CK_RV p11m_tell(CK_RV rv, const char *format, ...)
     va_list arguments;
 
     va_start(arguments, format);
-    vsnprintf(error.message, sizeof error.message, format, arguments);
+    p11a_format(&error, format, arguments);
     va_end(arguments);
     if (!is_repeat(error.message))
         p11a_tell("", error.message);

@@ -123,19 +123,21 @@ enum p11a_hash p11a_host_hash(const char *name)
 
 bool p11a_raise(const char *format, ...)
 {
+    struct p11a_error error;
     va_list arguments;
 
     va_start(arguments, format);
-    ERR_new();
-    ERR_set_debug("p11accel", 0, NULL);
-    ERR_vset_error(error_library, REASON, format, arguments);
+    p11a_format(&error, format, arguments);
     va_end(arguments);
-    return false;
+    return p11a_raise_error(&error);
 }
 
 bool p11a_raise_error(const struct p11a_error *error)
 {
-    return p11a_raise("%s", error->message);
+    ERR_new();
+    ERR_set_debug("p11accel", 0, NULL);
+    ERR_set_error(error_library, REASON, "%s", error->message);
+    return false;
 }
 
 bool p11a_raise_and_tell(const struct p11a_error *error)

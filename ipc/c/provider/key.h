@@ -4,9 +4,8 @@
 
 #include <stdatomic.h>
 
+#include "ossl/numbers.h"
 #include "params.h"
-
-enum { P11A_MAX_MODULUS = 16384 / 8 }; /* OpenSSL's own limit for RSA, and above those for DSA and DH */
 
 /* A type of key, with the default provider's algorithms for it. Those it lacks are NULL. */
 struct p11a_kind {

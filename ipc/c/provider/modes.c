@@ -6,8 +6,6 @@
 #include "operations.h"
 #include "ossl/bulk.h"
 
-enum { MAX_RC4_KEY = 256 };
-
 struct mode {
     const struct p11a_algorithm_info *info;
     struct p11a_cipher state;
@@ -22,7 +20,7 @@ struct mode {
     uint8_t mac[P11A_MAX_DIGEST];
 
     /* RC4's state cannot be carried here, so it stays wherever the first update ran. */
-    uint8_t rc4_key[MAX_RC4_KEY];
+    uint8_t rc4_key[P11A_MAX_RC4_KEY];
     struct p11a_stream *stream;
     EVP_CIPHER_CTX *host;
 };
@@ -90,7 +88,7 @@ static int get_params(struct mode *m, OSSL_PARAM params[])
 
 static bool takes_key(const struct mode *m, size_t len)
 {
-    if (m->state.algorithm == P11A_RC4 ? len > 0 && len <= MAX_RC4_KEY : len == m->info->key_size)
+    if (m->state.algorithm == P11A_RC4 ? len > 0 && len <= P11A_MAX_RC4_KEY : len == m->info->key_size)
         return true;
     return p11a_raise("%s does not take a key of %zu bytes", m->info->name, len);
 }
@@ -208,26 +206,22 @@ static bool transform_on_host(struct p11a_cipher *state, struct p11a_bytes input
 
 static bool transform_rc4(struct mode *m, struct p11a_bytes input, uint8_t *output)
 {
+    const struct p11a_bytes key = {m->rc4_key, m->key_len};
     struct p11a_error error;
-    struct p11a_result result = {.output = output, .room = input.len};
 
-    if (m->stream == NULL && m->host == NULL) {
-        struct p11a_request request = {.algorithm = P11A_RC4, .verb = m->state.encrypt ? P11A_ENCRYPT : P11A_DECRYPT,
-                                       .secret = {m->rc4_key, m->key_len}};
-        bool ok = p11a_ossl_open_stream(&request, &m->stream, &error);
-
-        if (!ok && error.code != P11A_ERR_USE_HOST)
+    if (m->host == NULL) {
+        if (p11a_rc4_update(&m->stream, m->state.encrypt, key, input, output, &error))
+            return true;
+        if (error.code != P11A_ERR_USE_HOST)
             return p11a_raise_error(&error);
-        if (!ok && ((m->host = p11a_host_cipher(P11A_RC4, true)) == NULL ||
-                    EVP_CIPHER_CTX_set_key_length(m->host, (int)m->key_len) <= 0 ||
-                    !EVP_CipherInit_ex2(m->host, NULL, m->rc4_key, NULL, -1, NULL))) {
+        if ((m->host = p11a_host_cipher(P11A_RC4, true)) == NULL ||
+            EVP_CIPHER_CTX_set_key_length(m->host, (int)key.len) <= 0 ||
+            !EVP_CipherInit_ex2(m->host, NULL, key.data, NULL, -1, NULL)) {
             end_stream(m);
             return false;
         }
     }
-    if (m->host != NULL)
-        return p11a_host_update(m->host, output, input);
-    return p11a_stream_update(m->stream, input, false, &result, &error) || p11a_raise_error(&error);
+    return p11a_host_update(m->host, output, input);
 }
 
 /* Whole blocks, with no buffering or padding. This is also EVP_Cipher. */

@@ -3,10 +3,12 @@
 #include <openssl/evp.h>
 #include <string.h>
 
+#include "client/der.h"
+
 #define BEGIN "-----BEGIN P11ACCEL KEY-----"
 #define END "-----END P11ACCEL KEY-----"
 
-enum { VERSION = 1, TAG_INTEGER = 0x02, TAG_UTF8 = 0x0c, TAG_SEQUENCE = 0x30, MAX_LINE = 256 };
+enum { VERSION = 1, MAX_LINE = 256 };
 
 static bool damaged(struct p11a_error *error, const char *how)
 {
@@ -90,24 +92,11 @@ bool p11a_reference_unarmor(BIO *input, uint8_t der[P11A_MAX_REFERENCE], size_t 
 /* Takes one element with this tag, and a length in its shortest form, from the front of *input. */
 static bool take(struct p11a_bytes *input, uint8_t tag, struct p11a_bytes *content)
 {
-    const uint8_t *der = input->data;
+    struct p11a_der element;
 
-    if (input->len < 2 || der[0] != tag)
+    if (!p11a_der_take(input, tag, &element) || !p11a_der_is_shortest(&element))
         return false;
-    size_t header = 2, len = der[1];
-    if (len == 0x81 && input->len >= 3 && der[2] >= 0x80) {
-        header = 3;
-        len = der[2];
-    } else if (len == 0x82 && input->len >= 4 && der[2] != 0) {
-        header = 4;
-        len = (size_t)der[2] << 8 | der[3];
-    } else if (len >= 0x80) {
-        return false;
-    }
-    if (len > input->len - header)
-        return false;
-    *content = (struct p11a_bytes){der + header, len};
-    *input = (struct p11a_bytes){der + header + len, input->len - header - len};
+    *content = element.content;
     return true;
 }
 
@@ -116,9 +105,9 @@ bool p11a_reference_parse(struct p11a_bytes der, struct p11a_reference *referenc
     struct p11a_bytes fields, version, name, key;
     unsigned number = 0;
 
-    if (!take(&der, TAG_SEQUENCE, &fields) || der.len != 0)
+    if (!take(&der, P11A_DER_SEQUENCE, &fields) || der.len != 0)
         return damaged(error, "its length is wrong");
-    if (!take(&fields, TAG_INTEGER, &version) || version.len == 0 || version.len > 3 || version.data[0] >= 0x80)
+    if (!take(&fields, P11A_DER_INTEGER, &version) || version.len == 0 || version.len > 3 || version.data[0] >= 0x80)
         return damaged(error, "it has no version");
     for (size_t i = 0; i < version.len; i++)
         number = number << 8 | version.data[i];
@@ -128,11 +117,11 @@ bool p11a_reference_parse(struct p11a_bytes der, struct p11a_reference *referenc
                          number, VERSION);
     if (number != VERSION || version.len != 1)
         return damaged(error, "its version is wrong");
-    if (!take(&fields, TAG_UTF8, &name) || name.len == 0 || name.len > P11A_MAX_KEY_NAME ||
+    if (!take(&fields, P11A_DER_UTF8, &name) || name.len == 0 || name.len > P11A_MAX_KEY_NAME ||
         memchr(name.data, '\0', name.len) != NULL)
         return damaged(error, "it has no key name");
     reference->spki = fields;
-    if (!take(&fields, TAG_SEQUENCE, &key) || fields.len != 0)
+    if (!take(&fields, P11A_DER_SEQUENCE, &key) || fields.len != 0)
         return damaged(error, "it has no public key");
     memcpy(reference->name, name.data, name.len);
     reference->name[name.len] = '\0';

@@ -146,12 +146,8 @@ static int transform(struct rsa_cipher *c, enum p11a_verb verb, OSSL_FUNC_asym_c
     uint8_t versions[4], widened[P11A_MAX_MODULUS];
     size_t width = (size_t)p11a_pkey_int(c->key, OSSL_PKEY_PARAM_MAX_SIZE);
 
-    /* OpenSSL takes a ciphertext that has lost its leading zeros. */
-    if (verb == P11A_DECRYPT && input.len > 0 && input.len < width && width <= sizeof widened) {
-        memset(widened, 0, width - input.len);
-        memcpy(widened + width - input.len, input.data, input.len);
-        request.input = (struct p11a_bytes){widened, width};
-    }
+    if (verb == P11A_DECRYPT)
+        request.input = p11a_widen(input, width, widened);
 
     bool ok = describe(c, &request, versions, &why) ? p11a_pkey_operate(c->key, &request, &result, &error)
                                                     : p11a_pkey_decline(c->key, verb, why.message, &error);

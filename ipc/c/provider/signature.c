@@ -12,7 +12,6 @@
 
 enum {
     MAX_NAME = 64,
-    MAX_ORDER = 66,
     SALT_DIGEST_AT_MOST = -4, /* RSA_PSS_SALTLEN_AUTO_DIGEST_MAX, from OpenSSL 3.1 */
 };
 
@@ -227,25 +226,20 @@ static bool offload(struct signer *s, struct p11a_request *request, struct p11a_
 /* Writes r and s as DER. */
 static bool encode_pair(struct p11a_bytes pair, uint8_t *der, size_t *len, size_t room)
 {
-    int width = (int)pair.len / 2;
     ECDSA_SIG *signature = ECDSA_SIG_new();
-    BIGNUM *r = BN_bin2bn(pair.data, width, NULL), *s = BN_bin2bn(pair.data + width, width, NULL);
+    BIGNUM *r, *s;
     int written = 0;
 
-    if (signature != NULL && ECDSA_SIG_set0(signature, r, s)) {
-        r = s = NULL;
-        if ((size_t)i2d_ECDSA_SIG(signature, NULL) <= room)
-            written = i2d_ECDSA_SIG(signature, &der);
-    }
-    BN_free(r);
-    BN_free(s);
+    if (signature != NULL && p11a_pair_split(pair, &r, &s) && ECDSA_SIG_set0(signature, r, s) &&
+        (size_t)i2d_ECDSA_SIG(signature, NULL) <= room)
+        written = i2d_ECDSA_SIG(signature, &der);
     ECDSA_SIG_free(signature);
     *len = written > 0 ? (size_t)written : 0;
     return written > 0 || p11a_raise("cannot encode the signature in %zu bytes", room);
 }
 
 /* Reads r and s, taking only their one DER form. */
-static bool decode_pair(const struct p11a_pkey *key, struct p11a_bytes der, uint8_t pair[2 * MAX_ORDER],
+static bool decode_pair(const struct p11a_pkey *key, struct p11a_bytes der, uint8_t pair[P11A_MAX_PAIR],
                         size_t *pair_len)
 {
     uint8_t scratch[P11A_MAX_MODULUS];
@@ -254,8 +248,8 @@ static bool decode_pair(const struct p11a_pkey *key, struct p11a_bytes der, uint
     const uint8_t *cursor = der.data;
     ECDSA_SIG *signature = der.len <= sizeof scratch ? d2i_ECDSA_SIG(NULL, &cursor, (long)der.len) : NULL;
     size_t len = 0;
-    bool ok = signature != NULL && width <= MAX_ORDER && BN_bn2binpad(ECDSA_SIG_get0_r(signature), pair, width) > 0 &&
-              BN_bn2binpad(ECDSA_SIG_get0_s(signature), pair + width, width) > 0 &&
+    bool ok = signature != NULL && width > 0 &&
+              p11a_pair_join(ECDSA_SIG_get0_r(signature), ECDSA_SIG_get0_s(signature), (size_t)width, pair) &&
               encode_pair((struct p11a_bytes){pair, 2 * (size_t)width}, scratch, &len, sizeof scratch) &&
               len == der.len && memcmp(scratch, der.data, len) == 0;
 
@@ -271,7 +265,7 @@ static int sign(struct signer *s, uint8_t *signature, size_t *len, size_t room, 
         struct p11a_error error;
         struct p11a_request request = {
             .algorithm = s->kind->algorithm, .verb = P11A_SIGN, .input = {digest, digest_len}};
-        uint8_t pair[2 * MAX_ORDER];
+        uint8_t pair[P11A_MAX_PAIR];
         bool rsa = request.algorithm == P11A_RSA;
         struct p11a_result result = {.output = rsa ? signature : pair, .room = rsa ? room : sizeof pair};
         bool ok = offload(s, &request, &result, &error);
@@ -293,7 +287,7 @@ static int verify(struct signer *s, const uint8_t *signature, size_t len, const 
         struct p11a_request request = {.algorithm = s->kind->algorithm, .verb = P11A_VERIFY,
                                        .input = {digest, digest_len}, .tag = {signature, len}};
         struct p11a_result result = {0};
-        uint8_t pair[2 * MAX_ORDER];
+        uint8_t pair[P11A_MAX_PAIR];
         bool parsed = len > 0;
 
         if (request.algorithm != P11A_RSA) {

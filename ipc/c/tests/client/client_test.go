@@ -22,7 +22,7 @@ import (
 const nobody = 65534
 
 func TestWithoutDaemon(t *testing.T) {
-	for _, name := range []string{"requests", "replies", "wrong-lengths", "settings", "logs"} {
+	for _, name := range []string{"requests", "replies", "wrong-lengths", "der", "settings", "logs"} {
 		t.Run(name, func(t *testing.T) {
 			must(t, daemontest.Run(scenario.Command(t, "unit", name, "FRAMES=../../../testdata/frames.txt")).Err)
 		})

@@ -1,6 +1,7 @@
 /* The parts of the client that need no daemon. */
 #include "check.h"
 #include "client/client.h"
+#include "client/der.h"
 #include "client/wire.h"
 
 #include <fcntl.h>
@@ -144,6 +145,27 @@ static void wrong_lengths(void)
     }
 }
 
+static void der(void)
+{
+    static const uint8_t longest[4 + 256] = {P11A_DER_SEQUENCE, 0x82, 1, 0};
+    const struct p11a_bytes broken[] = {
+        BYTES("\x30"), BYTES("\x30\2\0"), BYTES("\x30\x80\0\0"), BYTES("\x30\x82\1"), BYTES("\x04\0"),
+    };
+    struct p11a_bytes rest = BYTES("\x30\1a\x30\x81\1b");
+    struct p11a_der element;
+
+    CHECK(p11a_der_take(&rest, P11A_DER_SEQUENCE, &element) && same(element.content, BYTES("a")));
+    CHECK(p11a_der_is_shortest(&element));
+    CHECK(p11a_der_take(&rest, P11A_DER_SEQUENCE, &element) && same(element.content, BYTES("b")) && rest.len == 0);
+    CHECK(!p11a_der_is_shortest(&element));
+    rest = (struct p11a_bytes){longest, sizeof longest};
+    CHECK(p11a_der_take(&rest, P11A_DER_SEQUENCE, &element) && p11a_der_is_shortest(&element));
+    for (size_t i = 0; i < COUNT(broken); i++) {
+        rest = broken[i];
+        CHECK(!p11a_der_take(&rest, P11A_DER_SEQUENCE, &element));
+    }
+}
+
 static void settings(void)
 {
     static const char *const bad[][2] = {
@@ -217,7 +239,7 @@ int main(int argc, char **argv)
 {
     static const struct scenario scenarios[] = {
         {"requests", requests}, {"replies", replies}, {"wrong-lengths", wrong_lengths},
-        {"settings", settings}, {"logs", logs}, {"table", table},
+        {"der", der}, {"settings", settings}, {"logs", logs}, {"table", table},
     };
     return run_scenario(scenarios, COUNT(scenarios), argv[argc > 1]);
 }

@@ -26,7 +26,8 @@ fuzz-c: fuzz-reference
 fuzz-reference:
 	@mkdir -p $(BUILD)/fuzz/references
 	$(or $(FUZZ_CC),clang-19) -I$(C_ROOT) -D_GNU_SOURCE -g $(C_SANITIZE) -fsanitize=fuzzer -o $(BUILD)/fuzz/reference \
-		$(C_ROOT)/tests/provider/testdata/fuzzer/reference.c $(C_ROOT)/provider/reference.c $(C_ROOT)/client/error.c -lcrypto
+		$(C_ROOT)/tests/provider/testdata/fuzzer/reference.c $(C_ROOT)/provider/reference.c \
+		$(C_ROOT)/client/der.c $(C_ROOT)/client/error.c -lcrypto
 	printf '\060\014\002\001\001\014\003www\060\002\005\000' > $(BUILD)/fuzz/references/der
 	{ echo '-----BEGIN P11ACCEL KEY-----'; base64 $(BUILD)/fuzz/references/der; echo '-----END P11ACCEL KEY-----'; } \
 		> $(BUILD)/fuzz/references/pem
