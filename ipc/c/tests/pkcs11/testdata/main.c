@@ -102,13 +102,13 @@ static void test_objects(void)
 
 static void sign(CK_SESSION_HANDLE session, CK_OBJECT_HANDLE key)
 {
-    CK_BYTE message[32] = {1}, signature[256];
+    CK_BYTE message[36] = {1}, signature[256]; /* TLS's two digests, which a key that only signs takes too */
     CK_ULONG len = sizeof signature;
 
     OK(C_SignInit(session, PLAIN(CKM_RSA_PKCS), key));
-    OK(C_Sign(session, message, 32, signature, &len));
+    OK(C_Sign(session, message, sizeof message, signature, &len));
     OK(C_VerifyInit(session, PLAIN(CKM_RSA_PKCS), key + 1)); /* the public half comes next */
-    OK(C_Verify(session, message, 32, signature, len));
+    OK(C_Verify(session, message, sizeof message, signature, len));
 }
 
 static void *sign_often(void *key)
