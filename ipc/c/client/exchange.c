@@ -111,6 +111,6 @@ bool p11a_exchange(struct p11a_call *call, int descriptor, struct p11a_bytes *bo
     *body = (struct p11a_bytes){conn->in.data + P11A_HEADER_SIZE, header.length};
     if (header.status == 0)
         return true;
-    enum p11a_code code = header.status <= P11A_ERR_NOT_HARDWARE ? header.status : P11A_ERR_FAILED;
+    enum p11a_code code = header.status < P11A_CODE_END ? header.status : P11A_ERR_FAILED;
     return p11a_fail(call->error, code, "%.*s", (int)body->len, (const char *)body->data);
 }

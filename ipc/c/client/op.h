@@ -1,6 +1,11 @@
-/* The vocabulary of engine/op, for C. The numbers are the ones on the wire. */
+/*
+ * The vocabulary of engine/op, for C. `make generate` writes its enums and tables.
+ * A constant's place in its enum means nothing: look its row up. No shared state.
+ */
 #ifndef P11A_OP_H
 #define P11A_OP_H
+
+#include "tables.h"
 
 #include <stdbool.h>
 #include <stddef.h>
@@ -12,96 +17,62 @@ struct p11a_bytes {
     size_t len;
 };
 
-/* The kind of a failure. */
-enum p11a_code {
-    P11A_ERR_INVALID = 1,
-    P11A_ERR_UNKNOWN_KEY,
-    P11A_ERR_DENIED, /* also: the socket may not be opened, or its peer is not trusted */
-    P11A_ERR_UNSUPPORTED,
-    P11A_ERR_UNAVAILABLE, /* also: the daemon is away */
-    P11A_ERR_OVERLOADED,
-    P11A_ERR_DEADLINE,
-    P11A_ERR_BAD_SIGNATURE,
-    P11A_ERR_DECRYPT,
-    P11A_ERR_EXISTS,
-    P11A_ERR_KEY_CHANGED,
-    P11A_ERR_FAILED,
-    P11A_ERR_VERSION,
-    P11A_ERR_NOT_HARDWARE,
-    /* These never come from the daemon. */
-    P11A_ERR_MEMORY = 256,
-    P11A_ERR_SHORT_BUFFER,
-    P11A_ERR_USE_HOST, /* see ossl/offload.h */
-};
-
 /* Filled in by a function that fails. The message is one printable line for people. */
 struct p11a_error {
     enum p11a_code code;
     char message[384];
 };
 
-enum p11a_algorithm {
-    P11A_RSA = 1, P11A_DSA, P11A_DH, P11A_ECDSA, P11A_RAND,
-    P11A_DES_CBC, P11A_DES_EDE3_CBC, P11A_DES_ECB, P11A_DES_EDE3, P11A_RC4,
-    P11A_AES128_CBC, P11A_AES192_CBC, P11A_AES256_CBC,
-    P11A_AES128_ECB, P11A_AES192_ECB, P11A_AES256_ECB,
-    P11A_AES128_CTR, P11A_AES192_CTR, P11A_AES256_CTR,
-    P11A_AES128_GCM, P11A_AES192_GCM, P11A_AES256_GCM,
-    P11A_MD5, P11A_SHA1, P11A_SHA224, P11A_SHA256, P11A_SHA384, P11A_SHA512,
-    P11A_HMAC_MD5, P11A_HMAC_SHA1, P11A_HMAC_SHA224,
-    P11A_HMAC_SHA256, P11A_HMAC_SHA384, P11A_HMAC_SHA512,
-    P11A_ALGORITHM_END,
-};
-
-enum p11a_verb {
-    P11A_SIGN = 1, P11A_VERIFY, P11A_ENCRYPT, P11A_DECRYPT, P11A_DERIVE, P11A_DIGEST, P11A_GENERATE,
-    P11A_VERB_END,
-};
-
-enum p11a_padding {
-    P11A_PAD_NONE, P11A_PAD_PKCS1, P11A_PAD_PSS, P11A_PAD_OAEP, P11A_PAD_TLS, P11A_PAD_PKCS7,
-};
-
-enum p11a_hash {
-    P11A_HASH_NONE,
-    P11A_HASH_MD5 = 2, P11A_HASH_SHA1, P11A_HASH_SHA224, P11A_HASH_SHA256, P11A_HASH_SHA384,
-    P11A_HASH_SHA512, P11A_HASH_MD5_SHA1,
-    P11A_HASH_SHA3_224 = 10, P11A_HASH_SHA3_256, P11A_HASH_SHA3_384, P11A_HASH_SHA3_512,
-    P11A_HASH_SHA512_224, P11A_HASH_SHA512_256,
-};
-
-/* docs/protocol.md lists each type's parts. */
-enum p11a_key_type {
-    P11A_KEY_RSA = 1, P11A_KEY_P256, P11A_KEY_P384, P11A_KEY_P521, P11A_KEY_DSA, P11A_KEY_DH,
-    P11A_KEY_AES, P11A_KEY_DES, P11A_KEY_DES3, P11A_KEY_RC4, P11A_KEY_HMAC,
-};
-
-enum p11a_use { P11A_USE_SIGN = 1, P11A_USE_DECRYPT = 2, P11A_USE_RAW = 4 };
-
-enum p11a_mode { P11A_MODE_ECB = 1, P11A_MODE_CBC, P11A_MODE_CTR, P11A_MODE_GCM, P11A_MODE_STREAM };
-
 enum {
-    P11A_SALT_AUTO = -1,       /* a PSS size: the longest salt to sign, any to verify */
-    P11A_MAX_INPUT = 16 << 20, /* of one request; longer input needs a stream */
-    P11A_MAX_RANDOM = 1 << 20,
     P11A_MAX_PARTS = 8, /* public or private parts of a key */
     P11A_MAX_TAG = 16,
     P11A_MAX_BLOCK = 16,
-    P11A_MAX_DIGEST = 64,
 };
 
-/* One row of the algorithm table. Sizes are in bytes, and 0 where they vary or do not apply. */
+/* One row of the algorithm table. Sizes are in bytes. A field is 0 where it varies or does not apply. */
 struct p11a_algorithm_info {
-    const char *name;    /* as OpenSSL spells it */
-    enum p11a_mode mode; /* 0 unless it is a cipher */
+    const char *name; /* as OpenSSL spells it */
+    enum p11a_class class;
+    enum p11a_mode mode;
+    enum p11a_key_type secret; /* the type of key that a cipher or MAC takes */
+    enum p11a_hash hash;
     uint8_t key_size, iv_size, block_size, digest_size;
+    bool legacy; /* offered only with `legacy: true` */
 };
 
-/* Returns a static row, or NULL if there is no such algorithm. Thread-safe. */
-const struct p11a_algorithm_info *p11a_algorithm_info(enum p11a_algorithm algorithm);
+/* One row of the key type table. docs/protocol.md lists each type's parts. */
+struct p11a_key_type_info {
+    const char *name;
+    enum p11a_algorithm algorithm; /* of a key pair; 0 for a secret key */
+    uint32_t min_bits, max_bits, step_bits, default_bits;
+    bool legacy;
+    uint32_t legacy_below; /* keys of fewer bits need `legacy: true` too */
+    uint32_t curve_bits;
+    struct p11a_bytes curve; /* its object identifier, in DER */
+};
 
-/* Whether the daemon offers it only with `legacy: true`. */
-bool p11a_is_legacy(enum p11a_algorithm algorithm);
+struct p11a_hash_info {
+    uint8_t size;
+    enum p11a_algorithm digest, hmac; /* 0 if the daemon has none with this hash */
+};
+
+/* Indexed by the constants. A number that is no constant's, such as 0, has a row of zeros if it is in bounds. */
+extern const struct p11a_algorithm_info p11a_algorithms[P11A_ALGORITHM_END];
+extern const struct p11a_key_type_info p11a_key_types[P11A_KEY_TYPE_END];
+extern const struct p11a_hash_info p11a_hashes[P11A_HASH_END];
+
+/* Each takes any number, and returns its row or NULL. */
+const struct p11a_algorithm_info *p11a_algorithm_info(enum p11a_algorithm algorithm);
+const struct p11a_key_type_info *p11a_key_type_info(enum p11a_key_type type);
+
+/* Whether it is a type of secret key. An unknown type is not. */
+bool p11a_is_secret(enum p11a_key_type type);
+
+/* Whether a key of this type can have that many bits. */
+bool p11a_key_type_takes(enum p11a_key_type type, size_t bits);
+
+/* The cipher that is like this one but for a key of key_size bytes, or 0. */
+enum p11a_algorithm p11a_cipher_with_key(enum p11a_algorithm like, size_t key_size);
 
 /* Whether a key pair does this with its public half. */
 bool p11a_is_public(enum p11a_verb verb);

@@ -60,6 +60,11 @@ static bool share_memory(struct p11a_call *call)
     return conn->fd >= 0 && !conn->awaited;
 }
 
+static bool is_bulk(enum p11a_class class)
+{
+    return class == P11A_CLASS_CIPHER || class == P11A_CLASS_DIGEST || class == P11A_CLASS_MAC;
+}
+
 bool p11a_place_input(struct p11a_call *call, enum p11a_algorithm algorithm, struct p11a_bytes input,
                       struct p11a_payload *payload)
 {
@@ -67,7 +72,7 @@ bool p11a_place_input(struct p11a_call *call, enum p11a_algorithm algorithm, str
     struct p11a_conn *conn = call->conn;
 
     *payload = (struct p11a_payload){.input = input};
-    if (input.len < SHARE_FROM || !info || (!info->mode && !info->digest_size))
+    if (input.len < SHARE_FROM || !info || !is_bulk(info->class))
         return true;
     if (input.len > P11A_MAX_INPUT)
         return p11a_fail(call->error, P11A_ERR_UNSUPPORTED, "%zu bytes are over the limit of %d for one %s operation",
@@ -77,7 +82,7 @@ bool p11a_place_input(struct p11a_call *call, enum p11a_algorithm algorithm, str
     if (conn->shared) {
         memcpy(conn->shared, input.data, input.len);
         payload->shared = true;
-        payload->output_room = info->mode ? (uint32_t)input.len + 2 * P11A_MAX_BLOCK : 0;
+        payload->output_room = info->class == P11A_CLASS_CIPHER ? (uint32_t)input.len + 2 * P11A_MAX_BLOCK : 0;
     }
     return true;
 }

@@ -166,8 +166,8 @@ static void report_fallbacks_locked(struct p11a_conn *conn)
 {
     struct p11a_buffer frames = {0};
 
-    for (int algorithm = P11A_RSA; algorithm < P11A_ALGORITHM_END; algorithm++) {
-        for (int verb = P11A_SIGN; verb < P11A_VERB_END; verb++) {
+    for (int algorithm = 0; algorithm < P11A_ALGORITHM_END; algorithm++) {
+        for (int verb = 0; verb < P11A_VERB_END; verb++) {
             if (pool.fallbacks[algorithm][verb])
                 p11a_encode_fallbacks(&frames, 0, algorithm, verb, pool.fallbacks[algorithm][verb]);
         }
@@ -356,7 +356,7 @@ void p11a_disconnect(void)
 
 void p11a_count_fallback(enum p11a_algorithm algorithm, enum p11a_verb verb)
 {
-    if (!p11a_algorithm_info(algorithm) || verb < P11A_SIGN || verb >= P11A_VERB_END)
+    if (!p11a_algorithm_info(algorithm) || !verb || verb >= P11A_VERB_END)
         return;
     p11a_lock();
     if (pool.fallbacks[algorithm][verb] < UINT32_MAX)

@@ -25,7 +25,7 @@ static const struct p11a_settings defaults = {
     .client = "",
     .sockets = "/run/p11accel/p11accel.sock",
     /* DH keys are mostly used once, so handing them over costs more than it spares. */
-    .offload = P11A_CLASS_RSA | P11A_CLASS_EC | P11A_CLASS_DSA,
+    .offload = P11A_OFFLOAD_RSA | P11A_OFFLOAD_EC | P11A_OFFLOAD_DSA,
     .timeout_ms = 15000,
     .fallback = true,
 };
@@ -73,9 +73,9 @@ static bool set_offload(struct p11a_settings *s, const char *value, struct p11a_
         const char *name;
         unsigned classes;
     } known[] = {
-        {"rsa", P11A_CLASS_RSA}, {"ec", P11A_CLASS_EC}, {"dsa", P11A_CLASS_DSA}, {"dh", P11A_CLASS_DH},
-        {"public", P11A_CLASS_PUBLIC}, {"ciphers", P11A_CLASS_CIPHERS}, {"digests", P11A_CLASS_DIGESTS},
-        {"rand", P11A_CLASS_RAND}, {"all", ~0u}, {"none", 0},
+        {"rsa", P11A_OFFLOAD_RSA}, {"ec", P11A_OFFLOAD_EC}, {"dsa", P11A_OFFLOAD_DSA}, {"dh", P11A_OFFLOAD_DH},
+        {"public", P11A_OFFLOAD_PUBLIC}, {"ciphers", P11A_OFFLOAD_CIPHERS}, {"digests", P11A_OFFLOAD_DIGESTS},
+        {"rand", P11A_OFFLOAD_RAND}, {"all", ~0u}, {"none", 0},
     };
     const size_t count = sizeof known / sizeof *known;
     char word[16];

@@ -5,15 +5,15 @@
 #include "op.h"
 
 /* The classes of work that P11ACCEL_OFFLOAD names. */
-enum p11a_class {
-    P11A_CLASS_RSA = 1 << 0,
-    P11A_CLASS_EC = 1 << 1,
-    P11A_CLASS_DSA = 1 << 2,
-    P11A_CLASS_DH = 1 << 3,
-    P11A_CLASS_PUBLIC = 1 << 4,
-    P11A_CLASS_CIPHERS = 1 << 5,
-    P11A_CLASS_DIGESTS = 1 << 6, /* and HMAC */
-    P11A_CLASS_RAND = 1 << 7,
+enum p11a_offload {
+    P11A_OFFLOAD_RSA = 1 << 0,
+    P11A_OFFLOAD_EC = 1 << 1,
+    P11A_OFFLOAD_DSA = 1 << 2,
+    P11A_OFFLOAD_DH = 1 << 3,
+    P11A_OFFLOAD_PUBLIC = 1 << 4,
+    P11A_OFFLOAD_CIPHERS = 1 << 5,
+    P11A_OFFLOAD_DIGESTS = 1 << 6, /* and HMAC */
+    P11A_OFFLOAD_RAND = 1 << 7,
 };
 
 enum { P11A_SETTING_COUNT = 6, P11A_MAX_TRUSTED = 32 };
@@ -29,7 +29,7 @@ extern const struct p11a_setting_name p11a_setting_names[P11A_SETTING_COUNT];
 struct p11a_settings {
     const char *client;  /* the name that the daemon is given */
     char sockets[1024];  /* colon-separated, tried in turn */
-    unsigned offload;    /* enum p11a_class bits */
+    unsigned offload;    /* enum p11a_offload bits */
     uint32_t timeout_ms;
     bool fallback, optional;
     bool inside_daemon; /* this process is the daemon or its worker, and must not call it */

@@ -42,6 +42,7 @@ bool p11a_cipher_wrap(enum p11a_algorithm algorithm, const EVP_CIPHER *host, con
     EVP_CIPHER *ours =
         EVP_CIPHER_meth_new(EVP_CIPHER_get_nid(host), EVP_CIPHER_get_block_size(host), EVP_CIPHER_get_key_length(host));
 
+    p11a_set_nid(algorithm, EVP_CIPHER_get_nid(host));
     ciphers[algorithm].host = host;
     ciphers[algorithm].ours = ours;
     ciphers[algorithm].state_offset = offset;

@@ -17,44 +17,44 @@ struct state {
     } host;
 };
 
+/* The digests that the ENGINE has: each one's name, the host's method, and its member of host. */
+#define EACH_DIGEST(X)                                                            \
+    X(MD5, EVP_md5, md5) X(SHA1, EVP_sha1, sha1) X(SHA224, EVP_sha224, sha256)    \
+    X(SHA256, EVP_sha256, sha256) X(SHA384, EVP_sha384, sha512) X(SHA512, EVP_sha512, sha512)
+
 static EVP_MD *digests[P11A_ALGORITHM_END];
 
 static bool host_init(struct state *s)
 {
     switch (s->algorithm) {
-    case P11A_MD5:
-        return MD5_Init(&s->host.md5);
-    case P11A_SHA1:
-        return SHA1_Init(&s->host.sha1);
-    case P11A_SHA224:
-        return SHA224_Init(&s->host.sha256);
-    case P11A_SHA256:
-        return SHA256_Init(&s->host.sha256);
-    case P11A_SHA384:
-        return SHA384_Init(&s->host.sha512);
+#define X(NAME, built_in, member) case P11A_##NAME: return NAME##_Init(&s->host.member);
+        EACH_DIGEST(X)
+#undef X
     default:
-        return SHA512_Init(&s->host.sha512);
+        return false;
     }
 }
 
 static bool host_update(struct state *s, struct p11a_bytes input)
 {
-    if (s->algorithm == P11A_MD5)
-        return MD5_Update(&s->host.md5, input.data, input.len);
-    if (s->algorithm == P11A_SHA1)
-        return SHA1_Update(&s->host.sha1, input.data, input.len);
-    if (s->algorithm <= P11A_SHA256)
-        return SHA256_Update(&s->host.sha256, input.data, input.len);
-    return SHA512_Update(&s->host.sha512, input.data, input.len);
+    switch (s->algorithm) {
+#define X(NAME, built_in, member) case P11A_##NAME: return NAME##_Update(&s->host.member, input.data, input.len);
+        EACH_DIGEST(X)
+#undef X
+    default:
+        return false;
+    }
 }
 
 static bool host_final(struct state *s, uint8_t *output)
 {
-    if (s->algorithm == P11A_MD5)
-        return MD5_Final(output, &s->host.md5);
-    if (s->algorithm == P11A_SHA1)
-        return SHA1_Final(output, &s->host.sha1);
-    return s->algorithm <= P11A_SHA256 ? SHA256_Final(output, &s->host.sha256) : SHA512_Final(output, &s->host.sha512);
+    switch (s->algorithm) {
+#define X(NAME, built_in, member) case P11A_##NAME: return NAME##_Final(output, &s->host.member);
+        EACH_DIGEST(X)
+#undef X
+    default:
+        return false;
+    }
 }
 
 /* A context that only carries an HMAC has no state of ours. */
@@ -134,12 +134,16 @@ static int copy(EVP_MD_CTX *to, const EVP_MD_CTX *from)
 
 bool p11a_digests_setup(void)
 {
-    const EVP_MD *const built_in[] = {EVP_md5(), EVP_sha1(), EVP_sha224(), EVP_sha256(), EVP_sha384(), EVP_sha512()};
+#define X(NAME, built_in, member) [P11A_##NAME] = built_in(),
+    const EVP_MD *const hosts[P11A_ALGORITHM_END] = {EACH_DIGEST(X)};
+#undef X
 
-    for (size_t i = 0; i < sizeof built_in / sizeof *built_in; i++) {
-        const EVP_MD *host = built_in[i];
-        EVP_MD *ours = EVP_MD_meth_new(EVP_MD_get_type(host), EVP_MD_get_pkey_type(host));
-        digests[p11a_algorithm_of(EVP_MD_get_type(host))] = ours;
+    for (enum p11a_algorithm algorithm = 0; algorithm < P11A_ALGORITHM_END; algorithm++) {
+        const EVP_MD *host = hosts[algorithm];
+        if (!host)
+            continue;
+        EVP_MD *ours = digests[algorithm] = EVP_MD_meth_new(EVP_MD_get_type(host), EVP_MD_get_pkey_type(host));
+        p11a_set_nid(algorithm, EVP_MD_get_type(host));
         if (!ours || !EVP_MD_meth_set_result_size(ours, EVP_MD_get_size(host)) ||
             !EVP_MD_meth_set_input_blocksize(ours, EVP_MD_get_block_size(host)) ||
             !EVP_MD_meth_set_flags(ours, EVP_MD_get_flags(host)) ||

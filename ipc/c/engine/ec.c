@@ -1,7 +1,5 @@
-/* ECDSA on the three NIST curves. Other curves are a fallback; key generation and ECDH stay the host's. */
+/* ECDSA on the daemon's curves. Others are a fallback; key generation and ECDH stay the host's. */
 #include "keys.h"
-
-#define OTHER_CURVE "the key's curve is not P-256, P-384 or P-521"
 
 EC_KEY_METHOD *p11a_ec_method;
 
@@ -12,11 +10,7 @@ static int (*host_verify)(const uint8_t *digest, int len, const ECDSA_SIG *signa
 static struct p11a_numbers numbers_of(const EC_KEY *ec)
 {
     const EC_GROUP *group = ec ? EC_KEY_get0_group(ec) : NULL;
-    int curve = group ? EC_GROUP_get_curve_name(group) : NID_undef;
-    enum p11a_key_type type = curve == NID_X9_62_prime256v1 ? P11A_KEY_P256
-                              : curve == NID_secp384r1      ? P11A_KEY_P384
-                              : curve == NID_secp521r1      ? P11A_KEY_P521
-                                                            : 0;
+    enum p11a_key_type type = group ? p11a_ossl_curve_type(EC_GROUP_get_curve_name(group)) : 0;
     if (!type)
         return (struct p11a_numbers){0};
     return (struct p11a_numbers){
@@ -33,7 +27,7 @@ static ECDSA_SIG *sign(const uint8_t *digest, int len, const BIGNUM *k_inverse, 
     struct p11a_error error;
     BIGNUM *r, *s;
 
-    const char *obstacle = !numbers.type ? OTHER_CURVE : k_inverse || given_r ? "the caller chose the nonce" : NULL;
+    const char *obstacle = !numbers.type ? P11A_OTHER_CURVE : k_inverse || given_r ? "the caller chose the nonce" : NULL;
     bool ok = !ec || len < 0 ? p11a_use_host(&error)
               : obstacle     ? p11a_key_decline(holder, &request, obstacle, &error)
                              : p11a_key_operate(holder, &numbers, &request, &result, &error);
@@ -63,7 +57,7 @@ static int verify(const uint8_t *digest, int len, const ECDSA_SIG *signature, EC
         .algorithm = P11A_ECDSA, .verb = P11A_VERIFY, .input = {digest, (size_t)len}, .tag = {pair, 2 * width}};
     struct p11a_error error;
     bool ok = numbers.type ? p11a_key_operate(holder, &numbers, &request, &(struct p11a_result){0}, &error)
-                           : p11a_key_decline(holder, &request, OTHER_CURVE, &error);
+                           : p11a_key_decline(holder, &request, P11A_OTHER_CURVE, &error);
     if (!ok && error.code == P11A_ERR_USE_HOST)
         return host_verify(digest, len, signature, ec);
     return ok ? 1 : p11a_is_rejection(&error) ? 0 : -1;

@@ -49,12 +49,12 @@ static void list_offered(ENGINE *engine)
     ENGINE_set_RAND(engine, p11a_offers(P11A_RAND) ? &p11a_rand_method : NULL);
 
     self->cipher_count = self->digest_count = 0;
-    for (enum p11a_algorithm algorithm = P11A_RSA; algorithm < P11A_ALGORITHM_END; algorithm++) {
+    for (enum p11a_algorithm algorithm = 0; algorithm < P11A_ALGORITHM_END; algorithm++) {
         if (!p11a_offers(algorithm) || p11a_nid(algorithm) == NID_undef)
             continue;
-        if (p11a_algorithm_info(algorithm)->mode)
+        if (p11a_algorithms[algorithm].class == P11A_CLASS_CIPHER)
             self->ciphers[self->cipher_count++] = p11a_nid(algorithm);
-        else
+        if (p11a_algorithms[algorithm].class == P11A_CLASS_DIGEST)
             self->digests[self->digest_count++] = p11a_nid(algorithm);
     }
 }
@@ -84,15 +84,15 @@ static void withdraw_unwanted(ENGINE *engine)
 {
     unsigned offload = p11a_settings()->offload;
 
-    if (!(offload & P11A_CLASS_CIPHERS))
+    if (!(offload & P11A_OFFLOAD_CIPHERS))
         ENGINE_unregister_ciphers(engine);
-    if (!(offload & P11A_CLASS_DIGESTS))
+    if (!(offload & P11A_OFFLOAD_DIGESTS))
         ENGINE_unregister_digests(engine);
-    if (!(offload & (P11A_CLASS_DSA | P11A_CLASS_PUBLIC)))
+    if (!(offload & (P11A_OFFLOAD_DSA | P11A_OFFLOAD_PUBLIC)))
         ENGINE_unregister_DSA(engine);
-    if (!(offload & P11A_CLASS_DH))
+    if (!(offload & P11A_OFFLOAD_DH))
         ENGINE_unregister_DH(engine);
-    if (!(offload & P11A_CLASS_RAND))
+    if (!(offload & P11A_OFFLOAD_RAND))
         ENGINE_unregister_RAND(engine);
 }
 

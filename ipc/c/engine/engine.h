@@ -42,7 +42,10 @@ EVP_PKEY_ASN1_METHOD *p11a_hmac_key_method_new(void);
 /* The method to answer a look-up of the HMAC key type with, given the one that an ENGINE registered. */
 EVP_PKEY_ASN1_METHOD *p11a_hmac_key_method(EVP_PKEY_ASN1_METHOD *registered);
 
-/* The NID of a cipher or digest, else NID_undef; and the reverse, else 0. */
+/* Records, during setup, that the ENGINE has a method for a cipher or digest. */
+void p11a_set_nid(enum p11a_algorithm algorithm, int nid);
+
+/* The NID of such a cipher or digest, else NID_undef; and the reverse, else 0. */
 int p11a_nid(enum p11a_algorithm algorithm);
 enum p11a_algorithm p11a_algorithm_of(int nid);
 

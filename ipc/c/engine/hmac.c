@@ -162,9 +162,8 @@ static bool begin(EVP_PKEY_CTX *ctx)
     reset(s);
     if (!s->digest || !secret.data)
         return false;
-    enum p11a_algorithm digest = p11a_algorithm_of(EVP_MD_get_type(s->digest));
-    enum p11a_algorithm algorithm = P11A_HMAC_MD5 + digest - P11A_MD5;
-    if (!digest || !p11a_ossl_offloads(algorithm, P11A_DIGEST))
+    enum p11a_algorithm algorithm = p11a_hashes[p11a_ossl_hash(EVP_MD_get_type(s->digest))].hmac;
+    if (!p11a_ossl_offloads(algorithm, P11A_DIGEST))
         return move_to_host(ctx);
     s->remote = p11a_digest_new(algorithm, secret);
     return s->remote || p11a_raise_no_memory();

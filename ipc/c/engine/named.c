@@ -42,23 +42,29 @@ EVP_PKEY *p11a_load_public_key(const char *name)
 static bool adopt(EVP_PKEY *pkey, EVP_PKEY *public_key, struct p11a_key *key, ENGINE *engine)
 {
     struct p11a_holder holder = {0};
+    const struct p11a_key_type_info *type = p11a_key_type_info(p11a_key_info(key)->key.type);
+    struct p11a_error error;
     bool adopted;
 
-    switch (p11a_key_info(key)->key.type) {
-    case P11A_KEY_RSA:
+    switch (type ? type->algorithm : 0) {
+    case P11A_RSA:
         holder.rsa = EVP_PKEY_get1_RSA(public_key);
         adopted = holder.rsa && RSA_set_method(holder.rsa, p11a_rsa_method) && EVP_PKEY_set1_RSA(pkey, holder.rsa) &&
                   EVP_PKEY_set1_engine(pkey, engine);
         if (adopted)
             RSA_set_flags(holder.rsa, RSA_FLAG_EXT_PKEY);
         break;
-    case P11A_KEY_DSA:
+    case P11A_DSA:
         holder.dsa = EVP_PKEY_get1_DSA(public_key);
         adopted = holder.dsa && DSA_set_method(holder.dsa, p11a_dsa_method) && EVP_PKEY_set1_DSA(pkey, holder.dsa);
         break;
-    default:
+    case P11A_ECDSA:
         holder.ec = EVP_PKEY_get1_EC_KEY(public_key);
         adopted = holder.ec && EC_KEY_set_method(holder.ec, p11a_ec_method) && EVP_PKEY_set1_EC_KEY(pkey, holder.ec);
+        break;
+    default:
+        p11a_fail(&error, P11A_ERR_UNSUPPORTED, "the ENGINE loads only RSA, ECDSA and DSA keys");
+        return p11a_raise(&error);
     }
     adopted = adopted && p11a_hold_named(holder, key);
     RSA_free(holder.rsa);

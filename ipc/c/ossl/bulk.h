@@ -4,6 +4,9 @@
 
 #include "offload.h"
 
+/* Whether it is a cipher that this folder can drive. The libraries offer no other. */
+bool p11a_cipher_is_handled(enum p11a_algorithm algorithm);
+
 /*
  * ECB, CBC or CTR in progress. All state is here, so it may be copied, and
  * survives a fork or a restart. Its owner wipes it. One thread at a time.
@@ -11,7 +14,7 @@
 struct p11a_cipher {
     enum p11a_algorithm algorithm;
     bool encrypt;
-    uint8_t key[32];
+    uint8_t key[P11A_MAX_KEY];
     uint8_t iv[P11A_MAX_BLOCK]; /* the next block's IV or counter */
     /* CTR, as in CRYPTO_ctr128_encrypt: the last block's key stream, and how much is spent, or 0. */
     uint8_t keystream[P11A_MAX_BLOCK];

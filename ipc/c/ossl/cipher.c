@@ -5,6 +5,24 @@
 /* The most in one request: whole blocks, and small enough to travel without shared memory. */
 enum { SLICE = 1 << 20 };
 
+bool p11a_cipher_is_handled(enum p11a_algorithm algorithm)
+{
+    const struct p11a_algorithm_info *info = &p11a_algorithms[algorithm];
+
+    switch (info->mode) {
+    case P11A_MODE_ECB:
+    case P11A_MODE_CBC:
+    case P11A_MODE_GCM:
+        return info->key_size > 0;
+    case P11A_MODE_CTR:
+        return info->key_size > 0 && info->iv_size == P11A_MAX_BLOCK;
+    case P11A_MODE_STREAM:
+        return algorithm == P11A_RC4;
+    default:
+        return false;
+    }
+}
+
 static bool transform(struct p11a_cipher *cipher, struct p11a_bytes blocks, uint8_t *output, struct p11a_error *error)
 {
     const struct p11a_algorithm_info *info = p11a_algorithm_info(cipher->algorithm);

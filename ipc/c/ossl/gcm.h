@@ -18,7 +18,7 @@ struct p11a_gcm {
     /* The owner's to set. */
     enum p11a_algorithm algorithm;
     bool encrypt;
-    uint8_t key[32];
+    uint8_t key[P11A_MAX_KEY];
     uint8_t iv[128];
     size_t iv_len;
     uint8_t tag[P11A_MAX_TAG]; /* the one expected; after encryption in the daemon, the one made */

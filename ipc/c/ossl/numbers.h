@@ -15,7 +15,7 @@ enum { P11A_MAX_MODULUS = 16384 / 8 }; /* OpenSSL's own limit for RSA, and above
 struct p11a_bytes p11a_widen(struct p11a_bytes number, size_t width, uint8_t block[P11A_MAX_MODULUS]);
 
 /* ECDSA and DSA signatures on the wire: r and then s, each width bytes. */
-enum { P11A_MAX_PAIR = 2 * 66 };
+enum { P11A_MAX_PAIR = 2 * ((P11A_MAX_CURVE_BITS + 7) / 8) };
 
 /* False if they do not fit, which no valid signature does. */
 bool p11a_pair_join(const BIGNUM *r, const BIGNUM *s, size_t width, uint8_t pair[P11A_MAX_PAIR]);

@@ -1,7 +1,6 @@
 #include "offload.h"
 #include "pause.h"
 
-#include <openssl/obj_mac.h>
 #include <stdatomic.h>
 #include <time.h>
 
@@ -39,33 +38,38 @@ bool p11a_ossl_start(struct p11a_error *error)
     return false;
 }
 
-static bool is_public(enum p11a_algorithm algorithm, enum p11a_verb verb)
+static bool is_private(enum p11a_algorithm algorithm, enum p11a_verb verb)
 {
-    return algorithm < P11A_RAND && p11a_is_public(verb);
+    return p11a_algorithms[algorithm].class == P11A_CLASS_PUBLIC_KEY && !p11a_is_public(verb);
 }
 
-static enum p11a_class class_of(const struct p11a_algorithm_info *info, enum p11a_algorithm algorithm)
+/* The word of P11ACCEL_OFFLOAD that covers this work. 0, for work that these libraries do not know, is never on. */
+static enum p11a_offload offload_class(enum p11a_algorithm algorithm, enum p11a_verb verb)
 {
-    switch (algorithm) {
-    case P11A_RSA:
-        return P11A_CLASS_RSA;
-    case P11A_ECDSA:
-        return P11A_CLASS_EC;
-    case P11A_DSA:
-        return P11A_CLASS_DSA;
-    case P11A_DH:
-        return P11A_CLASS_DH;
-    case P11A_RAND:
-        return P11A_CLASS_RAND;
+    static const enum p11a_offload key_pairs[P11A_ALGORITHM_END] = {
+        [P11A_RSA] = P11A_OFFLOAD_RSA, [P11A_ECDSA] = P11A_OFFLOAD_EC,
+        [P11A_DSA] = P11A_OFFLOAD_DSA, [P11A_DH] = P11A_OFFLOAD_DH,
+    };
+
+    switch (p11a_algorithms[algorithm].class) {
+    case P11A_CLASS_PUBLIC_KEY:
+        return key_pairs[algorithm] && p11a_is_public(verb) ? P11A_OFFLOAD_PUBLIC : key_pairs[algorithm];
+    case P11A_CLASS_RANDOM:
+        return P11A_OFFLOAD_RAND;
+    case P11A_CLASS_CIPHER:
+        return P11A_OFFLOAD_CIPHERS;
+    case P11A_CLASS_DIGEST:
+    case P11A_CLASS_MAC:
+        return P11A_OFFLOAD_DIGESTS;
     default:
-        return info->mode ? P11A_CLASS_CIPHERS : P11A_CLASS_DIGESTS;
+        return 0;
     }
 }
 
 /* An algorithm that the daemon lacks only because of its settings. */
 static bool is_withheld(enum p11a_algorithm algorithm)
 {
-    if (!p11a_is_legacy(algorithm))
+    if (!p11a_algorithms[algorithm].legacy)
         return false;
     const struct p11a_daemon daemon = p11a_daemon();
     return daemon.seen && !daemon.legacy;
@@ -82,12 +86,10 @@ static bool explain_withheld(enum p11a_algorithm algorithm, struct p11a_error *e
 
 bool p11a_ossl_offloads(enum p11a_algorithm algorithm, enum p11a_verb verb)
 {
-    const struct p11a_algorithm_info *info = p11a_algorithm_info(algorithm);
     const struct p11a_settings *settings = p11a_settings();
 
-    if (!info || settings->inside_daemon)
-        return false;
-    if (!(settings->offload & (is_public(algorithm, verb) ? P11A_CLASS_PUBLIC : class_of(info, algorithm))))
+    if (!p11a_algorithm_info(algorithm) || settings->inside_daemon ||
+        !(settings->offload & offload_class(algorithm, verb)))
         return false;
     return algorithm == P11A_RSA || algorithm == P11A_ECDSA || p11a_offers(algorithm) || is_withheld(algorithm);
 }
@@ -135,7 +137,7 @@ bool p11a_ossl_operate(struct p11a_key *key, const struct p11a_request *request,
         return explain_withheld(request->algorithm, error);
 
     /* The rest may run under libcrypto's locks, as when a certificate is verified. */
-    bool may_pause = request->algorithm < P11A_RAND && !is_public(request->algorithm, request->verb);
+    bool may_pause = is_private(request->algorithm, request->verb);
     struct p11a_options options = {
         .waiter = may_pause ? p11a_job_waiter() : NULL,
         .has_fallback = !named,
@@ -160,29 +162,4 @@ bool p11a_ossl_decline(enum p11a_algorithm algorithm, enum p11a_verb verb, const
         return explain_withheld(algorithm, error);
     p11a_fail(error, P11A_ERR_UNSUPPORTED, "%s: %s", p11a_algorithm_info(algorithm)->name, why);
     return fall_back(algorithm, verb, false, error);
-}
-
-enum p11a_hash p11a_ossl_hash(int nid)
-{
-    static const int nids[] = {
-        [P11A_HASH_MD5] = NID_md5,
-        [P11A_HASH_SHA1] = NID_sha1,
-        [P11A_HASH_SHA224] = NID_sha224,
-        [P11A_HASH_SHA256] = NID_sha256,
-        [P11A_HASH_SHA384] = NID_sha384,
-        [P11A_HASH_SHA512] = NID_sha512,
-        [P11A_HASH_MD5_SHA1] = NID_md5_sha1,
-        [P11A_HASH_SHA3_224] = NID_sha3_224,
-        [P11A_HASH_SHA3_256] = NID_sha3_256,
-        [P11A_HASH_SHA3_384] = NID_sha3_384,
-        [P11A_HASH_SHA3_512] = NID_sha3_512,
-        [P11A_HASH_SHA512_224] = NID_sha512_224,
-        [P11A_HASH_SHA512_256] = NID_sha512_256,
-    };
-
-    for (size_t hash = 0; hash < sizeof nids / sizeof *nids; hash++) {
-        if (nids[hash] == nid)
-            return (enum p11a_hash)hash;
-    }
-    return P11A_HASH_NONE;
 }

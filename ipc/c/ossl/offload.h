@@ -61,4 +61,16 @@ bool p11a_ossl_decline(enum p11a_algorithm algorithm, enum p11a_verb verb, const
 /* The wire's number for a digest's NID, or P11A_HASH_NONE if it has none. */
 enum p11a_hash p11a_ossl_hash(int nid);
 
+/* A curve as OpenSSL knows it. */
+struct p11a_curve {
+    int nid;
+    const char *name;
+};
+
+/* These return NULL or 0 for a curve that is not offloaded. */
+const struct p11a_curve *p11a_ossl_curve(enum p11a_key_type type);
+enum p11a_key_type p11a_ossl_curve_type(int nid);
+
+#define P11A_OTHER_CURVE "the key's curve is not " P11A_CURVE_NAMES
+
 #endif

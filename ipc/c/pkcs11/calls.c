@@ -23,13 +23,19 @@ static CK_RV init(CK_SESSION_HANDLE handle, enum p11m_kind kind, const CK_MECHAN
 
 static CK_RV dispatch(struct p11m_operation *operation, const struct p11m_step *step)
 {
-    if (operation->request.verb == P11A_DIGEST)
+    switch (p11a_algorithms[operation->request.algorithm].class) {
+    case P11A_CLASS_DIGEST:
+    case P11A_CLASS_MAC:
         return p11m_digest_step(operation, step);
-    if (operation->kind == P11M_SIGN || operation->kind == P11M_VERIFY)
-        return p11m_signature_step(operation, step);
-    if (operation->request.algorithm == P11A_RSA)
-        return p11m_rsa_cipher_step(operation, step);
-    return p11m_cipher_step(operation, step);
+    case P11A_CLASS_CIPHER:
+        return p11m_cipher_step(operation, step);
+    case P11A_CLASS_PUBLIC_KEY:
+        if (operation->kind == P11M_SIGN || operation->kind == P11M_VERIFY)
+            return p11m_signature_step(operation, step);
+        return operation->request.algorithm == P11A_RSA ? p11m_rsa_cipher_step(operation, step) : CKR_MECHANISM_INVALID;
+    default:
+        return CKR_MECHANISM_INVALID;
+    }
 }
 
 static CK_RV advance(struct p11m_operation *operation, enum call call, struct p11m_step step)

@@ -221,7 +221,10 @@ CK_RV p11m_cipher_step(struct p11m_operation *operation, const struct p11m_step 
         return counter_step(operation, step);
     case P11A_MODE_STREAM:
         return stream_step(operation, step);
-    default:
+    case P11A_MODE_ECB:
+    case P11A_MODE_CBC:
         return block_step(operation, step, info->block_size);
+    default:
+        return CKR_MECHANISM_INVALID;
     }
 }

@@ -67,9 +67,9 @@ static CK_RV finish(struct p11m_object *object, CK_OBJECT_HANDLE *handle)
     object->width = p11m_key_width(&parts);
     if (object->type == P11A_KEY_RSA)
         p11m_put_number(list, CKA_MODULUS_BITS, object->bits);
-    if (object->type >= P11A_KEY_AES)
+    if (p11a_is_secret(object->type))
         p11m_put_number(list, CKA_VALUE_LEN, object->width);
-    p11m_put_key_defaults(list, p11m_get_number(list, CKA_CLASS));
+    p11m_put_key_defaults(list, p11m_get_number(list, CKA_CLASS), object->type);
 
     p11m_lock();
     rv = p11m_session_is_open_locked(object->session) ? p11m_object_add_locked(object, handle) : CKR_SESSION_CLOSED;
@@ -110,7 +110,7 @@ static CK_RV generate(struct p11m_object *object, const CK_MECHANISM *wanted, st
     CK_RV rv = p11m_mechanism_find(wanted, CKF_GENERATE, &mechanism);
     if (rv != CKR_OK)
         return rv;
-    CK_KEY_TYPE type = mechanism->key == P11A_KEY_AES ? CKK_AES : CKK_GENERIC_SECRET;
+    CK_KEY_TYPE type = p11m_key_type(mechanism->key);
     CK_KEY_TYPE asked = p11m_get_number(list, CKA_KEY_TYPE);
     CK_ULONG len = p11m_get_number(list, CKA_VALUE_LEN);
     if (len == CK_UNAVAILABLE_INFORMATION)

@@ -28,7 +28,7 @@ static bool may_match_named(const CK_ATTRIBUTE *template, CK_ULONG len)
             return false;
         if (template[i].type == CKA_CLASS && template[i].ulValueLen == sizeof class) {
             memcpy(&class, template[i].pValue, sizeof class);
-            if (class < CKO_CERTIFICATE || class > CKO_SECRET_KEY)
+            if (class != CKO_CERTIFICATE && class != CKO_PUBLIC_KEY && class != CKO_PRIVATE_KEY && class != CKO_SECRET_KEY)
                 return false;
         }
     }

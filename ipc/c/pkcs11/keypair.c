@@ -5,18 +5,16 @@
 
 enum { PKCS1_OVERHEAD = 11, LONGEST_MESSAGE = 64 << 10 };
 
-static size_t hash_size(enum p11a_hash hash)
+/* These sign with r and s, and use no more of a digest than the width of the group's order. */
+static bool is_dsa_like(enum p11a_algorithm algorithm)
 {
-    for (enum p11a_algorithm digest = P11A_MD5; digest <= P11A_SHA512; digest++)
-        if (p11m_hash_by_digest(digest)->hash == hash)
-            return p11a_algorithm_info(digest)->digest_size;
-    return 0;
+    return algorithm == P11A_ECDSA || algorithm == P11A_DSA;
 }
 
 static bool is_input_size(const struct p11m_operation *operation, size_t len)
 {
     const struct p11a_request *request = &operation->request;
-    size_t width = operation->object->width, digest = hash_size(request->hash);
+    size_t width = operation->object->width, digest = p11a_hashes[request->hash].size;
 
     if (operation->kind == P11M_DECRYPT)
         return len == width;
@@ -86,8 +84,7 @@ CK_RV p11m_signature_step(struct p11m_operation *operation, const struct p11m_st
         rv = gather(operation, step, &input);
         request.input = p11a_buffer_bytes(&input);
     }
-    /* ECDSA and DSA use no more of a digest than the width of the group's order. */
-    if (request.algorithm != P11A_RSA && request.input.len > width / 2)
+    if (is_dsa_like(request.algorithm) && request.input.len > width / 2)
         request.input.len = width / 2;
     request.tag = step->signature;
     if (rv == CKR_OK)

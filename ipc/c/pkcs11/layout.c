@@ -1,26 +1,41 @@
 #include "layout.h"
 #include "client/der.h"
 
+enum { CIPHERS = 1, SIGNS = 2, DERIVES = 4 };
+
 /* Each list ends at its first zero, which as CKA_CLASS is never a key's part. */
-static const struct layout {
+struct layout {
     CK_KEY_TYPE key_type;
+    unsigned can;
     CK_ATTRIBUTE_TYPE public_parts[4], private_parts[4];
-    uint32_t curve_bits;
-    struct p11a_bytes curve; /* its object identifier, in DER */
-} layouts[] = {
-#define DER(text) {(const uint8_t *)text, sizeof text - 1}
-    [P11A_KEY_RSA] = {CKK_RSA, {CKA_MODULUS, CKA_PUBLIC_EXPONENT}, .private_parts = {CKA_PRIVATE_EXPONENT, CKA_PRIME_1, CKA_PRIME_2}},
-    [P11A_KEY_P256] = {CKK_EC, {0}, {CKA_VALUE}, 256, DER("\x06\x08\x2a\x86\x48\xce\x3d\x03\x01\x07")},
-    [P11A_KEY_P384] = {CKK_EC, {0}, {CKA_VALUE}, 384, DER("\x06\x05\x2b\x81\x04\x00\x22")},
-    [P11A_KEY_P521] = {CKK_EC, {0}, {CKA_VALUE}, 521, DER("\x06\x05\x2b\x81\x04\x00\x23")},
-    [P11A_KEY_DSA] = {CKK_DSA, {CKA_PRIME, CKA_SUBPRIME, CKA_BASE}, .private_parts = {CKA_VALUE}},
-    [P11A_KEY_DH] = {CKK_DH, {CKA_PRIME, CKA_BASE}, .private_parts = {CKA_VALUE}},
-    [P11A_KEY_AES] = {CKK_AES, .private_parts = {CKA_VALUE}},
-    [P11A_KEY_DES] = {CKK_DES, .private_parts = {CKA_VALUE}},
-    [P11A_KEY_DES3] = {CKK_DES3, .private_parts = {CKA_VALUE}},
-    [P11A_KEY_RC4] = {CKK_RC4, .private_parts = {CKA_VALUE}},
-    [P11A_KEY_HMAC] = {CKK_GENERIC_SECRET, .private_parts = {CKA_VALUE}},
 };
+
+/* NULL for a type that the module does not handle. */
+static const struct layout *layout_of(enum p11a_key_type type)
+{
+    static const struct layout ecdsa = {CKK_EC, SIGNS, {0}, {CKA_VALUE}}, layouts[P11A_KEY_TYPE_END] = {
+        [P11A_KEY_RSA] = {CKK_RSA, CIPHERS | SIGNS, {CKA_MODULUS, CKA_PUBLIC_EXPONENT},
+                          {CKA_PRIVATE_EXPONENT, CKA_PRIME_1, CKA_PRIME_2}},
+        [P11A_KEY_DSA] = {CKK_DSA, SIGNS, {CKA_PRIME, CKA_SUBPRIME, CKA_BASE}, {CKA_VALUE}},
+        [P11A_KEY_DH] = {CKK_DH, DERIVES, {CKA_PRIME, CKA_BASE}, {CKA_VALUE}},
+        [P11A_KEY_AES] = {CKK_AES, CIPHERS, {0}, {CKA_VALUE}},
+        [P11A_KEY_DES] = {CKK_DES, CIPHERS, {0}, {CKA_VALUE}},
+        [P11A_KEY_DES3] = {CKK_DES3, CIPHERS, {0}, {CKA_VALUE}},
+        [P11A_KEY_RC4] = {CKK_RC4, CIPHERS, {0}, {CKA_VALUE}},
+        [P11A_KEY_HMAC] = {CKK_GENERIC_SECRET, SIGNS, {0}, {CKA_VALUE}},
+    };
+    const struct p11a_key_type_info *info = p11a_key_type_info(type);
+
+    if (info && info->algorithm == P11A_ECDSA)
+        return &ecdsa;
+    return info && layouts[type].can ? &layouts[type] : NULL;
+}
+
+CK_KEY_TYPE p11m_key_type(enum p11a_key_type type)
+{
+    const struct layout *layout = layout_of(type);
+    return layout ? layout->key_type : CK_UNAVAILABLE_INFORMATION;
+}
 
 enum { DSA_Q = 1, DSA_Y = 3, UNCOMPRESSED = 0x04 };
 
@@ -36,7 +51,7 @@ size_t p11m_key_width(const struct p11a_key_parts *parts)
 {
     if (parts->type == P11A_KEY_DSA)
         return 2 * ((bit_length(parts->public_parts[DSA_Q]) + 7) / 8);
-    return (layouts[parts->type].curve_bits ? 2 : 1) * (size_t)((parts->bits + 7) / 8);
+    return (p11a_key_types[parts->type].curve_bits ? 2 : 1) * (size_t)((parts->bits + 7) / 8);
 }
 
 static void put_point(struct p11a_buffer *list, struct p11a_bytes point)
@@ -54,15 +69,17 @@ static void put_point(struct p11a_buffer *list, struct p11a_bytes point)
 
 bool p11m_put_key(struct p11a_buffer *list, CK_OBJECT_CLASS class, const struct p11a_key_parts *parts)
 {
-    if (parts->type < P11A_KEY_RSA || parts->type >= P11M_COUNT(layouts))
+    const struct layout *layout = layout_of(parts->type);
+
+    if (!layout)
         return false;
-    const struct layout *layout = &layouts[parts->type];
+    const struct p11a_key_type_info *info = &p11a_key_types[parts->type];
     p11m_put_number(list, CKA_CLASS, class);
     p11m_put_number(list, CKA_KEY_TYPE, layout->key_type);
     for (size_t i = 0; layout->public_parts[i]; i++)
         p11m_put(list, layout->public_parts[i], parts->public_parts[i]);
-    if (layout->curve_bits) {
-        p11m_put(list, CKA_EC_PARAMS, layout->curve);
+    if (info->curve_bits) {
+        p11m_put(list, CKA_EC_PARAMS, info->curve);
         put_point(list, parts->public_parts[0]);
     }
     if (parts->type == P11A_KEY_RSA)
@@ -74,6 +91,17 @@ bool p11m_put_key(struct p11a_buffer *list, CK_OBJECT_CLASS class, const struct 
     return true;
 }
 
+static bool is_hmac_key(CK_KEY_TYPE key_type)
+{
+    switch (key_type) {
+    case CKK_MD5_HMAC: case CKK_RIPEMD128_HMAC: case CKK_RIPEMD160_HMAC: case CKK_SHA_1_HMAC:
+    case CKK_SHA224_HMAC: case CKK_SHA256_HMAC: case CKK_SHA384_HMAC: case CKK_SHA512_HMAC:
+        return true;
+    default:
+        return false;
+    }
+}
+
 static CK_RV get_type(const struct p11a_buffer *list, enum p11a_key_type *found)
 {
     CK_KEY_TYPE key_type = p11m_get_number(list, CKA_KEY_TYPE);
@@ -81,10 +109,10 @@ static CK_RV get_type(const struct p11a_buffer *list, enum p11a_key_type *found)
 
     if (key_type == CK_UNAVAILABLE_INFORMATION || (key_type == CKK_EC && !curve.data))
         return CKR_TEMPLATE_INCOMPLETE;
-    if (key_type >= CKK_MD5_HMAC && key_type <= CKK_SHA224_HMAC)
+    if (is_hmac_key(key_type))
         key_type = CKK_GENERIC_SECRET;
-    for (*found = P11A_KEY_RSA; *found < P11M_COUNT(layouts); ++*found)
-        if (layouts[*found].key_type == key_type && (key_type != CKK_EC || p11m_equal(curve, layouts[*found].curve)))
+    for (*found = 0; *found < P11A_KEY_TYPE_END; ++*found)
+        if (p11m_key_type(*found) == key_type && (key_type != CKK_EC || p11m_equal(curve, p11a_key_types[*found].curve)))
             return CKR_OK;
     return key_type == CKK_EC ? CKR_CURVE_NOT_SUPPORTED : CKR_ATTRIBUTE_VALUE_INVALID;
 }
@@ -113,22 +141,6 @@ static CK_RV get_point(const struct p11a_buffer *list, uint32_t bits, struct p11
     return point->len == len && point->data[0] == UNCOMPRESSED ? CKR_OK : CKR_ATTRIBUTE_VALUE_INVALID;
 }
 
-static bool is_secret_size(enum p11a_key_type type, size_t len)
-{
-    switch (type) {
-    case P11A_KEY_AES:
-        return len == 16 || len == 24 || len == 32;
-    case P11A_KEY_DES:
-        return len == 8;
-    case P11A_KEY_DES3:
-        return len == 24;
-    case P11A_KEY_RC4:
-        return len >= 1 && len <= 256;
-    default:
-        return len <= 4096;
-    }
-}
-
 CK_RV p11m_get_key(const struct p11a_buffer *list, struct p11a_key_parts *parts)
 {
     CK_OBJECT_CLASS class = p11m_get_number(list, CKA_CLASS);
@@ -141,26 +153,27 @@ CK_RV p11m_get_key(const struct p11a_buffer *list, struct p11a_key_parts *parts)
     CK_RV rv = get_type(list, &parts->type);
     if (rv != CKR_OK)
         return rv;
-    if ((class == CKO_SECRET_KEY) != (parts->type >= P11A_KEY_AES))
+    if ((class == CKO_SECRET_KEY) != p11a_is_secret(parts->type))
         return CKR_TEMPLATE_INCONSISTENT;
 
-    const struct layout *layout = &layouts[parts->type];
+    const struct layout *layout = layout_of(parts->type);
+    const struct p11a_key_type_info *info = &p11a_key_types[parts->type];
     if (!get_parts(list, layout->public_parts, parts->public_parts, &parts->public_count) ||
         (class != CKO_PUBLIC_KEY && !get_parts(list, layout->private_parts, parts->private_parts, &parts->private_count)))
         return CKR_TEMPLATE_INCOMPLETE;
     if (class == CKO_SECRET_KEY) {
         parts->bits = (uint32_t)(8 * parts->private_parts[0].len);
-        return is_secret_size(parts->type, parts->private_parts[0].len) ? CKR_OK : CKR_ATTRIBUTE_VALUE_INVALID;
+        return p11a_key_type_takes(parts->type, parts->bits) ? CKR_OK : CKR_ATTRIBUTE_VALUE_INVALID;
     }
-    parts->bits = layout->curve_bits ? layout->curve_bits : bit_length(parts->public_parts[0]);
-    if (!layout->curve_bits && parts->type != P11A_KEY_DSA)
+    parts->bits = info->curve_bits ? info->curve_bits : bit_length(parts->public_parts[0]);
+    if (!info->curve_bits && parts->type != P11A_KEY_DSA)
         return parts->bits ? CKR_OK : CKR_ATTRIBUTE_VALUE_INVALID;
 
     /* A private key comes without its public value. The daemon works out one that is left empty. */
     struct p11a_bytes *public_value = &parts->public_parts[parts->public_count++];
     if (class == CKO_PRIVATE_KEY)
         return CKR_OK;
-    if (layout->curve_bits)
+    if (info->curve_bits)
         return get_point(list, parts->bits, public_value);
     *public_value = p11m_get(list, CKA_VALUE);
     return public_value->data ? CKR_OK : CKR_TEMPLATE_INCOMPLETE;
@@ -183,15 +196,14 @@ void p11m_put_object_defaults(struct p11a_buffer *list)
         p11m_put(list, empty[i], (struct p11a_bytes){0});
 }
 
-void p11m_put_key_defaults(struct p11a_buffer *list, CK_OBJECT_CLASS class)
+void p11m_put_key_defaults(struct p11a_buffer *list, CK_OBJECT_CLASS class, enum p11a_key_type type)
 {
-    CK_KEY_TYPE type = p11m_get_number(list, CKA_KEY_TYPE);
-    bool ciphers = type == CKK_RSA || type == CKK_AES || type == CKK_DES || type == CKK_DES3 || type == CKK_RC4;
-    bool signs = type == CKK_RSA || (!ciphers && type != CKK_DH);
+    unsigned can = layout_of(type)->can;
+    bool ciphers = can & CIPHERS, signs = can & SIGNS;
 
     p11m_put_object_defaults(list);
     p11m_put_flag(list, CKA_LOCAL, false);
-    p11m_put_flag(list, CKA_DERIVE, type == CKK_DH && class == CKO_PRIVATE_KEY);
+    p11m_put_flag(list, CKA_DERIVE, (can & DERIVES) && class == CKO_PRIVATE_KEY);
     p11m_put_number(list, CKA_KEY_GEN_MECHANISM, CK_UNAVAILABLE_INFORMATION);
     if (class != CKO_PRIVATE_KEY) {
         p11m_put_flag(list, CKA_ENCRYPT, ciphers);

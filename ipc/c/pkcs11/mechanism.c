@@ -48,45 +48,42 @@ static const struct p11m_mechanism mechanisms[] = {
 };
 
 /* In the unit that the specification sets for each: bits, but bytes for AES and DES. */
-static const CK_MECHANISM_INFO key_sizes[] = {
-    [P11A_KEY_RSA] = {1024, 16384, 0}, [P11A_KEY_P256] = {256, 521, 0},
+static const CK_MECHANISM_INFO key_sizes[P11A_KEY_TYPE_END] = {
+    [P11A_KEY_RSA] = {1024, 16384, 0}, [P11A_KEY_P256] = {256, P11A_MAX_CURVE_BITS, 0},
     [P11A_KEY_DSA] = {512, 3072, 0},   [P11A_KEY_DH] = {512, 8192, 0},
     [P11A_KEY_AES] = {16, 32, 0},      [P11A_KEY_DES] = {8, 8, 0},
     [P11A_KEY_DES3] = {24, 24, 0},     [P11A_KEY_RC4] = {8, 2048, 0},
     [P11A_KEY_HMAC] = {1, 4096, 0},
 };
 
-static const struct p11m_hash hashes[] = {
-    {CKM_SHA256, CKG_MGF1_SHA256, P11A_SHA256, P11A_HASH_SHA256},
-    {CKM_SHA384, CKG_MGF1_SHA384, P11A_SHA384, P11A_HASH_SHA384},
-    {CKM_SHA512, CKG_MGF1_SHA512, P11A_SHA512, P11A_HASH_SHA512},
-    {CKM_SHA224, CKG_MGF1_SHA224, P11A_SHA224, P11A_HASH_SHA224},
-    {CKM_SHA_1, CKG_MGF1_SHA1, P11A_SHA1, P11A_HASH_SHA1},
-    {CKM_MD5, 0, P11A_MD5, P11A_HASH_MD5},
+/* The hashes that PSS and OAEP parameters may name. */
+static const struct {
+    CK_MECHANISM_TYPE type;
+    CK_RSA_PKCS_MGF_TYPE mgf;
+    enum p11a_hash hash;
+} hashes[] = {
+    {CKM_SHA256, CKG_MGF1_SHA256, P11A_HASH_SHA256},
+    {CKM_SHA384, CKG_MGF1_SHA384, P11A_HASH_SHA384},
+    {CKM_SHA512, CKG_MGF1_SHA512, P11A_HASH_SHA512},
+    {CKM_SHA224, CKG_MGF1_SHA224, P11A_HASH_SHA224},
+    {CKM_SHA_1, CKG_MGF1_SHA1, P11A_HASH_SHA1},
+    {CKM_MD5, 0, P11A_HASH_MD5},
 };
 
-const struct p11m_hash *p11m_hash_by_type(CK_MECHANISM_TYPE type)
+enum p11a_hash p11m_hash_by_type(CK_MECHANISM_TYPE type)
 {
     for (size_t i = 0; i < P11M_COUNT(hashes); i++)
         if (hashes[i].type == type)
-            return &hashes[i];
-    return NULL;
+            return hashes[i].hash;
+    return P11A_HASH_NONE;
 }
 
-const struct p11m_hash *p11m_hash_by_mgf(CK_RSA_PKCS_MGF_TYPE mgf)
+enum p11a_hash p11m_hash_by_mgf(CK_RSA_PKCS_MGF_TYPE mgf)
 {
     for (size_t i = 0; mgf && i < P11M_COUNT(hashes); i++)
         if (hashes[i].mgf == mgf)
-            return &hashes[i];
-    return NULL;
-}
-
-const struct p11m_hash *p11m_hash_by_digest(enum p11a_algorithm digest)
-{
-    for (size_t i = 0; i < P11M_COUNT(hashes); i++)
-        if (hashes[i].digest == digest)
-            return &hashes[i];
-    return NULL;
+            return hashes[i].hash;
+    return P11A_HASH_NONE;
 }
 
 static const struct p11m_mechanism *by_type(CK_MECHANISM_TYPE type)
@@ -124,7 +121,7 @@ CK_RV p11m_mechanism_find(const CK_MECHANISM *wanted, CK_FLAGS flag, const struc
     if (!algorithm)
         return CKR_OK;
     return p11m_tell(CKR_MECHANISM_INVALID, "%s is %s", p11a_algorithm_info(algorithm)->name,
-                     p11a_is_legacy(algorithm) && !p11a_daemon().legacy
+                     p11a_algorithms[algorithm].legacy && !p11a_daemon().legacy
                          ? "offered only with `legacy: true`"
                          : "offered by no provider: see `p11accel engine -c -v`");
 }
@@ -164,8 +161,8 @@ CK_RV C_GetMechanismInfo(CK_SLOT_ID slot, CK_MECHANISM_TYPE type, CK_MECHANISM_I
     *info = key_sizes[mechanism->key];
     /* Only then is it certain that no software does the work. */
     info->flags = mechanism->flags | (daemon.require_hardware ? CKF_HW : 0);
-    if (mechanism->key == P11A_KEY_RSA && daemon.legacy)
-        info->ulMinKeySize = 512;
+    if (p11a_key_types[mechanism->key].legacy_below && daemon.legacy)
+        info->ulMinKeySize = p11a_key_types[mechanism->key].min_bits;
     if (type == CKM_RSA_X_509 && !p11m_named_allow_raw())
         info->flags &= ~CKF_DECRYPT;
     return CKR_OK;

@@ -57,7 +57,7 @@ static bool describe(struct p11m_object *object, const struct p11a_key_info *inf
         return false;
     if (class != CKO_PUBLIC_KEY)
         put_restrictions(list, class, info->uses);
-    p11m_put_key_defaults(list, class);
+    p11m_put_key_defaults(list, class, info->key.type);
     object->type = info->key.type;
     object->bits = info->key.bits;
     object->width = p11m_key_width(&info->key);
@@ -88,7 +88,7 @@ static CK_RV list_locked(struct p11m_object *object, size_t *cursor)
 static CK_RV list_key_locked(const struct p11a_key_info *info, size_t *cursor)
 {
     const CK_OBJECT_CLASS classes[] = {
-        info->key.type >= P11A_KEY_AES ? CKO_SECRET_KEY : CKO_PRIVATE_KEY, CKO_PUBLIC_KEY, CKO_CERTIFICATE,
+        p11a_is_secret(info->key.type) ? CKO_SECRET_KEY : CKO_PRIVATE_KEY, CKO_PUBLIC_KEY, CKO_CERTIFICATE,
     };
     CK_RV rv = CKR_OK;
 

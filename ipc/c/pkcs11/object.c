@@ -83,11 +83,17 @@ void p11m_objects_drop_locked(CK_SESSION_HANDLE session)
             remove_locked(&objects.rows[i]);
 }
 
+static bool is_rsa_secret(CK_ATTRIBUTE_TYPE type)
+{
+    return type == CKA_PRIVATE_EXPONENT || type == CKA_PRIME_1 || type == CKA_PRIME_2 || type == CKA_EXPONENT_1 ||
+           type == CKA_EXPONENT_2 || type == CKA_COEFFICIENT;
+}
+
 bool p11m_object_hides(const struct p11m_object *object, CK_ATTRIBUTE_TYPE type)
 {
     const struct p11a_buffer *list = &object->attributes;
     CK_OBJECT_CLASS class = p11m_get_number(list, CKA_CLASS);
-    bool material = object->type == P11A_KEY_RSA ? type >= CKA_PRIVATE_EXPONENT && type <= CKA_COEFFICIENT : type == CKA_VALUE;
+    bool material = object->type == P11A_KEY_RSA ? is_rsa_secret(type) : type == CKA_VALUE;
 
     return material && (class == CKO_PRIVATE_KEY || class == CKO_SECRET_KEY) &&
            (p11m_get_flag(list, CKA_SENSITIVE) || !p11m_get_flag(list, CKA_EXTRACTABLE));
@@ -115,7 +121,7 @@ static CK_RV open_key(const struct p11m_object *object, struct p11a_key **key)
 CK_RV p11m_object_key(struct p11m_object *object, struct p11a_key **key, struct p11a_request *request)
 {
     *key = object->key;
-    if (object->session != CK_INVALID_HANDLE && object->type >= P11A_KEY_AES) {
+    if (object->session != CK_INVALID_HANDLE && p11a_is_secret(object->type)) {
         request->secret = p11m_get(&object->attributes, CKA_VALUE);
         return CKR_OK;
     }

@@ -23,14 +23,15 @@ static CK_RV take_key(struct p11m_operation *operation, CK_OBJECT_HANDLE handle)
 
     if (!object || !object->type)
         return CKR_KEY_HANDLE_INVALID;
-    enum p11a_key_type family = object->type == P11A_KEY_P384 || object->type == P11A_KEY_P521 ? P11A_KEY_P256 : object->type;
-    if (family != operation->mechanism->key)
+    enum p11a_algorithm pair = p11a_key_types[object->type].algorithm;
+    if (pair ? pair != request->algorithm : object->type != operation->mechanism->key)
         return CKR_KEY_TYPE_INCONSISTENT;
     if (!p11m_get_flag(&object->attributes, kinds[operation->kind].permission))
         return CKR_KEY_FUNCTION_NOT_PERMITTED;
-    if (family == P11A_KEY_AES)
-        request->algorithm += (unsigned)(object->width - 16) / 8;
-    if (family == P11A_KEY_HMAC)
+    enum p11a_class class = p11a_algorithms[request->algorithm].class;
+    if (class == P11A_CLASS_CIPHER && !(request->algorithm = p11a_cipher_with_key(request->algorithm, object->width)))
+        return CKR_KEY_SIZE_RANGE;
+    if (class == P11A_CLASS_MAC)
         request->verb = P11A_DIGEST;
     return p11m_object_key(object, &operation->key, request);
 }
@@ -49,7 +50,7 @@ CK_RV p11m_operation_start(struct p11m_operation *operation, enum p11m_kind kind
         .padding = mechanism->padding,
     };
     if (mechanism->key == P11A_KEY_RSA && mechanism->digest)
-        operation->request.hash = p11m_hash_by_digest(mechanism->digest)->hash;
+        operation->request.hash = p11a_algorithms[mechanism->digest].hash;
     if (mechanism->key)
         rv = take_key(operation, key);
     if (rv != CKR_OK)

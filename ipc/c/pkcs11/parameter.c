@@ -26,13 +26,13 @@ static CK_RV keep(struct p11a_buffer *buffer, struct p11a_bytes bytes, size_t lo
 /* Gives the digest's size. Fails if either hash is unknown or is not the one that the mechanism names. */
 static bool set_hashes(struct p11a_request *request, CK_MECHANISM_TYPE type, CK_RSA_PKCS_MGF_TYPE mgf, size_t *size)
 {
-    const struct p11m_hash *hash = p11m_hash_by_type(type), *mask = p11m_hash_by_mgf(mgf);
+    enum p11a_hash hash = p11m_hash_by_type(type), mask = p11m_hash_by_mgf(mgf);
 
-    if (!hash || !mask || (request->hash && request->hash != hash->hash))
+    if (!hash || !mask || (request->hash && request->hash != hash))
         return false;
-    request->hash = hash->hash;
-    request->mgf_hash = mask->hash;
-    *size = p11a_algorithm_info(hash->digest)->digest_size;
+    request->hash = hash;
+    request->mgf_hash = mask;
+    *size = p11a_hashes[hash].size;
     return true;
 }
 

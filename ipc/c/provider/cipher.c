@@ -2,6 +2,11 @@
 
 #include <limits.h>
 
+size_t p11a_cipher_key_size(const struct p11a_algorithm_info *info)
+{
+    return info->key_size != 0 ? info->key_size : p11a_key_types[info->secret].default_bits / 8;
+}
+
 bool p11a_cipher_describe(enum p11a_algorithm algorithm, OSSL_PARAM params[])
 {
     static const unsigned modes[] = {
@@ -12,7 +17,7 @@ bool p11a_cipher_describe(enum p11a_algorithm algorithm, OSSL_PARAM params[])
     bool gcm = info->mode == P11A_MODE_GCM;
 
     return p11a_give_size(params, OSSL_CIPHER_PARAM_MODE, modes[info->mode]) &&
-           p11a_give_size(params, OSSL_CIPHER_PARAM_KEYLEN, algorithm == P11A_RC4 ? 16 : info->key_size) &&
+           p11a_give_size(params, OSSL_CIPHER_PARAM_KEYLEN, p11a_cipher_key_size(info)) &&
            p11a_give_size(params, OSSL_CIPHER_PARAM_IVLEN, info->iv_size) &&
            p11a_give_size(params, OSSL_CIPHER_PARAM_BLOCK_SIZE, info->block_size) &&
            p11a_give_size(params, OSSL_CIPHER_PARAM_AEAD, gcm) &&

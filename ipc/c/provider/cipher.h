@@ -4,6 +4,9 @@
 
 #include "params.h"
 
+/* The size of its key, unless the caller chooses another. */
+size_t p11a_cipher_key_size(const struct p11a_algorithm_info *info);
+
 /* Answers for an algorithm as the default provider's would. */
 bool p11a_cipher_describe(enum p11a_algorithm algorithm, OSSL_PARAM params[]);
 const OSSL_PARAM *p11a_cipher_describable(void *provider);
@@ -18,12 +21,15 @@ bool p11a_host_update(EVP_CIPHER_CTX *host, uint8_t *output, struct p11a_bytes i
  */
 bool p11a_cbc_record_strip(const uint8_t *record, size_t *len, bool padded, uint8_t *mac, size_t mac_size);
 
-/* Defines NAME_functions for P11A_NAME. OpenSSL does not tell the first two which algorithm they serve. */
-#define P11A_CIPHER(NAME, constructor, ...)                            \
-    static void *NAME##_new(void *provider)                            \
+/*
+ * Defines NAME_functions for P11A_NAME, whose struct state comes from new_state.
+ * OpenSSL does not tell the first two which algorithm they serve.
+ */
+#define P11A_CIPHER(NAME, state, ...)                                  \
+    static struct state *NAME##_new(void *provider)                    \
     {                                                                  \
         (void)provider;                                                \
-        return constructor(P11A_##NAME);                               \
+        return new_##state(P11A_##NAME);                               \
     }                                                                  \
     static int NAME##_describe(OSSL_PARAM params[])                    \
     {                                                                  \

@@ -125,7 +125,6 @@ static const OSSL_PARAM *describable(void *provider)
         P11A_FUNCTION(DIGEST_GETTABLE_PARAMS, describable),        \
         {0, NULL},                                                 \
     };
-#define EACH_DIGEST(X) X(MD5) X(SHA1) X(SHA224) X(SHA256) X(SHA384) X(SHA512)
 
-EACH_DIGEST(DIGEST)
-const OSSL_DISPATCH *const p11a_digest_functions[P11A_ALGORITHM_END] = {EACH_DIGEST(P11A_BY_ALGORITHM)};
+P11A_EACH_DIGEST(DIGEST)
+const OSSL_DISPATCH *const p11a_digest_functions[P11A_ALGORITHM_END] = {P11A_EACH_DIGEST(P11A_BY_ALGORITHM)};

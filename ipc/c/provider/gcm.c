@@ -359,13 +359,12 @@ static int decrypt_init(struct gcm *g, const uint8_t *key, size_t key_len, const
 }
 
 #define GCM(NAME)                                                                                               \
-    P11A_CIPHER(NAME, new_gcm, P11A_FUNCTION(CIPHER_DUPCTX, copy_gcm), P11A_FUNCTION(CIPHER_FREECTX, free_gcm), \
+    P11A_CIPHER(NAME, gcm, P11A_FUNCTION(CIPHER_DUPCTX, copy_gcm), P11A_FUNCTION(CIPHER_FREECTX, free_gcm), \
                 P11A_FUNCTION(CIPHER_ENCRYPT_INIT, encrypt_init), P11A_FUNCTION(CIPHER_DECRYPT_INIT, decrypt_init), \
                 P11A_FUNCTION(CIPHER_UPDATE, update), P11A_FUNCTION(CIPHER_FINAL, final),                       \
                 P11A_FUNCTION(CIPHER_CIPHER, update_or_final), P11A_FUNCTION(CIPHER_GET_CTX_PARAMS, get_params), \
                 P11A_FUNCTION(CIPHER_GETTABLE_CTX_PARAMS, gettable), P11A_FUNCTION(CIPHER_SET_CTX_PARAMS, set_params), \
                 P11A_FUNCTION(CIPHER_SETTABLE_CTX_PARAMS, settable))
-#define EACH_GCM(X) X(AES128_GCM) X(AES192_GCM) X(AES256_GCM)
 
-EACH_GCM(GCM)
-const OSSL_DISPATCH *const p11a_gcm_functions[P11A_ALGORITHM_END] = {EACH_GCM(P11A_BY_ALGORITHM)};
+P11A_EACH_MODE_GCM(GCM)
+const OSSL_DISPATCH *const p11a_gcm_functions[P11A_ALGORITHM_END] = {P11A_EACH_MODE_GCM(P11A_BY_ALGORITHM)};

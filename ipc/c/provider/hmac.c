@@ -84,10 +84,9 @@ static bool recover(struct hmac *h, const struct p11a_error *error)
 
 static enum p11a_algorithm algorithm_for(const char *digest)
 {
-    enum p11a_hash hash = p11a_host_hash(digest);
-    enum p11a_algorithm algorithm = P11A_HMAC_MD5 + (hash - P11A_HASH_MD5);
+    enum p11a_algorithm algorithm = p11a_hashes[p11a_host_hash(digest)].hmac;
 
-    return hash >= P11A_HASH_MD5 && hash <= P11A_HASH_SHA512 && p11a_ossl_offloads(algorithm, P11A_DIGEST) ? algorithm : 0;
+    return p11a_ossl_offloads(algorithm, P11A_DIGEST) ? algorithm : 0;
 }
 
 /* Follows parameters that the host's context has accepted. */

@@ -98,7 +98,7 @@ EVP_CIPHER_CTX *p11a_host_cipher(enum p11a_algorithm algorithm, bool encrypt)
 {
     static pthread_once_t legacy = PTHREAD_ONCE_INIT;
 
-    if (algorithm == P11A_DES_CBC || algorithm == P11A_DES_ECB || algorithm == P11A_RC4)
+    if (p11a_algorithms[algorithm].secret == P11A_KEY_DES || p11a_algorithms[algorithm].secret == P11A_KEY_RC4)
         pthread_once(&legacy, load_legacy);
 
     EVP_CIPHER *cipher = EVP_CIPHER_fetch(library, p11a_algorithm_info(algorithm)->name, NULL);

@@ -33,7 +33,7 @@ static struct mode *new_mode(enum p11a_algorithm algorithm)
         return NULL;
     m->info = p11a_algorithm_info(algorithm);
     m->state.algorithm = algorithm;
-    m->key_len = algorithm == P11A_RC4 ? 16 : m->info->key_size;
+    m->key_len = p11a_cipher_key_size(m->info);
     m->padding = 1;
     return m;
 }
@@ -345,15 +345,13 @@ static int final(struct mode *m, uint8_t *output, size_t *written, size_t room)
 }
 
 #define MODE(NAME)                                                                                              \
-    P11A_CIPHER(NAME, new_mode, P11A_FUNCTION(CIPHER_DUPCTX, copy_mode), P11A_FUNCTION(CIPHER_FREECTX, free_mode), \
+    P11A_CIPHER(NAME, mode, P11A_FUNCTION(CIPHER_DUPCTX, copy_mode), P11A_FUNCTION(CIPHER_FREECTX, free_mode), \
                 P11A_FUNCTION(CIPHER_ENCRYPT_INIT, encrypt_init), P11A_FUNCTION(CIPHER_DECRYPT_INIT, decrypt_init), \
                 P11A_FUNCTION(CIPHER_UPDATE, update), P11A_FUNCTION(CIPHER_FINAL, final),                       \
                 P11A_FUNCTION(CIPHER_CIPHER, transform), P11A_FUNCTION(CIPHER_GET_CTX_PARAMS, get_params),      \
                 P11A_FUNCTION(CIPHER_GETTABLE_CTX_PARAMS, gettable), P11A_FUNCTION(CIPHER_SET_CTX_PARAMS, set_params), \
                 P11A_FUNCTION(CIPHER_SETTABLE_CTX_PARAMS, settable))
-#define EACH_MODE(X)                                                                                \
-    X(DES_CBC) X(DES_EDE3_CBC) X(DES_ECB) X(DES_EDE3) X(RC4) X(AES128_CBC) X(AES192_CBC) X(AES256_CBC) \
-    X(AES128_ECB) X(AES192_ECB) X(AES256_ECB) X(AES128_CTR) X(AES192_CTR) X(AES256_CTR)
+#define EACH_MODE(X) P11A_EACH_MODE_ECB(X) P11A_EACH_MODE_CBC(X) P11A_EACH_MODE_CTR(X) X(RC4)
 
 EACH_MODE(MODE)
 const OSSL_DISPATCH *const p11a_mode_functions[P11A_ALGORITHM_END] = {EACH_MODE(P11A_BY_ALGORITHM)};

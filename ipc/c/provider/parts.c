@@ -4,35 +4,34 @@
 
 #include "key.h"
 
-/* The parameters that hold a type's parts, in the protocol's order. */
+/* The parameters that hold the parts of an algorithm's keys, in the protocol's order. */
 static const struct layout {
-    enum p11a_key_type type;
     int kind;
-    const char *curve;
-    size_t required; /* private parts; RSA may have more */
+    enum p11a_key_type type; /* 0 where each curve is a type */
+    size_t required;         /* private parts; RSA may have more */
     const char *public_names[P11A_MAX_PARTS], *private_names[P11A_MAX_PARTS];
-} layouts[] = {
-    {P11A_KEY_RSA, P11A_KIND_RSA, NULL, 3, {OSSL_PKEY_PARAM_RSA_N, OSSL_PKEY_PARAM_RSA_E},
-     {OSSL_PKEY_PARAM_RSA_D, OSSL_PKEY_PARAM_RSA_FACTOR1, OSSL_PKEY_PARAM_RSA_FACTOR2, OSSL_PKEY_PARAM_RSA_FACTOR3,
-      OSSL_PKEY_PARAM_RSA_FACTOR4, OSSL_PKEY_PARAM_RSA_FACTOR5}},
-    {P11A_KEY_P256, P11A_KIND_EC, SN_X9_62_prime256v1, 1, {OSSL_PKEY_PARAM_PUB_KEY}, {OSSL_PKEY_PARAM_PRIV_KEY}},
-    {P11A_KEY_P384, P11A_KIND_EC, SN_secp384r1, 1, {OSSL_PKEY_PARAM_PUB_KEY}, {OSSL_PKEY_PARAM_PRIV_KEY}},
-    {P11A_KEY_P521, P11A_KIND_EC, SN_secp521r1, 1, {OSSL_PKEY_PARAM_PUB_KEY}, {OSSL_PKEY_PARAM_PRIV_KEY}},
-    {P11A_KEY_DSA, P11A_KIND_DSA, NULL, 1,
-     {OSSL_PKEY_PARAM_FFC_P, OSSL_PKEY_PARAM_FFC_Q, OSSL_PKEY_PARAM_FFC_G, OSSL_PKEY_PARAM_PUB_KEY},
-     {OSSL_PKEY_PARAM_PRIV_KEY}},
-    {P11A_KEY_DH, P11A_KIND_DH, NULL, 1, {OSSL_PKEY_PARAM_FFC_P, OSSL_PKEY_PARAM_FFC_G}, {OSSL_PKEY_PARAM_PRIV_KEY}},
+} layouts[P11A_ALGORITHM_END] = {
+    [P11A_RSA] = {P11A_KIND_RSA, P11A_KEY_RSA, 3, {OSSL_PKEY_PARAM_RSA_N, OSSL_PKEY_PARAM_RSA_E},
+                  {OSSL_PKEY_PARAM_RSA_D, OSSL_PKEY_PARAM_RSA_FACTOR1, OSSL_PKEY_PARAM_RSA_FACTOR2,
+                   OSSL_PKEY_PARAM_RSA_FACTOR3, OSSL_PKEY_PARAM_RSA_FACTOR4, OSSL_PKEY_PARAM_RSA_FACTOR5}},
+    [P11A_ECDSA] = {P11A_KIND_EC, 0, 1, {OSSL_PKEY_PARAM_PUB_KEY}, {OSSL_PKEY_PARAM_PRIV_KEY}},
+    [P11A_DSA] = {P11A_KIND_DSA, P11A_KEY_DSA, 1,
+                  {OSSL_PKEY_PARAM_FFC_P, OSSL_PKEY_PARAM_FFC_Q, OSSL_PKEY_PARAM_FFC_G, OSSL_PKEY_PARAM_PUB_KEY},
+                  {OSSL_PKEY_PARAM_PRIV_KEY}},
+    [P11A_DH] = {P11A_KIND_DH, P11A_KEY_DH, 1, {OSSL_PKEY_PARAM_FFC_P, OSSL_PKEY_PARAM_FFC_G}, {OSSL_PKEY_PARAM_PRIV_KEY}},
 };
 
-enum { LAYOUT_COUNT = sizeof layouts / sizeof *layouts, MAX_POINT = 1 + 2 * 66 };
+enum { MAX_POINT = 1 + P11A_MAX_PAIR };
 
+/* NULL for a type that is not handled. */
 static const struct layout *layout_of(enum p11a_key_type type)
 {
-    for (size_t i = 0; i < LAYOUT_COUNT; i++) {
-        if (layouts[i].type == type)
-            return &layouts[i];
-    }
-    return NULL;
+    const struct p11a_key_type_info *info = p11a_key_type_info(type);
+    const struct layout *layout = info != NULL ? &layouts[info->algorithm] : NULL;
+
+    if (layout == NULL || layout->required == 0)
+        return NULL;
+    return (layout->type != 0 ? layout->type == type : p11a_ossl_curve(type) != NULL) ? layout : NULL;
 }
 
 const struct p11a_kind *p11a_kind_of(enum p11a_key_type type)
@@ -46,6 +45,7 @@ const struct p11a_kind *p11a_kind_of(enum p11a_key_type type)
 bool p11a_parts_import(const struct p11a_kind *kind, struct p11a_host_key *inner, const struct p11a_key_parts *parts)
 {
     const struct layout *layout = layout_of(parts->type);
+    const struct p11a_curve *curve = p11a_ossl_curve(parts->type);
     BIGNUM *numbers[P11A_MAX_PARTS] = {NULL};
     OSSL_PARAM_BLD *builder = OSSL_PARAM_BLD_new();
     OSSL_PARAM *params = NULL;
@@ -57,8 +57,8 @@ bool p11a_parts_import(const struct p11a_kind *kind, struct p11a_host_key *inner
 
         if (i >= parts->public_count || part.len > P11A_MAX_MODULUS)
             ok = false;
-        else if (layout->curve != NULL)
-            ok = OSSL_PARAM_BLD_push_utf8_string(builder, OSSL_PKEY_PARAM_GROUP_NAME, layout->curve, 0) &&
+        else if (curve != NULL)
+            ok = OSSL_PARAM_BLD_push_utf8_string(builder, OSSL_PKEY_PARAM_GROUP_NAME, curve->name, 0) &&
                  OSSL_PARAM_BLD_push_octet_string(builder, name, part.data, part.len);
         else
             ok = (numbers[i] = BN_bin2bn(part.data, (int)part.len, NULL)) != NULL &&
@@ -82,16 +82,20 @@ struct export {
     struct p11a_key_parts parts;
 };
 
-static const struct layout *layout_for(const struct p11a_kind *kind, const OSSL_PARAM params[])
+/* 0 for a curve that is not offloaded. */
+static enum p11a_key_type type_of(const struct p11a_kind *kind, const OSSL_PARAM params[])
 {
-    const char *curve = p11a_take_text(params, OSSL_PKEY_PARAM_GROUP_NAME);
+    const char *name = p11a_take_text(params, OSSL_PKEY_PARAM_GROUP_NAME);
 
-    for (const struct layout *layout = layouts; layout < layouts + LAYOUT_COUNT; layout++) {
-        if (p11a_kinds[layout->kind].algorithm == kind->algorithm &&
-            (layout->curve == NULL || (curve != NULL && strcmp(layout->curve, curve) == 0)))
-            return layout;
+    if (kind->algorithm != P11A_ECDSA)
+        return layouts[kind->algorithm].type;
+    for (enum p11a_key_type type = 0; name != NULL && type < P11A_KEY_TYPE_END; type++) {
+        const struct p11a_curve *curve = p11a_ossl_curve(type);
+
+        if (curve != NULL && strcmp(curve->name, name) == 0)
+            return type;
     }
-    return NULL;
+    return 0;
 }
 
 /* Copies the numbers up to the first that is missing. */
@@ -142,12 +146,12 @@ static int gather(const OSSL_PARAM params[], void *argument)
     struct export *g = argument;
     struct p11a_key_parts *parts = &g->parts;
 
-    if ((g->layout = layout_for(g->key->kind, params)) == NULL)
+    parts->type = type_of(g->key->kind, params);
+    if ((g->layout = layout_of(parts->type)) == NULL)
         return 1;
-    parts->type = g->layout->type;
     if (!gather_numbers(params, g->layout->private_names, parts->private_parts, &parts->private_count))
         return 0;
-    if (g->layout->curve != NULL)
+    if (p11a_ossl_curve(parts->type) != NULL)
         return gather_point(g);
     return gather_numbers(params, g->layout->public_names, parts->public_parts, &parts->public_count);
 }
@@ -162,7 +166,7 @@ bool p11a_parts_export(const struct p11a_pkey *key, bool with_private, struct p1
     if (!P11A_HOST(key->kind->keymgmt, keymgmt_export, KEYMGMT_EXPORT)(key->inner, selection, gather, &g))
         ok = p11a_fail(error, P11A_ERR_FAILED, "cannot read the %s key's parts from OpenSSL", key->kind->name);
     else if (g.layout == NULL)
-        ok = p11a_fail(error, P11A_ERR_UNSUPPORTED, "the key's curve is not P-256, P-384 or P-521");
+        ok = p11a_fail(error, P11A_ERR_UNSUPPORTED, P11A_OTHER_CURVE);
     else if (g.layout->public_names[g.parts.public_count] != NULL)
         ok = p11a_fail(error, P11A_ERR_UNSUPPORTED, "the key lacks its public half");
     else if (with_private && g.parts.private_count < g.layout->required)

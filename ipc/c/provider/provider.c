@@ -6,6 +6,7 @@
 #include <string.h>
 
 #include "operations.h"
+#include "ossl/bulk.h"
 #include "start.h"
 
 enum { MAX_ROWS = P11A_ALGORITHM_END };
@@ -71,26 +72,31 @@ static void offer_named(struct provider *provider, int operation, const char *na
     offer(provider, operation, model != NULL ? model->algorithm_names : name, P11A_PROPERTIES, functions);
 }
 
+static void offer_cipher(struct provider *provider, enum p11a_algorithm algorithm)
+{
+    const struct p11a_algorithm_info *info = &p11a_algorithms[algorithm];
+    const OSSL_DISPATCH *functions = (info->mode == P11A_MODE_GCM ? p11a_gcm_functions : p11a_mode_functions)[algorithm];
+
+    if (functions == NULL || !p11a_cipher_is_handled(algorithm))
+        return;
+    /* Without `legacy: true`, a host must not gain a cipher that it lacked. */
+    if (p11a_offers(algorithm) || p11a_host_algorithm(OSSL_OP_CIPHER, info->name) != NULL)
+        offer_named(provider, OSSL_OP_CIPHER, info->name, functions);
+}
+
 static void offer_bulk(struct provider *provider)
 {
     bool hmac = false;
 
-    for (enum p11a_algorithm algorithm = P11A_DES_CBC; algorithm < P11A_ALGORITHM_END; algorithm++) {
-        const struct p11a_algorithm_info *info = p11a_algorithm_info(algorithm);
+    for (enum p11a_algorithm algorithm = 0; algorithm < P11A_ALGORITHM_END; algorithm++) {
+        const struct p11a_algorithm_info *info = &p11a_algorithms[algorithm];
 
-        if (!p11a_ossl_offloads(algorithm, info->mode != 0 ? P11A_ENCRYPT : P11A_DIGEST))
-            continue;
-        /* Without `legacy: true`, a host must not gain a cipher that it lacked. */
-        if (info->mode != 0 && !p11a_offers(algorithm) && p11a_host_algorithm(OSSL_OP_CIPHER, info->name) == NULL)
-            continue;
-        if (info->mode != 0)
-            offer_named(provider, OSSL_OP_CIPHER, info->name,
-                        (info->mode == P11A_MODE_GCM ? p11a_gcm_functions : p11a_mode_functions)[algorithm]);
-        else if (p11a_digest_functions[algorithm] != NULL)
+        if (info->class == P11A_CLASS_CIPHER && p11a_ossl_offloads(algorithm, P11A_ENCRYPT))
+            offer_cipher(provider, algorithm);
+        if (p11a_digest_functions[algorithm] != NULL && p11a_ossl_offloads(algorithm, P11A_DIGEST))
             offer_as(provider, OSSL_OP_DIGEST, p11a_host_algorithm(OSSL_OP_DIGEST, info->name),
                      p11a_digest_functions[algorithm]);
-        else
-            hmac = true;
+        hmac |= info->secret == P11A_KEY_HMAC && p11a_ossl_offloads(algorithm, P11A_DIGEST);
     }
     if (hmac)
         offer_named(provider, OSSL_OP_MAC, "HMAC", p11a_hmac_functions);

@@ -22,21 +22,30 @@ import (
 const nobody = 65534
 
 func TestWithoutDaemon(t *testing.T) {
-	for _, name := range []string{"requests", "replies", "wrong-lengths", "der", "settings", "logs"} {
+	for _, name := range []string{"requests", "replies", "wrong-lengths", "der", "settings", "logs", "look-ups"} {
 		t.Run(name, func(t *testing.T) {
 			must(t, daemontest.Run(scenario.Command(t, "unit", name, "FRAMES=../../../testdata/frames.txt")).Err)
 		})
 	}
 }
 
-func TestAlgorithmTableMatchesGo(t *testing.T) {
+func TestTablesMatchGo(t *testing.T) {
+	bit := map[bool]int{true: 1}
 	var want strings.Builder
 	for _, algorithm := range op.Algorithms() {
 		info, digestSize := algorithm.Info(), 0
 		if info.Hash != 0 {
 			digestSize = info.Hash.Size()
 		}
-		fmt.Fprintln(&want, info.Name, int(info.Mode), info.KeySize, info.IVSize, info.BlockSize, digestSize)
+		fmt.Fprintln(&want, int(algorithm), info.Name, int(info.Class), int(info.Mode), int(info.Secret), int(info.Hash),
+			info.KeySize, info.IVSize, info.BlockSize, digestSize, bit[info.Legacy])
+	}
+	for _, kind := range op.KeyTypes() {
+		info, sizes := kind.Info(), 0
+		for bits := range 1 << 16 {
+			sizes += bit[kind.Takes(bits)]
+		}
+		fmt.Fprintln(&want, int(kind), info.Name, int(info.Algorithm), bit[kind.Secret()], info.DefaultBits, sizes)
 	}
 	if got := daemontest.Run(scenario.Command(t, "unit", "table")).Stdout; got != want.String() {
 		t.Errorf("C has\n%s\nand Go has\n%s", got, &want)

@@ -192,7 +192,7 @@ static void settings(void)
     for (size_t i = 0; i < COUNT(bad); i++)
         CHECK(FAILS(p11a_configure(bad[i][0], bad[i][1], &error), P11A_ERR_INVALID) &&
               strcasestr(error.message, bad[i][0]));
-    CHECK(now->offload == (P11A_CLASS_RSA | P11A_CLASS_RAND));
+    CHECK(now->offload == (P11A_OFFLOAD_RSA | P11A_OFFLOAD_RAND));
 
     p11a_fail(&error, P11A_ERR_FAILED, "%s", "a\n\033[2J\xc2\x9b\xc3\xa9");
     CHECK(strcmp(error.message, "a??[2J??\xc3\xa9") == 0);
@@ -226,20 +226,44 @@ static void logs(void)
     tell_into(ends[1]);
 }
 
-/* Prints the table for comparison with engine/op's. */
+static void look_ups(void)
+{
+    CHECK(p11a_cipher_with_key(P11A_AES128_GCM, 32) == P11A_AES256_GCM);
+    CHECK(p11a_cipher_with_key(P11A_AES256_ECB, 24) == P11A_AES192_ECB);
+    CHECK(p11a_cipher_with_key(P11A_RC4, 5) == P11A_RC4);
+    CHECK(!p11a_cipher_with_key(P11A_AES128_CBC, 40) && !p11a_cipher_with_key(P11A_DES_CBC, 24));
+    CHECK(!p11a_cipher_with_key(P11A_HMAC_SHA1, 16) && !p11a_cipher_with_key(P11A_ALGORITHM_END, 16));
+    CHECK(p11a_hashes[P11A_HASH_SHA384].digest == P11A_SHA384 && p11a_hashes[P11A_HASH_SHA384].hmac == P11A_HMAC_SHA384);
+    CHECK(p11a_hashes[P11A_HASH_MD5_SHA1].size == 36 && !p11a_hashes[P11A_HASH_MD5_SHA1].hmac);
+    CHECK(same(p11a_key_types[P11A_KEY_P384].curve, BYTES("\x06\x05\x2b\x81\x04\x00\x22")));
+}
+
+/* Prints the tables for comparison with engine/op's. */
 static void table(void)
 {
-    const struct p11a_algorithm_info *info;
-    for (enum p11a_algorithm algorithm = P11A_RSA; (info = p11a_algorithm_info(algorithm)); algorithm++)
-        printf("%s %d %d %d %d %d\n", info->name, info->mode, info->key_size, info->iv_size, info->block_size,
-               info->digest_size);
+    for (unsigned number = 0; number <= UINT8_MAX; number++) {
+        const struct p11a_algorithm_info *info = p11a_algorithm_info(number);
+        if (info)
+            printf("%u %s %d %d %d %d %d %d %d %d %d\n", number, info->name, info->class, info->mode, info->secret,
+                   info->hash, info->key_size, info->iv_size, info->block_size, info->digest_size, info->legacy);
+    }
+    for (unsigned number = 0; number <= UINT8_MAX; number++) {
+        const struct p11a_key_type_info *info = p11a_key_type_info(number);
+        size_t sizes = 0;
+        for (size_t bits = 0; bits < 1 << 16; bits++)
+            sizes += p11a_key_type_takes(number, bits);
+        CHECK(info || (!sizes && !p11a_is_secret(number)));
+        if (info)
+            printf("%u %s %d %d %u %zu\n", number, info->name, info->algorithm, p11a_is_secret(number),
+                   info->default_bits, sizes);
+    }
 }
 
 int main(int argc, char **argv)
 {
     static const struct scenario scenarios[] = {
         {"requests", requests}, {"replies", replies}, {"wrong-lengths", wrong_lengths},
-        {"der", der}, {"settings", settings}, {"logs", logs}, {"table", table},
+        {"der", der}, {"settings", settings}, {"logs", logs}, {"look-ups", look_ups}, {"table", table},
     };
     return run_scenario(scenarios, COUNT(scenarios), argv[argc > 1]);
 }
