@@ -76,7 +76,7 @@ static int init(EVP_MD_CTX *ctx)
     clean_up(ctx);
     s->owner = s;
     s->algorithm = p11a_algorithm_of(EVP_MD_CTX_get_type(ctx));
-    if (!p11a_ossl_offloads(s->algorithm, P11A_DIGEST))
+    if (!p11a_ossl_offloads(s->algorithm, P11A_DIGEST) || p11a_ossl_stays_on_host(s->algorithm))
         return host_init(s);
     s->remote = p11a_digest_new(s->algorithm, (struct p11a_bytes){0});
     return s->remote || p11a_raise_no_memory();

@@ -59,6 +59,33 @@ static void list_offered(ENGINE *engine)
     }
 }
 
+static bool has_digest(const struct instance *self, int nid)
+{
+    for (int i = 0; i < self->digest_count; i++) {
+        if (self->digests[i] == nid)
+            return true;
+    }
+    return false;
+}
+
+/*
+ * DSA or a digest that lacks only `legacy: true` must reach us too, for its first
+ * use to say so. A cipher is not added, since the host would gain one that it lacked.
+ */
+static void list_withheld(ENGINE *engine)
+{
+    struct instance *self = instance_of(engine);
+
+    if (p11a_ossl_offloads(P11A_DSA, P11A_SIGN))
+        ENGINE_set_DSA(engine, p11a_dsa_method);
+    for (enum p11a_algorithm algorithm = 0; algorithm < P11A_ALGORITHM_END; algorithm++) {
+        int nid = p11a_nid(algorithm);
+        if (p11a_digest_method(nid) && !p11a_offers(algorithm) && p11a_ossl_offloads(algorithm, P11A_DIGEST) &&
+            !has_digest(self, nid))
+            self->digests[self->digest_count++] = nid;
+    }
+}
+
 /*
  * Making an EVP_PKEY_METHOD the default for RSA costs OpenSSL 3.0 its RSA key
  * exchange and EVP_PKEY_fromdata, so it is done only for a token that needs it.
@@ -203,9 +230,7 @@ static int init(ENGINE *engine)
         return p11a_raise(&error);
     if (!choose_defaults(self))
         return p11a_raise_no_memory();
-    /* DSA that lacks only `legacy: true` must reach us too, for its first use to say so. */
-    if (p11a_ossl_offloads(P11A_DSA, P11A_SIGN))
-        ENGINE_set_DSA(engine, p11a_dsa_method);
+    list_withheld(engine);
     self->initialised = true;
     return 1;
 }

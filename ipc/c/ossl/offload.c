@@ -76,12 +76,14 @@ static bool is_withheld(enum p11a_algorithm algorithm)
 }
 
 /* It was never on offer, so this is no fallback. But whoever chose its class is told why nothing is counted. */
-static bool explain_withheld(enum p11a_algorithm algorithm, struct p11a_error *error)
+bool p11a_ossl_stays_on_host(enum p11a_algorithm algorithm)
 {
+    if (!is_withheld(algorithm))
+        return false;
     if (!atomic_exchange(&told_declined[algorithm], true))
         p11a_tell(p11a_algorithm_info(algorithm)->name,
                   " stays on the host: the daemon offers it only with `legacy: true`");
-    return p11a_use_host(error);
+    return true;
 }
 
 bool p11a_ossl_offloads(enum p11a_algorithm algorithm, enum p11a_verb verb)
@@ -133,8 +135,8 @@ bool p11a_ossl_operate(struct p11a_key *key, const struct p11a_request *request,
                        struct p11a_error *error)
 {
     bool named = key && p11a_key_info(key);
-    if (!named && is_withheld(request->algorithm))
-        return explain_withheld(request->algorithm, error);
+    if (!named && p11a_ossl_stays_on_host(request->algorithm))
+        return p11a_use_host(error);
 
     /* The rest may run under libcrypto's locks, as when a certificate is verified. */
     bool may_pause = is_private(request->algorithm, request->verb);
@@ -149,8 +151,8 @@ bool p11a_ossl_operate(struct p11a_key *key, const struct p11a_request *request,
 
 bool p11a_ossl_open_stream(const struct p11a_request *request, struct p11a_stream **stream, struct p11a_error *error)
 {
-    if (is_withheld(request->algorithm))
-        return explain_withheld(request->algorithm, error);
+    if (p11a_ossl_stays_on_host(request->algorithm))
+        return p11a_use_host(error);
 
     bool ok = p11a_stream_open(NULL, request, (struct p11a_options){.has_fallback = true}, stream, error);
     return conclude(ok, request, true, error);
@@ -158,8 +160,8 @@ bool p11a_ossl_open_stream(const struct p11a_request *request, struct p11a_strea
 
 bool p11a_ossl_decline(enum p11a_algorithm algorithm, enum p11a_verb verb, const char *why, struct p11a_error *error)
 {
-    if (is_withheld(algorithm))
-        return explain_withheld(algorithm, error);
+    if (p11a_ossl_stays_on_host(algorithm))
+        return p11a_use_host(error);
     p11a_fail(error, P11A_ERR_UNSUPPORTED, "%s: %s", p11a_algorithm_info(algorithm)->name, why);
     return fall_back(algorithm, verb, false, error);
 }

@@ -41,6 +41,9 @@ bool p11a_ossl_start(struct p11a_error *error);
  */
 bool p11a_ossl_offloads(enum p11a_algorithm algorithm, enum p11a_verb verb);
 
+/* Whether the daemon lacks it only for want of `legacy: true`. The first time, it says so on stderr. */
+bool p11a_ossl_stays_on_host(enum p11a_algorithm algorithm);
+
 /*
  * Does one operation. Never P11A_ERR_USE_HOST for a named key. In an ASYNC job a
  * private-key operation pauses instead of blocking, and the host may abandon

@@ -166,12 +166,24 @@ func TestOffloadAll(t *testing.T) {
 
 func TestLegacyIsNamed(t *testing.T) {
 	s := newShell(t, "").with("P11ACCEL_OFFLOAD=ciphers,digests", "P11ACCEL_FALLBACK=no")
-	for _, line := range []string{"enc E -des-ede3-cbc -k secret -nosalt -pbkdf2 -iter 1 -in large", "dgst E -engine_impl -md5 large"} {
+	for _, line := range []string{
+		"enc E -des-ede3-cbc -k secret -nosalt -pbkdf2 -iter 1 -in large", "dgst E -engine_impl -md5 large", "dgst E -md5 large",
+	} {
 		if stderr := s.try(line).Stderr; strings.Count(stderr, "`legacy: true`") != 1 {
 			t.Errorf("openssl %s: want the setting named once, got:\n%s", line, stderr)
 		}
 	}
 	s.alike("enc E -des-ede3-cbc -k secret -nosalt -pbkdf2 -iter 1 -in large")
+	s.alike("dgst E -md5 large")
+	s.alike("dgst E -md5 -hmac secret large")
+	for _, quiet := range []daemontest.Result{s.try("dgst E -sha256 large"), s.with().try("dgst E -md5 large")} {
+		if quiet.Err != nil || strings.Contains(quiet.Stderr, "legacy") {
+			t.Errorf("want success and no word of the setting, got %v:\n%s", quiet.Err, quiet.Stderr)
+		}
+	}
+	if list := s.run("engine -c -t p11accel"); strings.Contains(list, "MD5") {
+		t.Errorf("MD5 is listed without the setting:\n%s", list)
+	}
 }
 
 func TestLegacyIsNamedForDSA(t *testing.T) {
