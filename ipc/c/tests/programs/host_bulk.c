@@ -150,11 +150,27 @@ static bool pass_record(EVP_CIPHER_CTX *from, EVP_CIPHER_CTX *to, uint8_t payloa
     return arrived;
 }
 
+static void refuse_malformed_records(EVP_CIPHER_CTX *ctx)
+{
+    enum { SHORTEST = 8 + 16 };
+    uint8_t header[13] = {[12] = SHORTEST - 1}, *record = noise(SHORTEST), elsewhere[SHORTEST];
+
+    CHECK(EVP_CIPHER_CTX_ctrl(ctx, EVP_CTRL_AEAD_TLS1_AAD, 13, header) <= 0);
+    header[12] = SHORTEST;
+    CHECK(EVP_CIPHER_CTX_ctrl(ctx, EVP_CTRL_AEAD_TLS1_AAD, 12, header) <= 0);
+    CHECK(EVP_CIPHER_CTX_ctrl(ctx, EVP_CTRL_AEAD_TLS1_AAD, 13, header) == 16 &&
+          EVP_Cipher(ctx, record, record, SHORTEST - 1) < 0);
+    CHECK(EVP_CIPHER_CTX_ctrl(ctx, EVP_CTRL_AEAD_TLS1_AAD, 13, header) == 16 &&
+          EVP_Cipher(ctx, elsewhere, record, SHORTEST) < 0);
+    free(record);
+}
+
 void records(void)
 {
     EVP_CIPHER_CTX *seal = record_layer(engine, 1), *open = record_layer(engine, 0);
     EVP_CIPHER_CTX *host_seal = record_layer(NULL, 1), *host_open = record_layer(NULL, 0);
 
+    refuse_malformed_records(open);
     for (int daemon_up = 1; daemon_up >= 0; daemon_up--) {
         for (uint8_t payload = 0; payload <= 120; payload += 60)
             CHECK(pass_record(seal, host_open, payload, false) && pass_record(host_seal, open, payload, false));
