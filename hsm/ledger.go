@@ -76,7 +76,7 @@ func (l *ledger) open(token string) *entry {
 	return e
 }
 
-func (l *ledger) trouble() error {
+func (l *ledger) saveError() error {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	return l.unsaved

@@ -60,48 +60,48 @@ func readFile(path string, into []byte) (int, error) {
 	return n, err
 }
 
-// logIn logs the worker in if it needs to be, and returns the name of the token's Door.
+// logIn logs the worker in if it needs to be, and returns the token's name.
 func (d *driver) logIn(ctx context.Context, w control.Transport, device uint32, pin []byte) (string, error) {
-	door, entry, err := d.approach(ctx, w, device)
+	state, entry, err := d.lockEntry(ctx, w, device)
 	if err != nil {
 		return "", err
 	}
 	defer entry.close()
 	switch {
-	case door.Open, pin == nil && !door.NeedsPIN:
-		return door.Name, nil
-	case pin == nil && !door.Keypad:
-		return "", fmt.Errorf("token %q needs a PIN: set pin_file", door.Label)
+	case state.LoggedIn, pin == nil && !state.NeedsPIN:
+		return state.Name, nil
+	case pin == nil && !state.Keypad:
+		return "", fmt.Errorf("token %q needs a PIN: set pin_file", state.Label)
 	}
-	return door.Name, d.try(door, entry, pin, d.asked.Swap(false), func() error {
+	return state.Name, d.try(state, entry, pin, d.asked.Swap(false), func() error {
 		_, err := login.Call(ctx, w, request[[]byte]{device, pin})
 		return err
 	})
 }
 
-// approach opens the token's entry in the ledger, and reads its flags while no
+// lockEntry opens the token's entry in the ledger, and reads its flags while no
 // other provider can change them.
-func (d *driver) approach(ctx context.Context, w control.Transport, device uint32) (token.Door, *entry, error) {
-	door, err := readDoor.Call(ctx, w, request[none]{Token: device})
+func (d *driver) lockEntry(ctx context.Context, w control.Transport, device uint32) (token.LoginState, *entry, error) {
+	state, err := readLogin.Call(ctx, w, request[none]{Token: device})
 	if err != nil {
-		return door, nil, err
+		return state, nil, err
 	}
-	entry := d.ledger.open(door.Name)
-	if door, err = readDoor.Call(ctx, w, request[none]{Token: device}); err != nil {
+	entry := d.ledger.open(state.Name)
+	if state, err = readLogin.Call(ctx, w, request[none]{Token: device}); err != nil {
 		entry.close()
-		return door, nil, err
+		return state, nil, err
 	}
-	return door, entry, nil
+	return state, entry, nil
 }
 
 // try calls offer, which logs in, unless that could waste one of the token's
 // tries. The PIN is op.ErrDenied if it must not be offered again unasked.
-func (d *driver) try(door token.Door, entry *entry, pin []byte, asked bool, offer func() error) error {
-	if door.Locked {
-		return fmt.Errorf("the PIN of token %q is locked: its security officer must reset it", door.Label)
+func (d *driver) try(state token.LoginState, entry *entry, pin []byte, asked bool, offer func() error) error {
+	if state.Locked {
+		return fmt.Errorf("the PIN of token %q is locked: its security officer must reset it", state.Label)
 	}
 	if !asked {
-		if err := d.caution(door, entry, pin); err != nil {
+		if err := d.checkSafeToTry(state, entry, pin); err != nil {
 			return err
 		}
 	}
@@ -114,25 +114,25 @@ func (d *driver) try(door token.Door, entry *entry, pin []byte, asked bool, offe
 		entry.reject(pin)
 		return d.explainRejection(err)
 	default:
-		return fmt.Errorf("token %q: %w", door.Label, err)
+		return fmt.Errorf("token %q: %w", state.Label, err)
 	}
 	return nil
 }
 
-func (d *driver) caution(door token.Door, entry *entry, pin []byte) error {
+func (d *driver) checkSafeToTry(state token.LoginState, entry *entry, pin []byte) error {
 	retry := fmt.Sprintf("`p11accel provider retry %s`", d.Name)
 	switch {
 	case entry.damage != nil:
-		return fmt.Errorf("cannot tell whether token %q has rejected this PIN: %w; run %s to try it", door.Label, entry.damage, retry)
+		return fmt.Errorf("cannot tell whether token %q has rejected this PIN: %w; run %s to try it", state.Label, entry.damage, retry)
 	case entry.hasRejected(pin):
 		return d.explainRejection(errors.New("on an earlier try"))
-	case entry.Unanswered > 0 && door.Failures:
+	case entry.Unanswered > 0 && state.Failures:
 		entry.reject(pin)
 		return d.explainRejection(errors.New("a login was cut short, and the token counted a failure"))
 	case entry.Unanswered >= maxUnanswered && !entry.hasAccepted(pin):
-		return fmt.Errorf("%d logins to token %q ended with no verdict on the PIN; check pin_file %q, then run %s", entry.Unanswered, door.Label, d.PINFile, retry)
-	case door.FinalTry:
-		return fmt.Errorf("token %q has one try left before its PIN locks; check pin_file %q, then run %s to spend it", door.Label, d.PINFile, retry)
+		return fmt.Errorf("%d logins to token %q ended with no verdict on the PIN; check pin_file %q, then run %s", entry.Unanswered, state.Label, d.PINFile, retry)
+	case state.FinalTry:
+		return fmt.Errorf("token %q has one try left before its PIN locks; check pin_file %q, then run %s to spend it", state.Label, d.PINFile, retry)
 	}
 	return nil
 }

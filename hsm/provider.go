@@ -2,6 +2,10 @@
 // recovers by itself. The daemon's half reads the PIN and decides when it may
 // be tried; only the worker's half calls the module. Start at [NewFleet] in the
 // daemon, and at [Serve] in the worker.
+//
+// In the daemon, entry.mu comes before ledger.mu and driver.mu. It is held for
+// the whole of a login, so that a token is offered one PIN at a time. In the
+// worker, service.opening and service.mu are never held together.
 package hsm
 
 import (
@@ -85,7 +89,7 @@ type driver struct {
 	asked atomic.Bool // the operator wants one more try
 
 	// The supervising goroutine's own.
-	tokenName string // the Name of its Door
+	tokenName string // its entry in the ledger
 	used      []byte // the PIN last offered
 	rejected  error  // why used will not be offered again, or nil
 }
@@ -105,8 +109,8 @@ func (d *driver) Ready() error {
 
 func (d *driver) Attach(ctx context.Context, w control.Transport) (uint32, error) {
 	// Cut short, these calls would leave a token attached, or a login's outcome unknown.
-	steady := context.WithoutCancel(ctx)
-	device, err := attach.Call(steady, w, attachRequest{d.Module, d.InitString, d.Token, d.Sessions, d.HangTimeout})
+	uncancelled := context.WithoutCancel(ctx)
+	device, err := attach.Call(uncancelled, w, attachRequest{d.Module, d.InitString, d.Token, d.Sessions, d.HangTimeout})
 	if err != nil {
 		return 0, err
 	}
@@ -116,7 +120,7 @@ func (d *driver) Attach(ctx context.Context, w control.Transport) (uint32, error
 	}
 	clear(d.used)
 	d.used = pin
-	d.tokenName, err = d.logIn(steady, w, device, pin)
+	d.tokenName, err = d.logIn(uncancelled, w, device, pin)
 	if d.rejected = nil; errors.Is(err, op.ErrDenied) {
 		d.rejected = err
 	}
@@ -143,7 +147,7 @@ func (d *driver) Warnings() (warnings []string) {
 	if keyfile.Exposed(d.PINFile) {
 		warnings = append(warnings, fmt.Sprintf("other users can read pin_file %q: run chmod o-rwx on it", d.PINFile))
 	}
-	if err := d.ledger.trouble(); err != nil {
+	if err := d.ledger.saveError(); err != nil {
 		warnings = append(warnings, fmt.Sprintf("a rejected PIN would be tried again after a restart: %v", err))
 	}
 	return warnings

@@ -26,14 +26,14 @@ func (p *Provider) prepare(ctx context.Context, name token.NewKey, kind op.KeyTy
 	if err != nil {
 		return newKey{}, err
 	}
-	door, err := readDoor.Call(ctx, w, request[none]{Token: device})
+	state, err := readLogin.Call(ctx, w, request[none]{Token: device})
 	if err != nil {
 		return newKey{}, err
 	}
 	if _, err := isFree.Call(ctx, w, request[string]{device, name.Label}); err != nil {
 		return newKey{}, err
 	}
-	return newKey{name, w, device, name.Locator(door.Label, kind)}, nil
+	return newKey{name, w, device, name.Locator(state.Label, kind)}, nil
 }
 
 // NewLocator implements provider.KeyStore.
@@ -70,7 +70,7 @@ func (p *Provider) GenerateKey(ctx context.Context, locator string, spec provide
 		// crypto11 cannot pass an init string, and needs sessions beside the worker's.
 		if d := p.driver; d.InitString == "" && token.Crypto11Makes(spec.Type) && p.State().Concurrency > 2 {
 			err := p.generateOutside(ctx, k, spec)
-			if p.sees(ctx, k) {
+			if p.canLoad(ctx, k) {
 				return nil
 			}
 			if err == nil { // some modules list a token's objects only when they start
@@ -92,33 +92,33 @@ func (p *Provider) generateOutside(ctx context.Context, k newKey, spec provider.
 		return err
 	}
 	defer clear(pin)
-	door, entry, err := d.approach(ctx, k.worker, k.device)
+	state, entry, err := d.lockEntry(ctx, k.worker, k.device)
 	if err != nil {
 		return err
 	}
 	// A second login is not worth any risk: the first can make the key too.
-	safe := pin == nil && !door.NeedsPIN || entry.hasAccepted(pin) && !door.Failures && !door.FinalTry && !door.Locked
+	safe := pin == nil && !state.NeedsPIN || entry.hasAccepted(pin) && !state.Failures && !state.FinalTry && !state.Locked
 	if entry.close(); !safe {
 		return errors.New("the PIN is not known to be right")
 	}
-	if _, err := excuse.Call(ctx, k.worker, true); err != nil {
+	if _, err := pauseWatch.Call(ctx, k.worker, true); err != nil {
 		return err
 	}
-	defer excuse.Call(ctx, k.worker, false) //nolint:errcheck // a worker that is gone needs no excuse
+	defer pauseWatch.Call(ctx, k.worker, false) //nolint:errcheck // a worker that is gone has nothing to resume
 	err = d.workers.Once(d.spec(), func(w control.Transport) error {
-		_, err := generateOutside.Call(ctx, w, token.Generation{Module: d.Module, Token: door.Name, PIN: pin,
-			Key: k.NewKey, Spec: spec, Patience: d.HangTimeout})
+		_, err := generateOutside.Call(ctx, w, token.Generation{Module: d.Module, Token: state.Name, PIN: pin,
+			Key: k.NewKey, Spec: spec, Timeout: d.HangTimeout})
 		return err
 	})
 	if errors.Is(err, op.ErrDenied) { // the PIN was changed on the token
-		entry := d.ledger.open(door.Name)
+		entry := d.ledger.open(state.Name)
 		defer entry.close()
 		entry.reject(pin)
 	}
 	return err
 }
 
-func (p *Provider) sees(ctx context.Context, k newKey) bool {
+func (p *Provider) canLoad(ctx context.Context, k newKey) bool {
 	key, err := p.Load(ctx, provider.KeySource{Locator: k.locator})
 	if err == nil {
 		key.Close()

@@ -102,12 +102,12 @@ func (n NewKey) Locator(token string, kind op.KeyType) string {
 // and logs in by itself, so it needs a process in which nothing else has.
 type Generation struct {
 	Module string
-	Token  string // a Door's Name
+	Token  string // a LoginState's Name
 	PIN    []byte // empty if the token needs no login
 	Key    NewKey
 	Spec   provider.KeySpec
 
-	Patience time.Duration // for the token to answer
+	Timeout time.Duration // for the token to answer
 }
 
 var crypto11Ciphers = map[op.KeyType]*crypto11.SymmetricCipher{op.KeyAES: crypto11.CipherAES, op.KeyHMAC: crypto11.CipherGeneric}
@@ -156,7 +156,7 @@ func (g Generation) findSlot(watch *Watch) (int, error) {
 	if err != nil {
 		return 0, err
 	}
-	found, err := m.find(selector, g.Patience)
+	found, err := m.find(selector, g.Timeout)
 	if err == nil && sessionLimit(found, 2) < 2 || found.info.MaxRwSessionCount == 1 {
 		err = fmt.Errorf("crypto11 needs two sessions, and token %q has one", found.info.Label)
 	}

@@ -9,7 +9,7 @@ import (
 
 // A Listing is a token as it looks without a session or a PIN.
 type Listing struct {
-	Door
+	LoginState
 	URI         uri.URI // every token attribute
 	Description string
 	Software    bool
@@ -20,7 +20,7 @@ func (m *Module) List() (tokens []Listing, err error) {
 	answers, slots, err := m.inquire()
 	for range slots {
 		if s := <-answers; s.uri != nil {
-			tokens = append(tokens, Listing{s.door(s.info.Flags), s.uri, s.description(), s.software()})
+			tokens = append(tokens, Listing{s.loginState(s.info.Flags), s.uri, s.description(), s.software()})
 		}
 	}
 	slices.SortFunc(tokens, func(a, b Listing) int { return strings.Compare(a.Name, b.Name) })

@@ -4,6 +4,17 @@
 // login with its sessions and object handles, which stand or fall together:
 // once lost it stays lost. Package hsm attaches again, and carries
 // keys over.
+//
+// Locks are taken in this order, and a session from the pool counts as one:
+//
+//  1. Module.mu, or stream.mu
+//  2. a session
+//  3. one of Token.loginMu, Token.unwrapMu and key.mu
+//  4. Token.mu
+//  5. pool.mu
+//
+// Those up to 3 may be held across a call into the module. Watch.mu,
+// Module.inquiryMu and secretCache.mu are never held while another is taken.
 package token
 
 import (
@@ -24,7 +35,7 @@ type Module struct {
 	direct functions
 	watch  *Watch
 
-	asking    sync.Mutex
+	inquiryMu sync.Mutex
 	inquiries map[uint][]chan<- slot // who waits to hear what each slot holds
 
 	mu     sync.Mutex // held while a token is opened or shared
@@ -55,10 +66,10 @@ func Open(path, initString string, watch *Watch) (*Module, error) {
 func (m *Module) Close() error { return check("C_Finalize", m.api.Finalize()) }
 
 // Attach opens a session on the one token that selector matches, or fails with
-// op.ErrUnknownKey if none answers within patience. [Token.Login] and [Token.Survey] come next.
+// op.ErrUnknownKey if none answers within timeout. [Token.Login] and [Token.Survey] come next.
 // A login is the whole process's, so callers that attach to one token share it.
-func (m *Module) Attach(ctx context.Context, selector uri.URI, sessions int, patience time.Duration) (*Token, error) {
-	found, err := m.find(selector, patience)
+func (m *Module) Attach(ctx context.Context, selector uri.URI, sessions int, timeout time.Duration) (*Token, error) {
+	found, err := m.find(selector, timeout)
 	if err != nil {
 		return nil, err
 	}

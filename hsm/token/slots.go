@@ -38,14 +38,14 @@ func (s slot) name() string {
 	return s.uri.Only(uri.Model, uri.Manufacturer, uri.Serial, uri.Token).String()
 }
 
-func (m *Module) find(selector uri.URI, patience time.Duration) (slot, error) {
+func (m *Module) find(selector uri.URI, timeout time.Duration) (slot, error) {
 	answers, silent, err := m.inquire()
 	if err != nil {
 		return slot{}, fmt.Errorf("module %q: %w", m.path, err)
 	}
 	var matches []slot
 	var labels, names []string
-	timer := time.NewTimer(patience)
+	timer := time.NewTimer(timeout)
 	defer timer.Stop()
 	for waiting := true; waiting && silent > 0; {
 		select {
@@ -72,7 +72,7 @@ func (m *Module) find(selector uri.URI, patience time.Duration) (slot, error) {
 	case len(matches) > 1:
 		return slot{}, op.ErrInvalid.Errorf("module %q has %d tokens that match %s; set token to one of %s", m.path, len(matches), wanted, list(names))
 	case silent > 0:
-		return slot{}, op.ErrUnknownKey.Errorf("module %q shows no token %s, and %d of its slots did not answer within %v", m.path, wanted, silent, patience)
+		return slot{}, op.ErrUnknownKey.Errorf("module %q shows no token %s, and %d of its slots did not answer within %v", m.path, wanted, silent, timeout)
 	}
 	return slot{}, op.ErrUnknownKey.Errorf("module %q has no token %s; it has %s", m.path, wanted, list(labels))
 }
@@ -89,8 +89,8 @@ func (m *Module) inquire() (<-chan slot, int, error) {
 		return nil, 0, check("C_GetSlotList", err)
 	}
 	answers := make(chan slot, len(ids))
-	m.asking.Lock()
-	defer m.asking.Unlock()
+	m.inquiryMu.Lock()
+	defer m.inquiryMu.Unlock()
 	for _, id := range ids {
 		if m.inquiries[id] == nil {
 			go m.answer(id, library)
@@ -103,10 +103,10 @@ func (m *Module) inquire() (<-chan slot, int, error) {
 // answer is not on the Watch: ending the worker for a stuck slot would take the module's other tokens too.
 func (m *Module) answer(id uint, library pkcs11.Info) {
 	s := m.readSlot(id, library)
-	m.asking.Lock()
-	defer m.asking.Unlock()
-	for _, asker := range m.inquiries[id] {
-		asker <- s
+	m.inquiryMu.Lock()
+	defer m.inquiryMu.Unlock()
+	for _, waiter := range m.inquiries[id] {
+		waiter <- s
 	}
 	delete(m.inquiries, id)
 }

@@ -20,9 +20,8 @@ func (t *Token) CheckFree(ctx context.Context, label string) error {
 	return t.store(ctx, label, func(*session) error { return nil })
 }
 
+// store calls add if the label is free. The daemon makes one change at a time.
 func (t *Token) store(ctx context.Context, label string, add func(*session) error) error {
-	t.storeMu.Lock()
-	defer t.storeMu.Unlock()
 	return t.with(ctx, time.Time{}, func(s *session) error {
 		taken, err := s.searchKeys(uri.URI{uri.Object: label})
 		if err != nil {

@@ -18,7 +18,7 @@ import (
 // defaultSessions bounds a token's sessions unless it, or the operator, allows fewer.
 const defaultSessions = 64
 
-// A Token is one login to a token. It is an provider.Provider until it is lost.
+// A Token is one login to a token. It is a provider.Provider until it is lost.
 type Token struct {
 	module  *Module
 	slot    slot
@@ -34,8 +34,6 @@ type Token struct {
 
 	unwrapMu  sync.Mutex
 	transport *transportKey
-
-	storeMu sync.Mutex // held from checking that a label is free to using it
 
 	mu         sync.Mutex
 	users      int
@@ -97,10 +95,10 @@ func (t *Token) Close() error {
 	return nil
 }
 
-// A Door is what a token says about logging in, before any PIN is risked.
-type Door struct {
+// A LoginState is what a token says about logging in, before any PIN is risked.
+type LoginState struct {
 	Name, Label string // Name is a URI that tells it from other tokens
-	Open        bool   // this process is logged in already
+	LoggedIn    bool   // in this process
 	NeedsPIN    bool
 	Keypad      bool // it reads the PIN by its own means
 	Failures    bool // a wrong PIN has been tried since the last right one
@@ -108,18 +106,18 @@ type Door struct {
 	Locked      bool
 }
 
-// Door reads the token's login flags afresh.
-func (t *Token) Door() (Door, error) {
+// LoginState reads the token's login flags afresh.
+func (t *Token) LoginState() (LoginState, error) {
 	defer t.module.watch.leave(t.module.watch.enter())
 	info, err := t.module.api.GetTokenInfo(t.slot.id)
-	door := t.slot.door(info.Flags)
-	door.Open, _ = t.pool.status()
-	return door, check("C_GetTokenInfo", err)
+	state := t.slot.loginState(info.Flags)
+	state.LoggedIn, _ = t.pool.status()
+	return state, check("C_GetTokenInfo", err)
 }
 
-func (s slot) door(flags uint) Door {
+func (s slot) loginState(flags uint) LoginState {
 	has := func(flag uint) bool { return flags&flag != 0 }
-	return Door{
+	return LoginState{
 		Name: s.name(), Label: s.info.Label,
 		NeedsPIN: has(pkcs11.CKF_LOGIN_REQUIRED), Keypad: has(pkcs11.CKF_PROTECTED_AUTHENTICATION_PATH),
 		Failures: has(pkcs11.CKF_USER_PIN_COUNT_LOW), FinalTry: has(pkcs11.CKF_USER_PIN_FINAL_TRY),

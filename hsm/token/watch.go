@@ -6,8 +6,8 @@ import (
 )
 
 const (
-	// maxExcuse is how long a call may put down to key generation or to a queue.
-	maxExcuse = 5 * time.Minute
+	// maxGrace is the longest that key generation or a queue can stop a call's clock.
+	maxGrace = 5 * time.Minute
 	// A call that returns after this long shows that the device is behind, but
 	// moving. Quick ones show nothing: they pass a stuck call just as well.
 	slowCall = 500 * time.Millisecond
@@ -20,7 +20,7 @@ type Watch struct {
 	last       uint64
 	calls      map[uint64]time.Time
 	generating int
-	excused    time.Time // when a generation or a slow call last ended
+	restarted  time.Time // when a generation or a slow call last ended
 }
 
 func (w *Watch) enter() uint64 {
@@ -38,7 +38,7 @@ func (w *Watch) leave(call uint64) {
 	w.mu.Lock()
 	defer w.mu.Unlock()
 	if now := time.Now(); now.Sub(w.calls[call]) > slowCall {
-		w.excused = now
+		w.restarted = now
 	}
 	delete(w.calls, call)
 }
@@ -53,11 +53,12 @@ func (w *Watch) Generating() (done func()) {
 		w.mu.Lock()
 		defer w.mu.Unlock()
 		w.generating--
-		w.excused = time.Now()
+		w.restarted = time.Now()
 	}
 }
 
-// Stalled returns how long the oldest call has been inside the module with no excuse.
+// Stalled returns how long the oldest call has been inside the module, by the
+// clock that key generation stops and that a slow call's return restarts.
 func (w *Watch) Stalled() (longest time.Duration) {
 	w.mu.Lock()
 	defer w.mu.Unlock()
@@ -65,10 +66,10 @@ func (w *Watch) Stalled() (longest time.Duration) {
 		longest = max(longest, time.Since(start))
 	}
 	switch {
-	case longest > maxExcuse:
+	case longest > maxGrace:
 		return longest
 	case w.generating > 0:
 		return 0
 	}
-	return min(longest, time.Since(w.excused))
+	return min(longest, time.Since(w.restarted))
 }

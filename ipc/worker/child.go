@@ -24,8 +24,8 @@ import (
 // exitGrace is how long a worker that has lost its daemon may spend closing its devices.
 const exitGrace = time.Second
 
-// A Backend is what a worker runs.
-type Backend interface {
+// A Service is what a worker runs.
+type Service interface {
 	// Register adds the commands with which its [Driver] attaches devices.
 	Register(commands control.Mux[*Child])
 	// Stalled returns how long the oldest call has been stuck. It must not block.
@@ -66,7 +66,7 @@ const spareProcs = 64
 
 // Serve answers the daemon until it closes the socketpair, and then ends the
 // process, even if calls are stuck. It returns only if it cannot start.
-func Serve(backend Backend) error {
+func Serve(service Service) error {
 	// Before anything is read: the first thing that the daemon sends is a PIN.
 	if err := spawn.ProtectMemory(); err != nil {
 		return err
@@ -84,10 +84,10 @@ func Serve(backend Backend) error {
 		return err
 	}
 	c := &Child{free: make(chan *server.Work), commands: control.Mux[*Child]{}, entries: map[uint32]entry{}}
-	control.Handle(c.commands, pulse, func(context.Context, *Child, control.None) (time.Duration, error) { return backend.Stalled(), nil })
+	control.Handle(c.commands, pulse, func(context.Context, *Child, control.None) (time.Duration, error) { return service.Stalled(), nil })
 	control.Handle(c.commands, probe, answerProbe)
 	control.Handle(c.commands, load, answerLoad)
-	backend.Register(c.commands)
+	service.Register(c.commands)
 	s, err := server.New(handler{c}, server.Options{Log: hclog.New(&hclog.LoggerOptions{DisableTime: true}), Worker: true})
 	if err != nil {
 		return err
@@ -110,7 +110,7 @@ func Serve(backend Backend) error {
 			e.device.Close()
 		}
 	}
-	backend.Close()
+	service.Close()
 	unix.Exit(0)
 	return nil
 }

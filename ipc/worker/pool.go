@@ -28,32 +28,32 @@ type Pool struct {
 	log hclog.Logger
 
 	mu     sync.Mutex
-	shared map[string]*tenancy
+	shared map[string]*sharedProcess
 }
 
 // NewPool returns a pool with no workers.
-func NewPool(log hclog.Logger) *Pool { return &Pool{log: log, shared: map[string]*tenancy{}} }
+func NewPool(log hclog.Logger) *Pool { return &Pool{log: log, shared: map[string]*sharedProcess{}} }
 
-// A tenancy is a process and the providers that hold it.
-type tenancy struct {
+// A sharedProcess is a process and the providers that hold it.
+type sharedProcess struct {
 	*process
-	started chan struct{} // closed when process or err is set
-	err     error
-	tenants []time.Duration // each one's hang timeout
+	started      chan struct{} // closed when process or err is set
+	err          error
+	hangTimeouts []time.Duration // one for each provider
 }
 
 // acquire returns a running worker: the shared one, or if alone a new one that stays private.
-func (p *Pool) acquire(spec Spec, alone bool) (*tenancy, error) {
+func (p *Pool) acquire(spec Spec, alone bool) (*sharedProcess, error) {
 	p.mu.Lock()
 	t := p.shared[spec.identity()]
 	fresh := alone || t == nil || t.dead()
 	if fresh {
-		t = &tenancy{started: make(chan struct{})}
+		t = &sharedProcess{started: make(chan struct{})}
 		if !alone {
 			p.shared[spec.identity()] = t
 		}
 	}
-	t.tenants = append(t.tenants, spec.HangTimeout)
+	t.hangTimeouts = append(t.hangTimeouts, spec.HangTimeout)
 	p.mu.Unlock()
 	if fresh {
 		t.process, t.err = start(context.Background(), spec, p.log.With("module", spec.Name))
@@ -66,11 +66,11 @@ func (p *Pool) acquire(spec Spec, alone bool) (*tenancy, error) {
 	}
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	t.patience.Store(int64(slices.Max(t.tenants)))
+	t.hangTimeout.Store(int64(slices.Max(t.hangTimeouts)))
 	return t, nil
 }
 
-func (t *tenancy) dead() bool {
+func (t *sharedProcess) dead() bool {
 	select {
 	case <-t.started:
 		return t.err != nil || !t.alive()
@@ -80,16 +80,16 @@ func (t *tenancy) dead() bool {
 }
 
 // release ends the worker if nobody else holds it, and reports whether somebody does.
-func (p *Pool) release(spec Spec, t *tenancy) (held bool) {
+func (p *Pool) release(spec Spec, t *sharedProcess) (held bool) {
 	p.mu.Lock()
-	i := slices.Index(t.tenants, spec.HangTimeout)
-	t.tenants = slices.Delete(t.tenants, i, i+1)
-	held = len(t.tenants) > 0
+	i := slices.Index(t.hangTimeouts, spec.HangTimeout)
+	t.hangTimeouts = slices.Delete(t.hangTimeouts, i, i+1)
+	held = len(t.hangTimeouts) > 0
 	if !held && p.shared[spec.identity()] == t {
 		delete(p.shared, spec.identity())
 	}
 	if held && t.process != nil {
-		t.patience.Store(int64(slices.Max(t.tenants)))
+		t.hangTimeout.Store(int64(slices.Max(t.hangTimeouts)))
 	}
 	p.mu.Unlock()
 	if !held && t.process != nil {

@@ -30,15 +30,15 @@ const (
 
 // A process is one worker, seen from the daemon.
 type process struct {
-	link     *link.Link
-	bulk     *bulkMemory
-	pid      int
-	patience atomic.Int64  // a time.Duration: how long a call may stay in the device
-	exited   chan struct{} // closed once it is reaped
+	link        *link.Link
+	bulk        *bulkMemory
+	pid         int
+	hangTimeout atomic.Int64  // a time.Duration: how long a call may stay in the device
+	exited      chan struct{} // closed once it is reaped
 
-	mu     sync.Mutex
-	reaped bool
-	fate   error // why it ended
+	mu         sync.Mutex
+	reaped     bool
+	exitReason error // why it ended
 }
 
 func start(ctx context.Context, spec Spec, log hclog.Logger) (_ *process, err error) {
@@ -68,7 +68,7 @@ func start(ctx context.Context, spec Spec, log hclog.Logger) (_ *process, err er
 	}
 	theirs.Close() // so that the worker's death closes the socket
 	p := &process{pid: cmd.Process.Pid, exited: make(chan struct{})}
-	p.patience.Store(int64(spec.HangTimeout))
+	p.hangTimeout.Store(int64(spec.HangTimeout))
 	go p.reap(cmd)
 	if err := p.connect(ctx, ours); err != nil {
 		p.kill(err)
@@ -132,23 +132,23 @@ func (p *process) reap(cmd *exec.Cmd) {
 	_ = unix.Kill(-p.pid, unix.SIGKILL)
 	_ = cmd.Wait() // ProcessState has the outcome
 	p.reaped = true
-	if p.fate == nil {
-		p.fate = fmt.Errorf("the worker ended unexpectedly (%v)", cmd.ProcessState)
+	if p.exitReason == nil {
+		p.exitReason = fmt.Errorf("the worker ended unexpectedly (%v)", cmd.ProcessState)
 	}
 	close(p.exited)
 }
 
-// condemn records why the worker is about to end.
-func (p *process) condemn(why error) {
+// setExitReason records why the worker is about to end.
+func (p *process) setExitReason(why error) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	if p.fate == nil {
-		p.fate = why
+	if p.exitReason == nil {
+		p.exitReason = why
 	}
 }
 
 func (p *process) kill(why error) {
-	p.condemn(why)
+	p.setExitReason(why)
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	if !p.reaped {
@@ -172,19 +172,19 @@ func (p *process) watch() {
 		case <-p.exited:
 			return
 		}
-		patience := time.Duration(p.patience.Load())
-		ctx, cancel := context.WithTimeout(context.Background(), max(patience, pulseInterval))
+		hangTimeout := time.Duration(p.hangTimeout.Load())
+		ctx, cancel := context.WithTimeout(context.Background(), max(hangTimeout, pulseInterval))
 		stalled, err := pulse.Call(ctx, p, control.None{})
 		cancel()
 		switch {
 		case errors.Is(err, context.DeadlineExceeded):
-			p.kill(fmt.Errorf("the worker did not answer for %v, and was ended", patience))
+			p.kill(fmt.Errorf("the worker did not answer for %v, and was ended", hangTimeout))
 			return
-		case stalled >= patience:
-			p.kill(fmt.Errorf("a call hung in the module for %v, and the worker was ended; if the device is just slow, raise hang_timeout", patience))
+		case stalled >= hangTimeout:
+			p.kill(fmt.Errorf("a call hung in the module for %v, and the worker was ended; if the device is just slow, raise hang_timeout", hangTimeout))
 			return
 		}
-		timer.Reset(min(pulseInterval, patience-stalled))
+		timer.Reset(min(pulseInterval, hangTimeout-stalled))
 	}
 }
 
@@ -208,10 +208,10 @@ func (p *process) explain(err error) error {
 	}
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	if p.fate == nil {
+	if p.exitReason == nil {
 		return err
 	}
-	return op.ErrUnavailable.Errorf("%w", p.fate)
+	return op.ErrUnavailable.Errorf("%w", p.exitReason)
 }
 
 // stop lets the worker close its devices, but not for long.
@@ -224,7 +224,7 @@ func (p *process) stop() {
 	}
 }
 
-// Control makes a process a transport for a Backend's commands.
+// Control makes a process a transport for a Service's commands.
 func (p *process) Control(ctx context.Context, command string, argument []byte) ([]byte, error) {
 	var result ipc.Document
 	err := p.link.Call(ctx, &ipc.Worker{Control: ipc.Control{Command: command, JSON: argument}}, &result)

@@ -1,6 +1,14 @@
-// Package worker runs an provider.Provider in a supervised child process, so
+// Package worker runs a provider.Provider in a supervised child process, so
 // that a crash or a hang there costs only a retry. It does not know what the
 // child runs. Start at [Pool.Open] in the daemon, and at [Serve] in the child.
+//
+// The daemon does not trust a worker: every request goes through process.call,
+// which bounds the wait and the error. Package provider validates the rest.
+//
+// In the daemon, key.loading and bulkMemory.mu are held across a call to the
+// worker, and never together. Pool.mu and process.mu come after them, and
+// nothing is taken under either. In the child, Child.mu is the only lock, and
+// comes before any of a device's own.
 package worker
 
 import (
@@ -26,7 +34,7 @@ const (
 	load  control.Command[loadRequest, loaded]         = "load"
 )
 
-// A report is an provider.State in a form that JSON can carry.
+// A report is a provider.State in a form that JSON can carry.
 type report struct {
 	State provider.State // without Down
 	Down  *op.Error

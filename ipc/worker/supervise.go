@@ -21,7 +21,7 @@ const (
 	maxBackOff    = 10 * time.Second
 )
 
-// A Driver is the daemon's half of a [Backend]. The provider calls it from one goroutine.
+// A Driver is the daemon's half of a [Service]. The provider calls it from one goroutine.
 type Driver interface {
 	// Ready says why there is no point in starting a worker now, or nil.
 	Ready() error
@@ -42,22 +42,22 @@ type Provider struct {
 	driver Driver
 	log    hclog.Logger
 
-	state   atomic.Pointer[provider.State]
-	current atomic.Pointer[attachment] // nil while down
-	kicks   chan chan error
-	stop    context.CancelFunc
-	stopped chan struct{}
+	state     atomic.Pointer[provider.State]
+	current   atomic.Pointer[attachment] // nil while down
+	refreshes chan chan error
+	stop      context.CancelFunc
+	stopped   chan struct{}
 
 	// The supervising goroutine's own.
-	worker      *tenancy
+	worker      *sharedProcess
 	attachments int
 }
 
 // An attachment is one life of the device. Handles belong to it.
 type attachment struct {
 	*process
-	device  uint32
-	suspect chan struct{} // asks for a probe now
+	device   uint32
+	probeNow chan struct{} // asks for a probe now
 }
 
 // Open starts a provider, and waits a few seconds for its first attempt. If
@@ -65,7 +65,7 @@ type attachment struct {
 func (p *Pool) Open(spec Spec, driver Driver, log hclog.Logger) *Provider {
 	ctx, stop := context.WithCancel(context.Background())
 	opened := &Provider{pool: p, spec: spec, driver: driver, log: log,
-		kicks: make(chan chan error), stop: stop, stopped: make(chan struct{})}
+		refreshes: make(chan chan error), stop: stop, stopped: make(chan struct{})}
 	opened.state.Store(&provider.State{Description: spec.Name, Down: op.ErrUnavailable.Errorf("it is still starting"), Concurrency: 1})
 	first := make(chan error, 1)
 	go opened.supervise(ctx, first)
@@ -83,7 +83,7 @@ func (p *Provider) State() *provider.State { return p.state.Load() }
 func (p *Provider) Refresh(ctx context.Context) error {
 	outcome := make(chan error, 1)
 	select {
-	case p.kicks <- outcome:
+	case p.refreshes <- outcome:
 	case <-p.stopped:
 		return p.State().Down
 	case <-ctx.Done():
@@ -100,13 +100,13 @@ func (p *Provider) Refresh(ctx context.Context) error {
 // Restart replaces the worker, and waits for the first attempt to attach in the new one.
 func (p *Provider) Restart(ctx context.Context, why string) {
 	if a := p.current.Load(); a != nil {
-		a.condemn(errors.New("the worker was restarted because " + why))
+		a.setExitReason(errors.New("the worker was restarted because " + why))
 		a.stop()
 	}
 	_ = p.Refresh(ctx) // State has the outcome
 }
 
-// Device returns the way to send the Backend a command about the device.
+// Device returns the way to send the Service a command about the device.
 func (p *Provider) Device() (control.Transport, uint32, error) {
 	a, err := p.attached()
 	if err != nil {
@@ -132,8 +132,8 @@ func (p *Provider) Close() error {
 	return nil
 }
 
-// supervise attaches the device, minds it until it is lost, waits, and starts over.
-func (p *Provider) supervise(ctx context.Context, asker chan error) {
+// supervise attaches the device, monitors it until it is lost, waits, and starts over.
+func (p *Provider) supervise(ctx context.Context, waiter chan error) {
 	defer close(p.stopped)
 	defer p.leaveWorker()
 	downSince, shortLives := time.Now(), 0
@@ -142,30 +142,30 @@ func (p *Provider) supervise(ctx context.Context, asker chan error) {
 		if err != nil && ctx.Err() == nil {
 			p.goDown(err)
 		}
-		if asker != nil {
-			asker <- err
+		if waiter != nil {
+			waiter <- err
 		}
 		// Each wait is a share of the outage so far, so a short outage ends promptly.
 		wait := min(max(time.Since(downSince)/4, minBackOff), maxBackOff)
-		if asker = nil; err == nil {
-			born := time.Now()
-			asker = p.mind(ctx, a)
-			if downSince, shortLives = time.Now(), shortLives+1; time.Since(born) > time.Second {
+		if waiter = nil; err == nil {
+			attachedAt := time.Now()
+			waiter = p.monitor(ctx, a)
+			if downSince, shortLives = time.Now(), shortLives+1; time.Since(attachedAt) > time.Second {
 				shortLives = 0
 			}
 			wait = min(time.Duration(shortLives)*minBackOff, time.Second)
 		}
-		if asker == nil {
+		if waiter == nil {
 			select {
-			case asker = <-p.kicks:
+			case waiter = <-p.refreshes:
 			case <-time.After(wait):
 			case <-ctx.Done():
 			}
 		}
 	}
 	p.publish(*p.State(), op.ErrUnavailable.Errorf("it was closed"))
-	if asker != nil {
-		asker <- p.State().Down
+	if waiter != nil {
+		waiter <- p.State().Down
 	}
 }
 
@@ -195,7 +195,7 @@ func (p *Provider) attachIn(ctx context.Context, alone bool) (_ *attachment, err
 			return nil, err
 		}
 	}
-	a := &attachment{process: p.worker.process, suspect: make(chan struct{}, 1)}
+	a := &attachment{process: p.worker.process, probeNow: make(chan struct{}, 1)}
 	var state provider.State
 	if a.device, err = p.driver.Attach(ctx, a.process); err == nil {
 		state, err = a.probe(ctx)
@@ -220,33 +220,33 @@ func (p *Provider) leaveWorker() (held bool) {
 	return p.pool.release(p.spec, t)
 }
 
-// mind probes the device until it is lost. It returns any caller of Refresh that is still owed an answer.
-func (p *Provider) mind(ctx context.Context, a *attachment) (asker chan error) {
+// monitor probes the device until it is lost. It returns any caller of Refresh that is still owed an answer.
+func (p *Provider) monitor(ctx context.Context, a *attachment) (waiter chan error) {
 	defer a.release(a.device)
 	defer p.current.Store(nil)
 	ticker := time.NewTicker(probeInterval)
 	defer ticker.Stop()
 	for {
 		select {
-		case asker = <-p.kicks:
+		case waiter = <-p.refreshes:
 		case <-ticker.C:
-		case <-a.suspect:
+		case <-a.probeNow:
 		case <-a.link.Done():
 		case <-ctx.Done():
 		}
 		state, err := a.probe(ctx)
 		if ctx.Err() != nil {
-			return asker
+			return waiter
 		}
 		if err != nil {
 			p.goDown(err)
 			p.driver.Lost(err)
-			return asker
+			return waiter
 		}
 		p.publish(state, nil)
-		if asker != nil {
-			asker <- nil
-			asker = nil
+		if waiter != nil {
+			waiter <- nil
+			waiter = nil
 		}
 	}
 }
@@ -263,7 +263,7 @@ func (a *attachment) probe(ctx context.Context) (provider.State, error) {
 func (a *attachment) check(err error) error {
 	if errors.Is(err, op.ErrUnavailable) && !errors.Is(err, link.ErrBroken) {
 		select {
-		case a.suspect <- struct{}{}:
+		case a.probeNow <- struct{}{}:
 		default:
 		}
 	}

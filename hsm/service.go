@@ -25,7 +25,7 @@ type attachRequest struct {
 	Module, InitString string
 	Token              string // the setting as written
 	Sessions           int
-	Patience           time.Duration
+	Timeout            time.Duration
 }
 
 type storeRequest struct {
@@ -35,50 +35,50 @@ type storeRequest struct {
 }
 
 const (
-	attach   control.Command[attachRequest, uint32]       = "attach"
-	readDoor control.Command[request[none], token.Door]   = "door"
-	login    control.Command[request[[]byte], none]       = "login"
-	survey   control.Command[request[none], none]         = "survey"
-	isFree   control.Command[request[string], none]       = "free"
-	generate control.Command[request[storeRequest], none] = "generate"
-	store    control.Command[request[storeRequest], none] = "import"
-	destroy  control.Command[request[string], none]       = "delete"
-	// excuse tells a worker that another starts (true) or has finished keeping its device busy.
-	excuse          control.Command[bool, none]             = "excuse"
+	attach    control.Command[attachRequest, uint32]           = "attach"
+	readLogin control.Command[request[none], token.LoginState] = "login-state"
+	login     control.Command[request[[]byte], none]           = "login"
+	survey    control.Command[request[none], none]             = "survey"
+	isFree    control.Command[request[string], none]           = "free"
+	generate  control.Command[request[storeRequest], none]     = "generate"
+	store     control.Command[request[storeRequest], none]     = "import"
+	destroy   control.Command[request[string], none]           = "delete"
+	// pauseWatch tells a worker that another starts (true) or has finished keeping its device busy.
+	pauseWatch      control.Command[bool, none]             = "pause"
 	generateOutside control.Command[token.Generation, none] = "crypto11"
 )
 
 // Serve is the whole of a worker process. It returns only if it cannot start.
-func Serve() error { return worker.Serve(&backend{}) }
+func Serve() error { return worker.Serve(&service{}) }
 
-// A backend serves one module.
-type backend struct {
+// A service is the worker's half: it runs one module.
+type service struct {
 	watch token.Watch
 
 	opening sync.Mutex
 	module  *token.Module
 
 	mu      sync.Mutex
-	excuses []func()
+	resumes []func()
 }
 
-func (b *backend) Stalled() time.Duration { return b.watch.Stalled() }
+func (s *service) Stalled() time.Duration { return s.watch.Stalled() }
 
-func (b *backend) Close() {
-	b.opening.Lock()
-	defer b.opening.Unlock()
-	if b.module != nil {
-		b.module.Close()
+func (s *service) Close() {
+	s.opening.Lock()
+	defer s.opening.Unlock()
+	if s.module != nil {
+		s.module.Close()
 	}
 }
 
-func (b *backend) Register(m control.Mux[*worker.Child]) {
-	control.Handle(m, attach, b.attach)
-	control.Handle(m, excuse, b.excuse)
+func (s *service) Register(m control.Mux[*worker.Child]) {
+	control.Handle(m, attach, s.attach)
+	control.Handle(m, pauseWatch, s.pauseWatch)
 	control.Handle(m, generateOutside, func(_ context.Context, _ *worker.Child, g token.Generation) (none, error) {
-		return none{}, g.Run(&b.watch)
+		return none{}, g.Run(&s.watch)
 	})
-	onToken(m, readDoor, func(_ context.Context, t *token.Token, _ none) (token.Door, error) { return t.Door() })
+	onToken(m, readLogin, func(_ context.Context, t *token.Token, _ none) (token.LoginState, error) { return t.LoginState() })
 	onToken(m, login, func(ctx context.Context, t *token.Token, pin []byte) (none, error) {
 		defer clear(pin)
 		return none{}, t.Login(ctx, pin)
@@ -109,21 +109,21 @@ func onToken[In, Out any](m control.Mux[*worker.Child], c control.Command[reques
 	})
 }
 
-func (b *backend) attach(ctx context.Context, child *worker.Child, r attachRequest) (uint32, error) {
+func (s *service) attach(ctx context.Context, child *worker.Child, r attachRequest) (uint32, error) {
 	selector, err := uri.ParseToken(r.Token)
 	if err != nil {
 		return 0, err
 	}
-	b.opening.Lock()
-	if b.module == nil {
-		b.module, err = token.Open(r.Module, r.InitString, &b.watch)
+	s.opening.Lock()
+	if s.module == nil {
+		s.module, err = token.Open(r.Module, r.InitString, &s.watch)
 	}
-	module := b.module
-	b.opening.Unlock()
+	module := s.module
+	s.opening.Unlock()
 	if err != nil {
 		return 0, err
 	}
-	device, err := module.Attach(ctx, selector, r.Sessions, r.Patience)
+	device, err := module.Attach(ctx, selector, r.Sessions, r.Timeout)
 	if err != nil {
 		return 0, err
 	}
@@ -133,14 +133,14 @@ func (b *backend) attach(ctx context.Context, child *worker.Child, r attachReque
 	return child.Add(device), nil
 }
 
-func (b *backend) excuse(_ context.Context, _ *worker.Child, starting bool) (none, error) {
-	b.mu.Lock()
-	defer b.mu.Unlock()
+func (s *service) pauseWatch(_ context.Context, _ *worker.Child, starting bool) (none, error) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
 	if starting {
-		b.excuses = append(b.excuses, b.watch.Generating())
-	} else if len(b.excuses) > 0 {
-		b.excuses[0]()
-		b.excuses = b.excuses[1:]
+		s.resumes = append(s.resumes, s.watch.Generating())
+	} else if len(s.resumes) > 0 {
+		s.resumes[0]()
+		s.resumes = s.resumes[1:]
 	}
 	return none{}, nil
 }
