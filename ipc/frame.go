@@ -45,6 +45,7 @@ const (
 	TypeFallbacks
 	TypeControl
 	TypeWorker
+	TypeBatch
 
 	Reply Type = 0x80
 )
@@ -142,6 +143,8 @@ func NewRequest(t Type) Request {
 		return new(Control)
 	case TypeWorker:
 		return new(Worker)
+	case TypeBatch:
+		return new(Batch)
 	}
 	return nil
 }

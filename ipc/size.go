@@ -16,6 +16,10 @@ func BodySize(m Message) int {
 		return 4 + 4 + 1 + payloadSize(m.Input, &m.Span)
 	case *Output:
 		return 4 + bytesSize(m.Result.Output, m.Result.Tag)
+	case *Batch:
+		return m.size()
+	case *Outcomes:
+		return m.size()
 	case *OpenStream:
 		return 4 + paramsSize(&m.Request)
 	case *LoadKey:

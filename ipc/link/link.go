@@ -123,14 +123,22 @@ func (l *Link) Share(ctx context.Context, fd, size int) error {
 	return l.call(ctx, &ipc.ShareMemory{Size: uint32(size)}, &ipc.Empty{}, unix.UnixRights(fd), nil)
 }
 
-// Send sends a request that wants no reply. It does not wait for the peer.
+// Send sends a request that wants no reply. It does not wait for the peer,
+// so it ends the link to one that has long stopped reading.
 func (l *Link) Send(request ipc.Request) {
+	if !l.send(request) {
+		l.fail(errors.New("the peer does not read"))
+	}
+}
+
+func (l *Link) send(request ipc.Request) (reading bool) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	if l.err == nil {
 		l.queue(0, request, ipc.BodySize(request))
 		l.startWriting(nil)
 	}
+	return len(l.unsent) <= 2*maxUnsent
 }
 
 func (l *Link) call(ctx context.Context, request ipc.Request, response ipc.Message, rights []byte, settled func(bool)) error {

@@ -38,7 +38,7 @@ var publicPolicy = policy{
 
 // workerPolicy is for the daemon, which has already limited its own callers.
 var workerPolicy = policy{
-	lastType:     ipc.TypeWorker,
+	lastType:     ipc.TypeBatch,
 	maxAnswering: math.MaxInt,
 	budget:       budget{buffered: math.MaxInt64, bufferedPerUser: math.MaxInt64, hoardedPerUser: math.MaxInt64, pendingPerUser: math.MaxInt64},
 }

@@ -190,6 +190,7 @@ func TestABadFrameClosesItsConnectionAlone(t *testing.T) {
 		"short operate":    {hello, ipc.AppendFrame(nil, 1, ipc.TypeOperate, &ipc.Handle{})},
 		"long release":     {hello, ipc.AppendFrame(nil, 1, ipc.TypeRelease, &ipc.Fallbacks{})},
 		"worker's frame":   {hello, ipc.AppendFrame(nil, 1, ipc.TypeWorker, &ipc.Worker{})},
+		"worker's batch":   {hello, ipc.AppendFrame(nil, 1, ipc.TypeBatch, &ipc.Batch{})},
 	} {
 		e.closes(e.raw(frames...))
 		if err := <-e.refusals; !errors.Is(err, ipc.ErrMalformed) {

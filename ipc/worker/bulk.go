@@ -47,13 +47,13 @@ func (b *bulkMemory) close() {
 	b.file.Close()
 }
 
-// call sends request with input in place of its own, at the Span that it points
+// send sends request with input in place of its own, at the Span that it points
 // to. It takes no context, because the memory is the worker's until it answers;
-// the watchdog bounds that.
-func (b *bulkMemory) call(l *link.Link, request ipc.Request, span *ipc.Span, task *provider.Task, class op.Class) (op.Result, error) {
+// process.call bounds that.
+func (b *bulkMemory) send(p *process, request ipc.Request, span *ipc.Span, task *provider.Task, class op.Class) error {
 	size := len(task.Input)
 	if size > ipc.MaxShared {
-		return op.Result{}, op.ErrUnsupported.Errorf("a token takes at most %d bytes at once", ipc.MaxShared)
+		return op.ErrUnsupported.Errorf("a token takes at most %d bytes at once", ipc.MaxShared)
 	}
 	*span = ipc.Span{Shared: true, InLength: uint32(size)}
 	if class == op.ClassCipher {
@@ -62,16 +62,21 @@ func (b *bulkMemory) call(l *link.Link, request ipc.Request, span *ipc.Span, tas
 	b.mu.Lock()
 	defer b.mu.Unlock()
 	if _, err := b.file.WriteAt(task.Input, 0); err != nil {
-		return op.Result{}, op.ErrUnavailable.Errorf("cannot reach the worker's shared memory: %w", err)
+		return op.ErrUnavailable.Errorf("cannot reach the worker's shared memory: %w", err)
 	}
 	defer unix.Fallocate(int(b.file.Fd()), unix.FALLOC_FL_PUNCH_HOLE|unix.FALLOC_FL_KEEP_SIZE, 0, ipc.MaxShared) //nolint:errcheck // a memfd always can
 	var reply ipc.Output
-	if err := l.Call(context.Background(), request, &reply); err != nil {
-		return op.Result{}, err
+	if err := p.call(context.Background(), request, &reply); err != nil {
+		return err
 	}
-	out := append(task.Result.Output, reply.Result.Output...) //nolint:gocritic // the caller stores it
-	made := int(min(reply.SharedLength, span.OutRoom))
-	out = slices.Grow(out, made)[:len(out)+made]
-	_, err := b.file.ReadAt(out[len(out)-made:], 0)
-	return op.Result{Output: out, Tag: reply.Result.Tag}, err
+	if reply.SharedLength > span.OutRoom {
+		return op.ErrFailed.Errorf("the worker claims %d bytes of output, in room for %d", reply.SharedLength, span.OutRoom)
+	}
+	if err := storeResult(task, reply.Result); err != nil {
+		return err
+	}
+	out, made := task.Result.Output, int(reply.SharedLength)
+	task.Result.Output = slices.Grow(out, made)[:len(out)+made]
+	_, err := b.file.ReadAt(task.Result.Output[len(out):], 0)
+	return err
 }

@@ -243,10 +243,8 @@ func (h handler) run(work *server.Work) {
 		work.Finish(op.Result{}, err)
 		return
 	}
-	task := provider.Task{Request: work.Request, Key: e.key, Stream: e.stream, Final: work.Final, Result: op.Result{Output: work.Room}}
-	if work.Timeout > 0 {
-		task.Deadline = time.Now().Add(work.Timeout)
-	}
+	task := provider.Task{Request: work.Request, Key: e.key, Stream: e.stream, Final: work.Final,
+		Deadline: deadlineAfter(work.Timeout), Result: op.Result{Output: work.Room}}
 	e.device.Run([]*provider.Task{&task})
 	work.Finish(task.Result, task.Err)
 }
@@ -256,6 +254,8 @@ func (h handler) Answer(ctx context.Context, request ipc.Request) (ipc.Message, 
 	case *ipc.Worker:
 		result, err := h.commands.Answer(ctx, h.Child, r.Command, r.JSON)
 		return &ipc.Document{JSON: result}, err
+	case *ipc.Batch:
+		return h.answerBatch(r.Operations), nil
 	case *ipc.Release:
 		h.release(r.Value)
 		return &ipc.Empty{}, nil

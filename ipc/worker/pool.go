@@ -25,14 +25,17 @@ func (s Spec) identity() string { return fmt.Sprintf("%q %q %q %q", s.Name, s.Va
 
 // A Pool starts workers when providers need them, and ends them when none does.
 type Pool struct {
-	log hclog.Logger
+	log         hclog.Logger
+	answerLimit time.Duration // see process.call
 
 	mu     sync.Mutex
 	shared map[string]*sharedProcess
 }
 
 // NewPool returns a pool with no workers.
-func NewPool(log hclog.Logger) *Pool { return &Pool{log: log, shared: map[string]*sharedProcess{}} }
+func NewPool(log hclog.Logger) *Pool {
+	return &Pool{log: log, answerLimit: baseAnswerLimit, shared: map[string]*sharedProcess{}}
+}
 
 // A sharedProcess is a process and the providers that hold it.
 type sharedProcess struct {
@@ -56,7 +59,7 @@ func (p *Pool) acquire(spec Spec, alone bool) (*sharedProcess, error) {
 	t.hangTimeouts = append(t.hangTimeouts, spec.HangTimeout)
 	p.mu.Unlock()
 	if fresh {
-		t.process, t.err = start(context.Background(), spec, p.log.With("module", spec.Name))
+		t.process, t.err = start(context.Background(), spec, p.answerLimit, p.log.With("module", spec.Name))
 		close(t.started)
 	}
 	<-t.started

@@ -8,7 +8,6 @@ import (
 	"net"
 	"os"
 	"os/exec"
-	"strconv"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -16,9 +15,8 @@ import (
 	"github.com/hashicorp/go-hclog"
 	"golang.org/x/sys/unix"
 
-	"github.com/p11accel/p11accel/engine/op"
+	"github.com/p11accel/p11accel/internal/plain"
 	"github.com/p11accel/p11accel/internal/spawn"
-	"github.com/p11accel/p11accel/ipc"
 	"github.com/p11accel/p11accel/ipc/control"
 	"github.com/p11accel/p11accel/ipc/link"
 )
@@ -26,6 +24,7 @@ import (
 const (
 	startTimeout  = 30 * time.Second // for our own code to say hello, on a busy machine
 	pulseInterval = time.Second
+	minPulseGap   = 10 * time.Millisecond
 )
 
 // A process is one worker, seen from the daemon.
@@ -34,6 +33,7 @@ type process struct {
 	bulk        *bulkMemory
 	pid         int
 	hangTimeout atomic.Int64  // a time.Duration: how long a call may stay in the device
+	answerLimit time.Duration // see call
 	exited      chan struct{} // closed once it is reaped
 
 	mu         sync.Mutex
@@ -41,7 +41,7 @@ type process struct {
 	exitReason error // why it ended
 }
 
-func start(ctx context.Context, spec Spec, log hclog.Logger) (_ *process, err error) {
+func start(ctx context.Context, spec Spec, answerLimit time.Duration, log hclog.Logger) (_ *process, err error) {
 	cmd, err := spec.command()
 	if err != nil {
 		return nil, err
@@ -67,12 +67,16 @@ func start(ctx context.Context, spec Spec, log hclog.Logger) (_ *process, err er
 		return nil, fmt.Errorf("cannot start a worker: %w", err)
 	}
 	theirs.Close() // so that the worker's death closes the socket
-	p := &process{pid: cmd.Process.Pid, exited: make(chan struct{})}
+	p := &process{pid: cmd.Process.Pid, answerLimit: answerLimit, exited: make(chan struct{})}
 	p.hangTimeout.Store(int64(spec.HangTimeout))
-	go p.reap(cmd)
+	go func() {
+		p.reap(cmd)
+		// A helper that left the worker's group could keep the pipe open for ever.
+		_ = output.SetReadDeadline(time.Now().Add(exitGrace))
+	}()
 	if err := p.connect(ctx, ours); err != nil {
 		p.kill(err)
-		return nil, fmt.Errorf("the worker did not start: %w", err)
+		return nil, fmt.Errorf("the worker did not start: %w", cleanError(err))
 	}
 	log.Debug("worker started", "pid", p.pid)
 	go p.watch()
@@ -114,8 +118,7 @@ func logLines(output *os.File, log hclog.Logger) {
 			continue
 		}
 		if lines++; lines <= linesPerMinute {
-			quoted := strconv.Quote(string(line))
-			log.Warn("worker output", "text", quoted[1:len(quoted)-1])
+			log.Warn("worker output", "text", plain.Text(string(line)))
 		} else if lines == linesPerMinute+1 {
 			log.Warn("worker output is too fast; dropping it for up to a minute")
 		}
@@ -180,11 +183,16 @@ func (p *process) watch() {
 		case errors.Is(err, context.DeadlineExceeded):
 			p.kill(fmt.Errorf("the worker did not answer for %v, and was ended", hangTimeout))
 			return
+		case !p.alive():
+			return
+		case err != nil || stalled < 0:
+			p.kill(errors.New("the worker's answer to a pulse made no sense, and it was ended"))
+			return
 		case stalled >= hangTimeout:
 			p.kill(fmt.Errorf("a call hung in the module for %v, and the worker was ended; if the device is just slow, raise hang_timeout", hangTimeout))
 			return
 		}
-		timer.Reset(min(pulseInterval, hangTimeout-stalled))
+		timer.Reset(max(min(pulseInterval, hangTimeout-stalled), minPulseGap))
 	}
 }
 
@@ -197,23 +205,6 @@ func (p *process) alive() bool {
 	}
 }
 
-// explain replaces a broken link's error with the reason for it.
-func (p *process) explain(err error) error {
-	if !errors.Is(err, link.ErrBroken) {
-		return err
-	}
-	select {
-	case <-p.exited:
-	case <-time.After(200 * time.Millisecond):
-	}
-	p.mu.Lock()
-	defer p.mu.Unlock()
-	if p.exitReason == nil {
-		return err
-	}
-	return op.ErrUnavailable.Errorf("%w", p.exitReason)
-}
-
 // stop lets the worker close its devices, but not for long.
 func (p *process) stop() {
 	p.link.Close()
@@ -222,15 +213,4 @@ func (p *process) stop() {
 	case <-time.After(exitGrace + exitGrace/2):
 		p.kill(errors.New("the worker was closed"))
 	}
-}
-
-// Control makes a process a transport for a Service's commands.
-func (p *process) Control(ctx context.Context, command string, argument []byte) ([]byte, error) {
-	var result ipc.Document
-	err := p.link.Call(ctx, &ipc.Worker{Control: ipc.Control{Command: command, JSON: argument}}, &result)
-	return result.JSON, p.explain(err)
-}
-
-func (p *process) release(handle uint32) {
-	p.link.Send(&ipc.Release{Handle: ipc.Handle{Value: handle}})
 }

@@ -1,7 +1,5 @@
 package worker
 
-// Package hsm tests the rest, with real workers and the simulated card.
-
 import (
 	"fmt"
 	"os"

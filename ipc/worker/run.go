@@ -10,26 +10,52 @@ import (
 	"github.com/p11accel/p11accel/ipc"
 )
 
-// Run implements provider.Provider.
+// Run implements provider.Provider. A batch reaches the device's Run whole.
 func (p *Provider) Run(batch []*provider.Task) {
+	if len(batch) > 1 && fitsOneFrame(batch) {
+		p.runBatch(batch)
+	} else {
+		for _, task := range batch {
+			task.Err = p.run(task)
+		}
+	}
 	for _, task := range batch {
-		if task.Err = p.run(task); errors.Is(task.Err, context.DeadlineExceeded) {
+		if errors.Is(task.Err, context.DeadlineExceeded) {
 			task.Err = op.ErrDeadline.Errorf("the device did not answer in time")
 		}
 	}
 }
 
-func (p *Provider) run(task *provider.Task) error {
-	ctx, timeout := context.Background(), time.Duration(0)
-	if !task.Deadline.IsZero() {
-		var cancel context.CancelFunc
-		ctx, cancel = context.WithDeadline(ctx, task.Deadline)
-		defer cancel()
-		timeout = max(time.Until(task.Deadline), 1)
+// until returns a context that ends at deadline, unless that is zero.
+func until(deadline time.Time) (context.Context, context.CancelFunc) {
+	if deadline.IsZero() {
+		return context.Background(), func() {}
 	}
+	return context.WithDeadline(context.Background(), deadline)
+}
+
+// timeLeft turns a deadline into a frame's timeout, and deadlineAfter turns it back. Zero is none.
+func timeLeft(deadline time.Time) time.Duration {
+	if deadline.IsZero() {
+		return 0
+	}
+	return max(time.Until(deadline), 1)
+}
+
+func deadlineAfter(timeout time.Duration) time.Time {
+	if timeout == 0 {
+		return time.Time{}
+	}
+	return time.Now().Add(timeout)
+}
+
+func (p *Provider) run(task *provider.Task) error {
+	ctx, cancel := until(task.Deadline)
+	defer cancel()
+	timeout := timeLeft(task.Deadline)
 	if st, ok := task.Stream.(*stream); ok {
 		update := &ipc.Update{Stream: st.handle, Timeout: timeout, Final: task.Final, Input: task.Input}
-		return st.in.call(ctx, update, &update.Span, task, st.class)
+		return st.in.send(ctx, update, &update.Span, task, st.class)
 	}
 	a, err := p.attached()
 	if err != nil {
@@ -37,26 +63,20 @@ func (p *Provider) run(task *provider.Task) error {
 	}
 	return a.withKey(ctx, task.Key, func(handle uint32) error {
 		operate := &ipc.Operate{Key: handle, Timeout: timeout, Request: task.Request}
-		return a.call(ctx, operate, &operate.Span, task, task.Algorithm.Info().Class)
+		return a.send(ctx, operate, &operate.Span, task, task.Algorithm.Info().Class)
 	})
 }
 
-// call sends a request whose input is task's, and stores the result in task.
-func (a *attachment) call(ctx context.Context, request ipc.Request, span *ipc.Span, task *provider.Task, class op.Class) error {
+// send sends a request whose input is task's, and stores the result in task.
+func (a *attachment) send(ctx context.Context, request ipc.Request, span *ipc.Span, task *provider.Task, class op.Class) error {
 	if len(task.Input)+len(task.Extra)+len(task.Secret) > ipc.MaxInput {
-		result, err := a.bulk.call(a.link, request, span, task, class)
-		if err == nil {
-			task.Result = result
-		}
-		return a.check(err)
+		return a.check(a.bulk.send(a.process, request, span, task, class))
 	}
 	var reply ipc.Output
-	if err := a.link.Call(ctx, request, &reply); err != nil {
+	if err := a.call(ctx, request, &reply); err != nil {
 		return a.check(err)
 	}
-	task.Result.Output, task.Result.Tag = append(task.Result.Output, reply.Result.Output...), reply.Result.Tag
-	clear(reply.Result.Output)
-	return nil
+	return storeResult(task, reply.Result)
 }
 
 // A stream lives and dies with one attachment: half a stream is never replayed.
@@ -74,7 +94,7 @@ func (p *Provider) OpenStream(ctx context.Context, k provider.Key, request op.Re
 	}
 	var opened ipc.Handle
 	err = a.withKey(ctx, k, func(handle uint32) error {
-		return a.check(a.link.Call(ctx, &ipc.OpenStream{Key: handle, Request: request}, &opened))
+		return a.check(a.call(ctx, &ipc.OpenStream{Key: handle, Request: request}, &opened))
 	})
 	if err != nil {
 		return nil, err
@@ -84,7 +104,7 @@ func (p *Provider) OpenStream(ctx context.Context, k provider.Key, request op.Re
 
 func (s *stream) Copy(ctx context.Context) (provider.Stream, error) {
 	var twin ipc.Handle
-	if err := s.in.link.Call(ctx, &ipc.CopyStream{Handle: ipc.Handle{Value: s.handle}}, &twin); err != nil {
+	if err := s.in.call(ctx, &ipc.CopyStream{Handle: ipc.Handle{Value: s.handle}}, &twin); err != nil {
 		return nil, s.in.check(err)
 	}
 	return &stream{s.in, twin.Value, s.class}, nil

@@ -207,7 +207,7 @@ func (p *Provider) attachIn(ctx context.Context, alone bool) (_ *attachment, err
 	p.attachments++
 	p.current.Store(a)
 	p.publish(state, nil)
-	p.log.Info("provider is up", "device", state.Description, "worker", a.pid, "restarts", p.attachments-1)
+	p.log.Info("provider is up", "device", cleanText(state.Description), "worker", a.pid, "restarts", p.attachments-1)
 	return a, nil
 }
 
@@ -253,10 +253,15 @@ func (p *Provider) monitor(ctx context.Context, a *attachment) (waiter chan erro
 
 func (a *attachment) probe(ctx context.Context) (provider.State, error) {
 	r, err := probe.Call(ctx, a, a.device)
-	if err == nil && r.Down != nil {
-		err = r.Down
+	switch {
+	case ctx.Err() != nil:
+		return provider.State{}, ctx.Err()
+	case err != nil: // the JSON decoder's errors quote their input
+		return provider.State{}, workerError(op.CodeOf(err), err.Error())
+	case r.Down != nil:
+		return provider.State{}, cleanError(r.Down)
 	}
-	return r.State, err
+	return r.State, nil
 }
 
 // check passes on a call's error, and has the device probed if it may be gone.
