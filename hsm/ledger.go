@@ -11,11 +11,15 @@ import (
 	"os"
 	"path/filepath"
 	"slices"
+	"strings"
 	"sync"
+
+	"golang.org/x/sys/unix"
 )
 
 const (
 	recordVersion = 1
+	draftSuffix   = ".new" // of a record until it is whole
 	// hashRounds makes guessing slow. A rejected PIN is often a near miss, or another token's.
 	hashRounds  = 600_000
 	maxRejected = 32
@@ -94,10 +98,34 @@ func (e *entry) load() error {
 		return err
 	}
 	var r record
+	if isNewer(text) {
+		return newerError{e.path}
+	}
 	if json.Unmarshal(text, &r) != nil || r.Version != recordVersion {
-		return fmt.Errorf("%s is damaged, or from a newer release", e.path)
+		return fmt.Errorf("%s is damaged", e.path)
 	}
 	e.record = r
+	return nil
+}
+
+// A newerError names a record that only a newer release may change.
+type newerError struct{ path string }
+
+func (e newerError) Error() string { return e.path + " is from a newer release, and is left as it is" }
+
+// isNewer reads only the version, since any other field may have changed its form.
+func isNewer(text []byte) bool {
+	var r struct {
+		Version int `json:"version"`
+	}
+	return json.Unmarshal(text, &r) == nil && r.Version > recordVersion
+}
+
+// checkWritable looks at the file afresh: a newer daemon may share the folder.
+func (e *entry) checkWritable() error {
+	if text, err := os.ReadFile(e.path); err == nil && isNewer(text) {
+		return newerError{e.path}
+	}
 	return nil
 }
 
@@ -141,6 +169,9 @@ func (e *entry) reject(pin []byte) {
 // save leaves a failure for status to show. The entry still holds in memory.
 func (e *entry) save() {
 	e.read, e.damage = true, nil
+	if e.checkWritable() != nil {
+		return // driver.Warnings names it
+	}
 	err := e.write()
 	e.ledger.mu.Lock()
 	defer e.ledger.mu.Unlock()
@@ -154,19 +185,40 @@ func (e *entry) write() error {
 	if e.Unanswered == 0 && len(e.Rejected) == 0 {
 		return os.Remove(e.path)
 	}
-	file, err := os.OpenFile(e.path+".new", os.O_WRONLY|os.O_CREATE|os.O_TRUNC, 0o600)
-	if err != nil {
-		return err
-	}
-	if err := errors.Join(json.NewEncoder(file).Encode(e.record), file.Sync(), file.Close()); err != nil {
-		return err
-	}
-	if err := os.Rename(file.Name(), e.path); err != nil {
-		return err
-	}
 	dir, err := os.Open(e.ledger.dir)
 	if err != nil {
 		return err
 	}
-	return errors.Join(dir.Sync(), dir.Close())
+	defer dir.Close()
+	_ = unix.Flock(int(dir.Fd()), unix.LOCK_SH) // it only keeps another daemon's sweep away
+	file, err := os.OpenFile(e.path+draftSuffix, os.O_WRONLY|os.O_CREATE|os.O_TRUNC, 0o600)
+	if err != nil {
+		return err
+	}
+	if err = errors.Join(json.NewEncoder(file).Encode(e.record), file.Sync(), file.Close()); err == nil {
+		err = os.Rename(file.Name(), e.path)
+	}
+	if err != nil {
+		return errors.Join(err, os.Remove(file.Name()))
+	}
+	return dir.Sync()
+}
+
+// sweep removes the drafts of a daemon that was killed while it wrote one.
+// If another daemon is writing now, it leaves them for the next start.
+func (l *ledger) sweep() {
+	dir, err := os.Open(l.dir)
+	if err != nil {
+		return
+	}
+	defer dir.Close()
+	if errors.Is(unix.Flock(int(dir.Fd()), unix.LOCK_EX|unix.LOCK_NB), unix.EWOULDBLOCK) {
+		return
+	}
+	names, _ := dir.Readdirnames(0) // an unusable folder is reported when it is written to
+	for _, name := range names {
+		if strings.HasSuffix(name, ".json"+draftSuffix) {
+			_ = os.Remove(filepath.Join(l.dir, name))
+		}
+	}
 }

@@ -8,6 +8,7 @@ import (
 	"io"
 	"io/fs"
 	"os"
+	"slices"
 	"syscall"
 
 	"github.com/p11accel/p11accel/engine/op"
@@ -15,7 +16,11 @@ import (
 	"github.com/p11accel/p11accel/ipc/control"
 )
 
-const maxPINFile = 1024
+const (
+	maxPINFile   = 1024
+	maxTokenName = 1024
+	maxTokens    = 256 // that one provider may meet in its life
+)
 
 // readPIN returns the file's content without a final LF or CRLF, or nil if there is no path.
 func readPIN(path string) ([]byte, error) {
@@ -67,6 +72,7 @@ func (d *driver) logIn(ctx context.Context, w control.Transport, device uint32, 
 		return "", err
 	}
 	defer entry.close()
+	d.newer = entry.checkWritable()
 	switch {
 	case state.LoggedIn, pin == nil && !state.NeedsPIN:
 		return state.Name, nil
@@ -82,16 +88,45 @@ func (d *driver) logIn(ctx context.Context, w control.Transport, device uint32, 
 // lockEntry opens the token's entry in the ledger, and reads its flags while no
 // other provider can change them.
 func (d *driver) lockEntry(ctx context.Context, w control.Transport, device uint32) (token.LoginState, *entry, error) {
-	state, err := readLogin.Call(ctx, w, request[none]{Token: device})
+	state, err := readLoginState(ctx, w, device)
+	if err == nil {
+		err = d.admitName(state.Name)
+	}
 	if err != nil {
 		return state, nil, err
 	}
-	entry := d.ledger.open(state.Name)
-	if state, err = readLogin.Call(ctx, w, request[none]{Token: device}); err != nil {
+	entry, name := d.ledger.open(state.Name), state.Name
+	if state, err = readLoginState(ctx, w, device); err == nil && state.Name != name {
+		err = errors.New("the worker gave its token two names")
+	}
+	if err != nil {
 		entry.close()
 		return state, nil, err
 	}
 	return state, entry, nil
+}
+
+// readLoginState refuses names that PKCS#11's fixed fields cannot make.
+func readLoginState(ctx context.Context, w control.Transport, device uint32) (token.LoginState, error) {
+	state, err := readLogin.Call(ctx, w, request[none]{Token: device})
+	if err == nil && len(state.Name)+len(state.Label) > maxTokenName {
+		return token.LoginState{}, errors.New("the worker gave its token a name that is too long")
+	}
+	return state, err
+}
+
+// admitName bounds the entries and files that a worker can add to the ledger.
+func (d *driver) admitName(name string) error {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	switch {
+	case slices.Contains(d.tokens, name):
+	case len(d.tokens) == maxTokens:
+		return fmt.Errorf("module %q has shown over %d different tokens as %q; restart the daemon if that is right", d.Module, maxTokens, d.Token)
+	default:
+		d.tokens = append(d.tokens, name)
+	}
+	return nil
 }
 
 // try calls offer, which logs in, unless that could waste one of the token's
@@ -104,6 +139,9 @@ func (d *driver) try(state token.LoginState, entry *entry, pin []byte, asked boo
 		if err := d.checkSafeToTry(state, entry, pin); err != nil {
 			return err
 		}
+	}
+	if d.newer != nil {
+		d.log.Warn("the outcome of this login will not be stored", "reason", d.newer.Error())
 	}
 	entry.begin()
 	err := offer()

@@ -15,6 +15,7 @@ import (
 	"errors"
 	"fmt"
 	"path/filepath"
+	"sync"
 	"sync/atomic"
 	"time"
 
@@ -51,7 +52,9 @@ type Fleet struct {
 
 // NewFleet returns a fleet that keeps its memory under stateDir.
 func NewFleet(log hclog.Logger, stateDir string) *Fleet {
-	return &Fleet{log: log, workers: worker.NewPool(log), ledger: &ledger{dir: filepath.Join(stateDir, "logins"), rounds: hashRounds}}
+	logins := &ledger{dir: filepath.Join(stateDir, "logins"), rounds: hashRounds}
+	logins.sweep()
+	return &Fleet{log: log, workers: worker.NewPool(log), ledger: logins}
 }
 
 // A Provider is a provider.Provider, a provider.KeyStore and a provider.Retrier.
@@ -88,10 +91,14 @@ type driver struct {
 	log   hclog.Logger
 	asked atomic.Bool // the operator wants one more try
 
+	mu     sync.Mutex
+	tokens []string // the names that workers have given its token
+
 	// The supervising goroutine's own.
 	tokenName string // its entry in the ledger
 	used      []byte // the PIN last offered
 	rejected  error  // why used will not be offered again, or nil
+	newer     error  // names the token's record, if a newer release wrote it
 }
 
 func (d *driver) spec() worker.Spec {
@@ -141,6 +148,9 @@ func (d *driver) Lost(cause error) {
 }
 
 func (d *driver) Warnings() (warnings []string) {
+	if d.newer != nil {
+		warnings = append(warnings, fmt.Sprintf("%v: what token %q makes of its PIN is remembered only until the daemon stops", d.newer, d.Token))
+	}
 	if d.PINFile == "" {
 		return nil
 	}

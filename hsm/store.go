@@ -26,7 +26,7 @@ func (p *Provider) prepare(ctx context.Context, name token.NewKey, kind op.KeyTy
 	if err != nil {
 		return newKey{}, err
 	}
-	state, err := readLogin.Call(ctx, w, request[none]{Token: device})
+	state, err := readLoginState(ctx, w, device)
 	if err != nil {
 		return newKey{}, err
 	}

@@ -74,6 +74,24 @@ func TestKeyStore(t *testing.T) {
 	})
 }
 
+func TestLocatorComesBeforeItsKey(t *testing.T) {
+	t.Parallel()
+	web, spec := hsmtest.SoftHSM(t, "web"), provider.KeySpec{Type: op.KeyP256}
+	p := newRig(t).up(settings(web))
+	locator, rival := must(p.NewLocator(ctx, "www", spec.Type)), must(p.NewLocator(ctx, "www", spec.Type))
+	fails(t, p.DeleteKey(ctx, locator), op.ErrUnknownKey)
+	for _, wrong := range []string{web.URI("www"), strings.Replace(locator, "token=web", "token=other", 1), must(p.NewLocator(ctx, "www", op.KeyAES))} {
+		fails(t, p.GenerateKey(ctx, wrong, spec), op.ErrInvalid)
+	}
+	if n := must(web.StoredObjects()); n != 0 || locator == rival {
+		t.Errorf("%d objects are on the token; the locators are %s and %s", n, locator, rival)
+	}
+	ok(t, p.GenerateKey(ctx, locator, spec))
+	fails(t, p.GenerateKey(ctx, rival, spec), op.ErrExists)
+	fails(t, p.DeleteKey(ctx, rival), op.ErrUnknownKey)
+	ok(t, sign(p, load(t, p, located(locator))))
+}
+
 func TestGenerationUsesAWorkerOfItsOwn(t *testing.T) {
 	t.Parallel()
 	r, _, p := onCard(t, nil)
