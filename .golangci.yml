@@ -65,6 +65,7 @@ linters:
           files: ["**/hsm/token/*.go", "!$test"]
           allow:
             - $gostd
+            - github.com/p11accel/p11accel/internal/plain$
             - github.com/p11accel/p11accel/engine/provider$
             - github.com/p11accel/p11accel/engine$
             - github.com/p11accel/p11accel/engine/op$

@@ -28,21 +28,37 @@ var cipherMechanisms = map[op.KeyType]map[op.Mode]uint{
 }
 
 // bulkCall returns the function and mechanism of a cipher, digest or HMAC.
-func bulkCall(r *op.Request) call {
-	info := r.Algorithm.Info()
-	switch {
-	case info.Class == op.ClassDigest:
-		return call{verb: digest, mechanism: hashes[info.Hash].digest, room: info.Hash.Size()}
-	case info.Class == op.ClassMAC:
-		return call{verb: sign, mechanism: hashes[info.Hash].hmac, room: info.Hash.Size()}
-	case r.Verb == op.Decrypt:
-		return call{verb: decrypt, mechanism: cipherMechanisms[info.Secret][info.Mode], room: len(r.Input)}
+func bulkCall(r *op.Request) (c call, err error) {
+	var known bool
+	switch info := r.Algorithm.Info(); info.Class {
+	case op.ClassDigest, op.ClassMAC:
+		var h hashMechanisms
+		if h, known = hashes[info.Hash]; known && info.Class == op.ClassDigest {
+			c = call{verb: digest, mechanism: h.digest, room: info.Hash.Size()}
+		} else if known {
+			c = call{verb: sign, mechanism: h.hmac, room: info.Hash.Size()}
+		}
+	case op.ClassCipher:
+		c = call{verb: encrypt, room: len(r.Input)}
+		if r.Verb == op.Decrypt {
+			c.verb = decrypt
+		} else if r.Verb != op.Encrypt {
+			return c, noVerb(r)
+		}
+		c.mechanism, known = cipherMechanisms[info.Secret][info.Mode]
 	}
-	return call{verb: encrypt, mechanism: cipherMechanisms[info.Secret][info.Mode], room: len(r.Input)}
+	if !known {
+		return c, noMechanism(r.Algorithm)
+	}
+	return c, nil
 }
 
 func (s *session) runBulk(key pkcs11.ObjectHandle, d dialect, r *op.Request, out []byte) (op.Result, error) {
-	c, info := bulkCall(r), r.Algorithm.Info()
+	c, err := bulkCall(r)
+	if err != nil {
+		return op.Result{}, err
+	}
+	info := r.Algorithm.Info()
 	c.key, c.input = key, r.Input
 	switch {
 	case info.Mode == op.ModeGCM:

@@ -12,11 +12,16 @@ import (
 // runSignature signs or verifies with ECDSA or DSA.
 func (t *Token) runSignature(s *session, k *key, r *op.Request, out []byte) (_ []byte, err error) {
 	width := k.facts.Public.Size()
-	c := &call{verb: sign, mechanism: pkcs11.CKM_ECDSA, input: r.Input}
-	if r.Algorithm == op.DSA {
+	c := &call{verb: sign, input: r.Input}
+	switch r.Algorithm {
+	case op.ECDSA:
+		c.mechanism = pkcs11.CKM_ECDSA
+	case op.DSA:
 		// Tokens want a digest exactly as wide as q. Leading zeros keep its value.
 		width = len(k.facts.Public.Public[1])
 		c.mechanism, c.input = pkcs11.CKM_DSA, widen(append([]byte{}, r.Input...), 0, width)
+	default:
+		return nil, noMechanism(r.Algorithm)
 	}
 	if r.Verb == op.Verify {
 		c.verb, c.signature = verify, r.Tag
@@ -25,6 +30,9 @@ func (t *Token) runSignature(s *session, k *key, r *op.Request, out []byte) (_ [
 		}
 		_, err = s.operate(c, nil)
 		return out, blameInput(err, op.ErrBadSignature)
+	}
+	if r.Verb != op.Sign {
+		return nil, noVerb(r)
 	}
 	if !k.maySign {
 		return nil, op.ErrUnsupported.Errorf("the token does not let this key sign (CKA_SIGN)")
@@ -46,6 +54,9 @@ func (t *Token) runSignature(s *session, k *key, r *op.Request, out []byte) (_ [
 
 // derive computes a DH secret. PKCS#11 delivers it as a key, which is read and destroyed.
 func (t *Token) derive(s *session, k *key, r *op.Request, out []byte) ([]byte, error) {
+	if r.Verb != op.Derive {
+		return nil, noVerb(r)
+	}
 	width := k.facts.Public.Size()
 	secret := append(place{}.template(pkcs11.CKO_SECRET_KEY, op.KeyHMAC), number(pkcs11.CKA_VALUE_LEN, uint(width)),
 		flag(pkcs11.CKA_PRIVATE, false), flag(pkcs11.CKA_SENSITIVE, false), flag(pkcs11.CKA_EXTRACTABLE, true))

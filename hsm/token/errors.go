@@ -78,6 +78,19 @@ func blameInput(err error, verdict op.Code) error {
 	return err
 }
 
+// noForm and noMechanism report a row of package op's tables that this package lacks.
+func noForm(kind op.KeyType) error {
+	return op.ErrUnsupported.Errorf("p11accel has no PKCS#11 form for %s keys", kind)
+}
+
+func noMechanism(a op.Algorithm) error {
+	return op.ErrUnsupported.Errorf("p11accel has no PKCS#11 mechanism for %s", a)
+}
+
+func noVerb(r *op.Request) error {
+	return op.ErrUnsupported.Errorf("a token does not %s with %s", r.Verb, r.Algorithm)
+}
+
 // list joins the first few candidates for an error message.
 func list(items []string) string {
 	const most = 10

@@ -2,7 +2,7 @@ package token
 
 import (
 	"bytes"
-	"crypto/sha256"
+	"cmp"
 	"crypto/x509"
 	"encoding/asn1"
 	"errors"
@@ -103,11 +103,10 @@ func (t *Token) loadStored(s *session, k *key, locator string) error {
 	if err != nil {
 		return err
 	}
-	if kind.Algorithm() == 0 {
+	if kind.Secret() {
 		k.facts.Public = op.Key{Type: kind, Bits: r.secretBits(kind)}
-		mark := sha256.Sum256(fmt.Appendf(nil, "%x/%x", r.bytes(pkcs11.CKA_ID), r.bytes(pkcs11.CKA_CHECK_VALUE)))
-		k.facts.Mark = mark[:]
-		return r.err
+		k.facts.Mark, err = t.mark(r, k.facts.Public)
+		return err
 	}
 	k.maySign, k.mayDecrypt = r.flag(pkcs11.CKA_SIGN, true), r.flag(pkcs11.CKA_DECRYPT, true)
 	k.alwaysAuthenticate = r.flag(pkcs11.CKA_ALWAYS_AUTHENTICATE, false)
@@ -135,8 +134,8 @@ func (r *reader) keyType() (op.KeyType, error) {
 		pkcs11.CKK_SHA256_HMAC, pkcs11.CKK_SHA384_HMAC, pkcs11.CKK_SHA512_HMAC:
 		return op.KeyHMAC, nil
 	}
-	for t, row := range keyTypes {
-		if row.kind == kind && (kind != pkcs11.CKK_EC || curves[t] == string(r.bytes(pkcs11.CKA_EC_PARAMS))) {
+	for t, row := range keyForms {
+		if row.kind == kind && (row.curve == "" || row.curve == string(r.bytes(pkcs11.CKA_EC_PARAMS))) {
 			return t, nil
 		}
 	}
@@ -150,11 +149,8 @@ func (r *reader) keyType() (op.KeyType, error) {
 }
 
 func (r *reader) secretBits(kind op.KeyType) int {
-	switch kind {
-	case op.KeyDES:
-		return 64
-	case op.KeyDES3:
-		return 192
+	if bits := fixedBits(kind); bits != 0 {
+		return bits
 	}
 	if size := r.number(pkcs11.CKA_VALUE_LEN); size < 1<<16 {
 		return 8 * int(size)
@@ -189,7 +185,7 @@ func (r *reader) publicHalves(kind op.KeyType) (publics []op.Key, certificates [
 		}
 	}
 	slices.SortFunc(certificates, func(a, b *x509.Certificate) int { return b.NotAfter.Compare(a.NotAfter) })
-	if kind != op.KeyDSA { // whose CKA_VALUE is the secret
+	if !slices.Contains(keyForms[kind].publicParts, pkcs11.CKA_VALUE) { // on a private key, that is the secret
 		if own, ok := r.publicKey(kind); ok {
 			return []op.Key{own}, certificates, nil
 		}
@@ -226,8 +222,12 @@ func (t *Token) choosePublic(s *session, k *key, publics []op.Key) (op.Key, erro
 	if len(publics) == 0 {
 		return op.Key{}, errors.New("the token has no public key or certificate with the private key's id or label; store one beside it")
 	}
-	if a := publics[0].Type.Algorithm(); a != op.ECDSA && a != op.DSA {
-		return publics[0], nil // findForms tries an RSA key
+	switch kind := publics[0].Type; kind.Algorithm() {
+	case op.RSA, op.DH: // findForms tries an RSA key, and a DH key's public parts are only its group
+		return publics[0], nil
+	case op.ECDSA, op.DSA:
+	default:
+		return op.Key{}, noForm(kind)
 	}
 	k.facts.Public = publics[0]
 	request := &op.Request{Algorithm: publics[0].Type.Algorithm(), Verb: op.Sign, Input: sample(20)}
@@ -250,8 +250,9 @@ var errMismatch = errors.New("the key's trial result does not match its public h
 // publicKey reads the public parts that an object has.
 func (r *reader) publicKey(kind op.KeyType) (op.Key, bool) {
 	k := op.Key{Type: kind}
-	if curve := kind.Curve(); curve != nil {
-		k.Bits = curve.Params().BitSize
+	form := keyForms[kind]
+	if form.curve != "" {
+		k.Bits = fixedBits(kind)
 		point := r.bytes(pkcs11.CKA_EC_POINT)
 		// The standard wraps the point in an OCTET STRING, and some tokens do
 		// not. Both forms start with 4, so only the length tells.
@@ -264,13 +265,16 @@ func (r *reader) publicKey(kind op.KeyType) (op.Key, bool) {
 		_, err := k.PublicKey()
 		return k, err == nil
 	}
-	for _, attribute := range publicParts[kind] {
+	for _, attribute := range form.publicParts {
 		part := bytes.TrimLeft(r.bytes(attribute), "\x00")
 		if len(part) == 0 {
 			return k, false
 		}
 		k.Public = append(k.Public, part)
 	}
-	k.Bits = new(big.Int).SetBytes(k.Public[0]).BitLen()
+	if len(k.Public) == 0 {
+		return k, false
+	}
+	k.Bits = cmp.Or(fixedBits(kind), new(big.Int).SetBytes(k.Public[0]).BitLen())
 	return k, true
 }

@@ -1,6 +1,7 @@
 package token
 
 import (
+	"cmp"
 	"crypto/dsa" //nolint:staticcheck // DSA is offered under `legacy: true`
 	"crypto/rand"
 	"errors"
@@ -17,15 +18,13 @@ import (
 
 // generate makes a secret key or a pair with plain PKCS#11 calls.
 func (t *Token) generate(s *session, spec provider.KeySpec, p place) (private, public object, err error) {
-	if curve := spec.Type.Curve(); curve != nil {
-		spec.Bits = curve.Params().BitSize
-	}
+	spec.Bits = cmp.Or(fixedBits(spec.Type), spec.Bits)
 	if err := t.takes(spec.Type, spec.Bits); err != nil {
 		return private, public, err
 	}
 	loggedIn, _ := t.pool.status()
 	policy := privatePolicy(spec.Type, p, loggedIn)
-	if spec.Type.Algorithm() != 0 {
+	if !spec.Type.Secret() {
 		done := s.watch.Generating()
 		parameters, err := pairParameters(spec)
 		if done(); err != nil {
@@ -33,11 +32,11 @@ func (t *Token) generate(s *session, spec provider.KeySpec, p place) (private, p
 		}
 		return s.generatePair(spec.Type, p, append(publicPolicy(spec.Type, p), parameters...), policy)
 	}
-	if spec.Type != op.KeyDES && spec.Type != op.KeyDES3 {
+	if fixedBits(spec.Type) == 0 {
 		policy = append(policy, number(pkcs11.CKA_VALUE_LEN, uint(spec.Bits/8)))
 	}
 	defer s.watch.Generating()()
-	handle, err := s.api.GenerateKey(s.handle, mechanism(keyTypes[spec.Type].generator, nil), policy)
+	handle, err := s.api.GenerateKey(s.handle, mechanism(keyForms[spec.Type].generator, nil), policy)
 	if err != nil {
 		return private, public, check("C_GenerateKey", err)
 	}
@@ -46,7 +45,7 @@ func (t *Token) generate(s *session, spec provider.KeySpec, p place) (private, p
 
 func (s *session) generatePair(kind op.KeyType, p place, publicTemplate, privateTemplate template) (private, public object, err error) {
 	defer s.watch.Generating()()
-	pub, priv, err := s.api.GenerateKeyPair(s.handle, mechanism(keyTypes[kind].generator, nil), publicTemplate, privateTemplate)
+	pub, priv, err := s.api.GenerateKeyPair(s.handle, mechanism(keyForms[kind].generator, nil), publicTemplate, privateTemplate)
 	if err != nil {
 		return private, public, check("C_GenerateKeyPair", err)
 	}
@@ -58,14 +57,20 @@ func rsaParameters(bits int) template {
 }
 
 func pairParameters(spec provider.KeySpec) (template, error) {
-	if spec.Type == op.KeyRSA {
+	switch spec.Type.Algorithm() {
+	case op.RSA:
 		return rsaParameters(spec.Bits), nil
+	case op.ECDSA:
+		return publicValue(op.Key{Type: spec.Type}), nil
+	case op.DSA, op.DH:
+		return groupParameters(spec)
 	}
-	group := op.Key{Type: spec.Type}
-	if spec.Type.Curve() != nil {
-		return publicValue(group), nil
-	}
-	// Groups are public, and few tokens make them. A DSA group serves DH too.
+	return nil, noForm(spec.Type)
+}
+
+// groupParameters makes a group on the host: it is public, and few tokens make
+// one. A DSA group serves DH too.
+func groupParameters(spec provider.KeySpec) (template, error) {
 	sizes, ok := map[int]dsa.ParameterSizes{1024: dsa.L1024N160, 2048: dsa.L2048N256, 3072: dsa.L3072N256}[spec.Bits]
 	if !ok {
 		return nil, op.ErrUnsupported.Errorf("%s keys are generated with 1024, 2048 or 3072 bits, not %d", spec.Type, spec.Bits)
@@ -74,7 +79,7 @@ func pairParameters(spec provider.KeySpec) (template, error) {
 	if err := dsa.GenerateParameters(&g, rand.Reader, sizes); err != nil {
 		return nil, err
 	}
-	group.Public = [][]byte{g.P.Bytes(), g.Q.Bytes(), g.G.Bytes()}
+	group := op.Key{Type: spec.Type, Public: [][]byte{g.P.Bytes(), g.Q.Bytes(), g.G.Bytes()}}
 	if spec.Type == op.KeyDH {
 		group.Public = [][]byte{g.P.Bytes(), g.G.Bytes()}
 	}
@@ -92,7 +97,7 @@ func (n NewKey) place() place { return place{n.Label, n.ID} }
 // Locator returns the URI of the key, once it is on the token with this label.
 func (n NewKey) Locator(token string, kind op.KeyType) string {
 	u := uri.URI{uri.Token: token, uri.Object: n.Label, uri.ID: string(n.ID), uri.Type: "private"}
-	if kind.Algorithm() == 0 {
+	if kind.Secret() {
 		u[uri.Type] = "secret-key"
 	}
 	return u.String()
@@ -114,11 +119,14 @@ var crypto11Ciphers = map[op.KeyType]*crypto11.SymmetricCipher{op.KeyAES: crypto
 
 // Crypto11Makes reports whether a Generation can be of this type.
 func Crypto11Makes(kind op.KeyType) bool {
-	return kind == op.KeyRSA || kind.Curve() != nil || crypto11Ciphers[kind] != nil
+	return kind == op.KeyRSA || keyForms[kind].kind == pkcs11.CKK_EC || crypto11Ciphers[kind] != nil
 }
 
 // Run generates the key. A rejected PIN is op.ErrDenied.
 func (g Generation) Run(watch *Watch) error {
+	if !Crypto11Makes(g.Spec.Type) {
+		return op.ErrUnsupported.Errorf("crypto11 does not make %s keys", g.Spec.Type)
+	}
 	slot, err := g.findSlot(watch)
 	if err != nil {
 		return err

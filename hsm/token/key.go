@@ -1,6 +1,7 @@
 package token
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -92,10 +93,13 @@ func (t *Token) Load(ctx context.Context, source provider.KeySource) (provider.K
 	return k, nil
 }
 
-// takes declines a key pair whose algorithm or size the token does not offer.
+// takes declines a key whose type or size this package, or the token, does not offer.
 func (t *Token) takes(kind op.KeyType, bits int) error {
-	if _, known := keyTypes[kind]; !known {
-		return op.ErrInvalid.Errorf("there is no %s", kind)
+	if _, known := keyForms[kind]; !known {
+		return noForm(kind)
+	}
+	if !kind.Takes(bits) {
+		return op.ErrUnsupported.Errorf("there are no %s keys of %d bits", kind, bits)
 	}
 	a, offer := kind.Algorithm(), t.offer.Load()
 	if why, omitted := offer.omitted[a]; omitted {
@@ -168,8 +172,8 @@ func (t *Token) loadGenerated(s *session, k *key, spec provider.KeySpec) (err er
 	if k.private, k.public, err = t.generate(s, spec, place{}); err != nil {
 		return err
 	}
-	if spec.Type.Algorithm() == 0 {
-		k.facts.Public = op.Key{Type: spec.Type, Bits: spec.Bits}
+	if spec.Type.Secret() {
+		k.facts.Public = op.Key{Type: spec.Type, Bits: cmp.Or(fixedBits(spec.Type), spec.Bits)}
 		return nil
 	}
 	r := &reader{s: s, handle: k.public.handle}

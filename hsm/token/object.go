@@ -29,33 +29,49 @@ func mechanism(kind uint, parameter []byte) []*pkcs11.Mechanism {
 	return []*pkcs11.Mechanism{{Mechanism: kind, Parameter: parameter}}
 }
 
-// keyTypes gives each type's CKK_ value and the mechanism that generates it.
-var keyTypes = map[op.KeyType]struct{ kind, generator uint }{
-	op.KeyRSA:  {pkcs11.CKK_RSA, pkcs11.CKM_RSA_PKCS_KEY_PAIR_GEN},
-	op.KeyP256: {pkcs11.CKK_EC, pkcs11.CKM_EC_KEY_PAIR_GEN},
-	op.KeyP384: {pkcs11.CKK_EC, pkcs11.CKM_EC_KEY_PAIR_GEN},
-	op.KeyP521: {pkcs11.CKK_EC, pkcs11.CKM_EC_KEY_PAIR_GEN},
-	op.KeyDSA:  {pkcs11.CKK_DSA, pkcs11.CKM_DSA_KEY_PAIR_GEN},
-	op.KeyDH:   {pkcs11.CKK_DH, pkcs11.CKM_DH_PKCS_KEY_PAIR_GEN},
-	op.KeyAES:  {pkcs11.CKK_AES, pkcs11.CKM_AES_KEY_GEN},
-	op.KeyDES:  {pkcs11.CKK_DES, pkcs11.CKM_DES_KEY_GEN},
-	op.KeyDES3: {pkcs11.CKK_DES3, pkcs11.CKM_DES3_KEY_GEN},
-	op.KeyRC4:  {pkcs11.CKK_RC4, pkcs11.CKM_RC4_KEY_GEN},
-	op.KeyHMAC: {pkcs11.CKK_GENERIC_SECRET, pkcs11.CKM_GENERIC_SECRET_KEY_GEN},
+// A keyForm is how PKCS#11 holds one type of key.
+type keyForm struct {
+	kind, generator  uint   // its CKK_ value, and the mechanism that makes one
+	uses, publicUses []uint // the attributes that permit its operations
+	curve            string // CKA_EC_PARAMS: an object identifier, in DER
+	publicParts      []uint // the attributes that hold op.Key.Public, for all but curves
 }
 
-// curves holds each curve's object identifier in DER, as CKA_EC_PARAMS has it.
-var curves = map[op.KeyType]string{
-	op.KeyP256: "\x06\x08\x2a\x86\x48\xce\x3d\x03\x01\x07",
-	op.KeyP384: "\x06\x05\x2b\x81\x04\x00\x22",
-	op.KeyP521: "\x06\x05\x2b\x81\x04\x00\x23",
+// keyForms has no row for a type that tokens are not given: see [Token.takes].
+var keyForms = map[op.KeyType]keyForm{
+	op.KeyRSA: {kind: pkcs11.CKK_RSA, generator: pkcs11.CKM_RSA_PKCS_KEY_PAIR_GEN,
+		uses: []uint{pkcs11.CKA_SIGN, pkcs11.CKA_DECRYPT}, publicUses: []uint{pkcs11.CKA_VERIFY, pkcs11.CKA_ENCRYPT},
+		publicParts: []uint{pkcs11.CKA_MODULUS, pkcs11.CKA_PUBLIC_EXPONENT}},
+	op.KeyP256: curveForm("\x06\x08\x2a\x86\x48\xce\x3d\x03\x01\x07"),
+	op.KeyP384: curveForm("\x06\x05\x2b\x81\x04\x00\x22"),
+	op.KeyP521: curveForm("\x06\x05\x2b\x81\x04\x00\x23"),
+	op.KeyDSA: {kind: pkcs11.CKK_DSA, generator: pkcs11.CKM_DSA_KEY_PAIR_GEN,
+		uses: []uint{pkcs11.CKA_SIGN}, publicUses: []uint{pkcs11.CKA_VERIFY},
+		publicParts: []uint{pkcs11.CKA_PRIME, pkcs11.CKA_SUBPRIME, pkcs11.CKA_BASE, pkcs11.CKA_VALUE}},
+	op.KeyDH: {kind: pkcs11.CKK_DH, generator: pkcs11.CKM_DH_PKCS_KEY_PAIR_GEN,
+		uses: []uint{pkcs11.CKA_DERIVE}, publicParts: []uint{pkcs11.CKA_PRIME, pkcs11.CKA_BASE}},
+	op.KeyAES:  cipherForm(pkcs11.CKK_AES, pkcs11.CKM_AES_KEY_GEN),
+	op.KeyDES:  cipherForm(pkcs11.CKK_DES, pkcs11.CKM_DES_KEY_GEN),
+	op.KeyDES3: cipherForm(pkcs11.CKK_DES3, pkcs11.CKM_DES3_KEY_GEN),
+	op.KeyRC4:  cipherForm(pkcs11.CKK_RC4, pkcs11.CKM_RC4_KEY_GEN),
+	op.KeyHMAC: {kind: pkcs11.CKK_GENERIC_SECRET, generator: pkcs11.CKM_GENERIC_SECRET_KEY_GEN, uses: []uint{pkcs11.CKA_SIGN}},
 }
 
-// publicParts lists the attributes that hold op.Key.Public, for all but curves.
-var publicParts = map[op.KeyType][]uint{
-	op.KeyRSA: {pkcs11.CKA_MODULUS, pkcs11.CKA_PUBLIC_EXPONENT},
-	op.KeyDSA: {pkcs11.CKA_PRIME, pkcs11.CKA_SUBPRIME, pkcs11.CKA_BASE, pkcs11.CKA_VALUE},
-	op.KeyDH:  {pkcs11.CKA_PRIME, pkcs11.CKA_BASE},
+func curveForm(identifier string) keyForm {
+	return keyForm{kind: pkcs11.CKK_EC, generator: pkcs11.CKM_EC_KEY_PAIR_GEN,
+		uses: []uint{pkcs11.CKA_SIGN}, publicUses: []uint{pkcs11.CKA_VERIFY}, curve: identifier}
+}
+
+func cipherForm(kind, generator uint) keyForm {
+	return keyForm{kind: kind, generator: generator, uses: []uint{pkcs11.CKA_ENCRYPT, pkcs11.CKA_DECRYPT}}
+}
+
+// fixedBits returns the size of a type of key that has only one, or zero.
+func fixedBits(kind op.KeyType) int {
+	if info := kind.Info(); info.MinBits == info.MaxBits {
+		return info.MinBits
+	}
+	return 0
 }
 
 // A place says where a new key is to live. The zero value means in a session.
@@ -67,7 +83,7 @@ type place struct {
 func (p place) stored() bool { return p.id != nil }
 
 func (p place) template(class uint, kind op.KeyType) template {
-	t := template{number(pkcs11.CKA_CLASS, class), number(pkcs11.CKA_KEY_TYPE, keyTypes[kind].kind), flag(pkcs11.CKA_TOKEN, p.stored())}
+	t := template{number(pkcs11.CKA_CLASS, class), number(pkcs11.CKA_KEY_TYPE, keyForms[kind].kind), flag(pkcs11.CKA_TOKEN, p.stored())}
 	if p.stored() {
 		t = append(t, blob(pkcs11.CKA_LABEL, []byte(p.label)), blob(pkcs11.CKA_ID, p.id))
 	}
@@ -76,40 +92,30 @@ func (p place) template(class uint, kind op.KeyType) template {
 
 // privatePolicy says what a private or secret key is and may do, without its value.
 func privatePolicy(kind op.KeyType, p place, loggedIn bool) template {
-	class, uses := uint(pkcs11.CKO_PRIVATE_KEY), []uint{pkcs11.CKA_SIGN}
-	switch kind {
-	case op.KeyRSA:
-		uses = append(uses, pkcs11.CKA_DECRYPT)
-	case op.KeyDH:
-		uses = []uint{pkcs11.CKA_DERIVE}
-	case op.KeyHMAC:
+	class := uint(pkcs11.CKO_PRIVATE_KEY)
+	if kind.Secret() {
 		class = pkcs11.CKO_SECRET_KEY
-	case op.KeyAES, op.KeyDES, op.KeyDES3, op.KeyRC4:
-		class, uses = pkcs11.CKO_SECRET_KEY, []uint{pkcs11.CKA_ENCRYPT, pkcs11.CKA_DECRYPT}
 	}
-	t := append(p.template(class, kind),
-		flag(pkcs11.CKA_PRIVATE, loggedIn), flag(pkcs11.CKA_SENSITIVE, true), flag(pkcs11.CKA_EXTRACTABLE, false))
+	return permit(append(p.template(class, kind),
+		flag(pkcs11.CKA_PRIVATE, loggedIn), flag(pkcs11.CKA_SENSITIVE, true), flag(pkcs11.CKA_EXTRACTABLE, false)), keyForms[kind].uses)
+}
+
+func publicPolicy(kind op.KeyType, p place) template {
+	return permit(append(p.template(pkcs11.CKO_PUBLIC_KEY, kind), flag(pkcs11.CKA_PRIVATE, false)), keyForms[kind].publicUses)
+}
+
+func permit(t template, uses []uint) template {
 	for _, use := range uses {
 		t = append(t, flag(use, true))
 	}
 	return t
 }
 
-func publicPolicy(kind op.KeyType, p place) template {
-	t := append(p.template(pkcs11.CKO_PUBLIC_KEY, kind), flag(pkcs11.CKA_PRIVATE, false))
-	if kind != op.KeyDH {
-		t = append(t, flag(pkcs11.CKA_VERIFY, true))
-	}
-	if kind == op.KeyRSA {
-		t = append(t, flag(pkcs11.CKA_ENCRYPT, true))
-	}
-	return t
-}
-
 // publicValue lists a key's public parts, so far as it has them.
 func publicValue(k op.Key) (t template) {
-	if curve, ok := curves[k.Type]; ok {
-		t = template{blob(pkcs11.CKA_EC_PARAMS, []byte(curve))}
+	form := keyForms[k.Type]
+	if form.curve != "" {
+		t = template{blob(pkcs11.CKA_EC_PARAMS, []byte(form.curve))}
 		for _, point := range k.Public {
 			wrapped, _ := asn1.Marshal(point) // bytes always marshal
 			t = append(t, blob(pkcs11.CKA_EC_POINT, wrapped))
@@ -117,7 +123,7 @@ func publicValue(k op.Key) (t template) {
 		return t
 	}
 	for i, part := range k.Public {
-		t = append(t, blob(publicParts[k.Type][i], part))
+		t = append(t, blob(form.publicParts[i], part))
 	}
 	return t
 }
@@ -131,6 +137,7 @@ func privateValue(k op.Key) (template, error) {
 	value := append([]byte{}, k.Private[0]...)
 	public := op.Key{Type: k.Type}
 	switch k.Type {
+	case op.KeyP256, op.KeyP384, op.KeyP521, op.KeyAES, op.KeyRC4:
 	case op.KeyDSA:
 		public.Public = k.Public[:3]
 	case op.KeyDH:
@@ -143,6 +150,9 @@ func privateValue(k op.Key) (template, error) {
 		// HMAC pads its key with zeros to a block of 64 bytes or more, so doing
 		// that here changes no result, and suits tokens that refuse short keys.
 		value = append(value, make([]byte, max(64-len(value), 0))...)
+	default:
+		clear(value)
+		return nil, noForm(k.Type)
 	}
 	t := publicValue(public)
 	for _, a := range t {

@@ -15,8 +15,10 @@ import (
 	"github.com/p11accel/p11accel/engine/provider"
 )
 
-// hashes gives each hash's digest mechanism, mask function and HMAC mechanism.
-var hashes = map[crypto.Hash]struct{ digest, mgf, hmac uint }{
+// hashMechanisms are a hash's digest mechanism, mask function and HMAC mechanism.
+type hashMechanisms struct{ digest, mgf, hmac uint }
+
+var hashes = map[crypto.Hash]hashMechanisms{
 	crypto.MD5:    {pkcs11.CKM_MD5, 0, pkcs11.CKM_MD5_HMAC},
 	crypto.SHA1:   {pkcs11.CKM_SHA_1, pkcs11.CKG_MGF1_SHA1, pkcs11.CKM_SHA_1_HMAC},
 	crypto.SHA224: {pkcs11.CKM_SHA224, pkcs11.CKG_MGF1_SHA224, pkcs11.CKM_SHA224_HMAC},
@@ -45,7 +47,9 @@ func (t *Token) runRSA(s *session, k *key, r *op.Request, out []byte) ([]byte, e
 	result, err := t.operateAs(s, k, c, out)
 	if r.Padding == op.PadNone && errors.Is(err, op.ErrUnsupported) && k.maySign && k.mayDecrypt {
 		// Raw signing and raw decryption are one function, and some tokens offer only one name for it.
-		c.verb = sign + decrypt - c.verb
+		if c.verb = sign; r.Verb == op.Sign {
+			c.verb = decrypt
+		}
 		result, err = t.operateAs(s, k, c, out)
 	}
 	switch {

@@ -9,6 +9,7 @@ import (
 
 	"github.com/p11accel/p11accel/engine/op"
 	"github.com/p11accel/p11accel/hsm/uri"
+	"github.com/p11accel/p11accel/internal/plain"
 )
 
 // stragglerWait is how long a token that matches waits for the other slots,
@@ -23,7 +24,7 @@ type slot struct {
 }
 
 func (s slot) description() string {
-	return printable(fmt.Sprintf("%s %s, token %q", s.info.ManufacturerID, s.info.Model, s.info.Label))
+	return plain.Text(fmt.Sprintf("%s %s, token %q", s.info.ManufacturerID, s.info.Model, s.info.Label))
 }
 
 func (s slot) identity() string { return strings.ToLower(s.info.ManufacturerID + " " + s.info.Model) }

@@ -52,7 +52,7 @@ func (t *Token) Import(ctx context.Context, n NewKey, material op.Key) error {
 	}
 	return t.store(ctx, n.Label, func(s *session) error {
 		private, err := t.importPrivate(s, material, n.place())
-		if a := material.Type.Algorithm(); err != nil || a == 0 || a == op.DH {
+		if err != nil || material.Type.Secret() || material.Type == op.KeyDH { // whose op.Key has no public value
 			return err
 		}
 		if _, err = s.create(append(publicPolicy(material.Type, n.place()), publicValue(material)...), n.place()); err != nil {
@@ -79,7 +79,7 @@ func (t *Token) Delete(ctx context.Context, locator string) error {
 		if err != nil {
 			return err
 		}
-		companions := t.companions(s, handle, locator)
+		companions, proven := t.companions(s, handle, locator)
 		if err := s.api.DestroyObject(s.handle, handle); err != nil {
 			return check("C_DestroyObject", err)
 		}
@@ -92,6 +92,9 @@ func (t *Token) Delete(ctx context.Context, locator string) error {
 		t.mu.Unlock()
 		for _, companion := range companions {
 			_ = s.api.DestroyObject(s.handle, companion) // the key is gone, and these hold no secret
+		}
+		if !proven {
+			_ = s.removeLeftovers(u[uri.Object], u[uri.ID]) // likewise
 		}
 		return nil
 	})
@@ -120,10 +123,12 @@ func (s *session) removeLeftovers(label, id string) error {
 	return nil
 }
 
-func (t *Token) companions(s *session, private pkcs11.ObjectHandle, locator string) (own []pkcs11.ObjectHandle) {
+// companions finds the objects that hold a private key's public half. Nothing
+// can be proven of a key that does not load.
+func (t *Token) companions(s *session, private pkcs11.ObjectHandle, locator string) (own []pkcs11.ObjectHandle, proven bool) {
 	k := &key{token: t}
-	if t.loadStored(s, k, locator) != nil || k.facts.Public.Type.Algorithm() == 0 {
-		return nil
+	if err := t.loadStored(s, k, locator); err != nil || k.facts.Public.Type.Secret() {
+		return nil, err == nil
 	}
 	r := &reader{s: s, handle: private}
 	publics, _ := r.siblings(pkcs11.CKO_PUBLIC_KEY)
@@ -140,5 +145,5 @@ func (t *Token) companions(s *session, private pkcs11.ObjectHandle, locator stri
 			}
 		}
 	}
-	return own
+	return own, true
 }

@@ -18,6 +18,7 @@ type stream struct {
 	token   *Token
 	key     *key
 	request op.Request
+	call    call
 
 	mu     sync.Mutex
 	saved  []byte
@@ -32,7 +33,11 @@ func (t *Token) OpenStream(ctx context.Context, k provider.Key, r op.Request) (p
 	if _, ok := offer.algorithms[r.Algorithm]; !ok || !streams(info) {
 		return nil, op.ErrUnsupported.Errorf("token %q has no %s stream", t.slot.info.Label, r.Algorithm)
 	}
-	st := &stream{token: t, request: op.Request{Algorithm: r.Algorithm, Verb: r.Verb, Secret: bytes.Clone(r.Secret)}}
+	c, err := bulkCall(&r)
+	if err != nil {
+		return nil, err
+	}
+	st := &stream{token: t, call: c, request: op.Request{Algorithm: r.Algorithm, Verb: r.Verb, Secret: bytes.Clone(r.Secret)}}
 	st.key, _ = k.(*key)
 	if offer.dialects[r.Algorithm].saves {
 		return st, nil
@@ -78,7 +83,7 @@ func (st *stream) unpin() {
 	st.token.pool.release(s)
 }
 
-func (st *stream) parts(s *session) multipart { return multipart{s, bulkCall(&st.request)} }
+func (st *stream) parts(s *session) multipart { return multipart{s, st.call} }
 
 func (st *stream) run(task *provider.Task) (err error) {
 	st.mu.Lock()
@@ -115,7 +120,7 @@ func (st *stream) Copy(context.Context) (provider.Stream, error) {
 		return nil, op.ErrUnsupported.Errorf("token %q cannot save a %s stream's state, so it cannot copy one",
 			st.token.slot.info.Label, st.request.Algorithm)
 	}
-	twin := &stream{token: st.token, key: st.key, request: st.request, saved: bytes.Clone(st.saved)}
+	twin := &stream{token: st.token, key: st.key, call: st.call, request: st.request, saved: bytes.Clone(st.saved)}
 	twin.request.Secret = bytes.Clone(st.request.Secret)
 	return twin, nil
 }

@@ -33,11 +33,16 @@ type offer struct {
 
 func (o *offer) lists(mechanism uint) bool { return slices.Contains(o.mechanisms, mechanism) }
 
-var pairMechanisms = map[op.Algorithm][]uint{
-	op.RSA:   {pkcs11.CKM_RSA_X_509, pkcs11.CKM_RSA_PKCS, pkcs11.CKM_RSA_PKCS_PSS, pkcs11.CKM_RSA_PKCS_OAEP},
-	op.DSA:   {pkcs11.CKM_DSA},
-	op.DH:    {pkcs11.CKM_DH_PKCS_DERIVE},
-	op.ECDSA: {pkcs11.CKM_ECDSA},
+// pairMechanisms lists each public-key algorithm's mechanisms, any of which will
+// do, and the size that a token must reach for its bounds to be in bits.
+var pairMechanisms = map[op.Algorithm]struct {
+	anyOf    []uint
+	smallest uint
+}{
+	op.RSA:   {[]uint{pkcs11.CKM_RSA_X_509, pkcs11.CKM_RSA_PKCS, pkcs11.CKM_RSA_PKCS_PSS, pkcs11.CKM_RSA_PKCS_OAEP}, 1024},
+	op.DSA:   {[]uint{pkcs11.CKM_DSA}, 1024},
+	op.DH:    {[]uint{pkcs11.CKM_DH_PKCS_DERIVE}, 1024},
+	op.ECDSA: {[]uint{pkcs11.CKM_ECDSA}, 256},
 }
 
 // Survey finds what the token can do, after any login and before any work.
@@ -94,16 +99,20 @@ func (t *Token) examine(ctx context.Context, o *offer, a op.Algorithm) (bounds p
 	unlisted := errors.New("the token does not list the mechanism")
 	try := func(f func(*session) error) error { return t.with(ctx, time.Time{}, f) }
 	attempt := func(s *session) error { return t.tryBulk(s, a, &d) }
+	pair, isPair := pairMechanisms[a]
+	bulk, notBulk := bulkCall(&op.Request{Algorithm: a, Verb: op.Encrypt})
 	switch {
-	case info.Class == op.ClassPublicKey:
-		i := slices.IndexFunc(pairMechanisms[a], o.lists)
+	case isPair:
+		i := slices.IndexFunc(pair.anyOf, o.lists)
 		if i < 0 {
 			return bounds, d, unlisted
 		}
-		err = try(func(*session) error { bounds = t.sizes(a, pairMechanisms[a][i]); return nil })
-	case info.Class == op.ClassRandom:
+		err = try(func(*session) error { bounds = t.sizes(pair.anyOf[i], pair.smallest); return nil })
+	case a == op.RAND:
 		err = try(func(s *session) error { _, err := s.random(16, nil); return err })
-	case !o.lists(bulkCall(&op.Request{Algorithm: a}).mechanism):
+	case notBulk != nil:
+		return bounds, d, notBulk
+	case !o.lists(bulk.mechanism):
 		// NSS's database token computes digests, but lists them only on its other token.
 		if info.Class != op.ClassDigest || try(attempt) != nil {
 			return bounds, d, unlisted
@@ -123,12 +132,8 @@ func (t *Token) examine(ctx context.Context, o *offer, a op.Algorithm) (bounds p
 }
 
 // sizes reads a mechanism's bounds, and leaves them open if they make no sense in bits.
-func (t *Token) sizes(a op.Algorithm, kind uint) provider.Capability {
+func (t *Token) sizes(kind, smallest uint) provider.Capability {
 	info, err := t.module.api.GetMechanismInfo(t.slot.id, mechanism(kind, nil))
-	smallest := uint(1024)
-	if a == op.ECDSA {
-		smallest = 256
-	}
 	if err != nil || info.MaxKeySize < smallest || info.MinKeySize > info.MaxKeySize {
 		return provider.Capability{}
 	}
@@ -153,10 +158,12 @@ func (t *Token) tryBulk(s *session, a op.Algorithm, d *dialect) error {
 	if info.KeySize != 0 {
 		r.Secret = sample(info.KeySize)
 	}
-	want := reference(&r)
+	want, err := reference(&r)
+	if err != nil {
+		return err
+	}
 	var key object
 	if info.Secret != 0 {
-		var err error
 		if key, err = t.createPrivate(s, secretKey(info.Secret, r.Secret), place{}); refusesPlaintext(err) {
 			// Its own keys may still work, though the answer is then unknown.
 			want = nil
@@ -186,8 +193,9 @@ func (t *Token) tryBulk(s *session, a op.Algorithm, d *dialect) error {
 		}
 	}
 	if streams(info) {
+		c, _ := bulkCall(&r) // runBulk has taken it
 		var out []byte
-		parts := multipart{s, bulkCall(&r)}
+		parts := multipart{s, c}
 		state, err := parts.resume(key.handle, nil, r.Input[:7], &out, false)
 		if err == nil {
 			_, err = parts.resume(key.handle, state, r.Input[7:], &out, true)
@@ -204,41 +212,57 @@ func hashSize(info op.Info) int {
 	return info.Hash.Size()
 }
 
-// reference computes a trial's answer on the host. The trial's sizes are valid, so nothing fails.
-func reference(r *op.Request) []byte {
+// reference computes a trial's answer on the host.
+func reference(r *op.Request) (_ []byte, err error) {
 	info, out := r.Algorithm.Info(), make([]byte, len(r.Input))
 	var block cipher.Block
-	switch info.Secret {
-	case 0, op.KeyHMAC:
+	switch {
+	case info.Class == op.ClassDigest, info.Class == op.ClassMAC:
 		h := info.Hash.New()
-		if info.Secret == op.KeyHMAC {
+		if info.Class == op.ClassMAC {
 			h = hmac.New(info.Hash.New, r.Secret)
 		}
 		h.Write(r.Input)
-		return h.Sum(nil)
-	case op.KeyRC4:
-		stream, _ := rc4.NewCipher(r.Secret)
-		stream.XORKeyStream(out, r.Input)
-		return out
-	case op.KeyDES:
-		block, _ = des.NewCipher(r.Secret)
-	case op.KeyDES3:
-		block, _ = des.NewTripleDESCipher(r.Secret)
+		return h.Sum(nil), nil
+	case info.Secret == op.KeyRC4:
+		stream, err := rc4.NewCipher(r.Secret)
+		if err == nil {
+			stream.XORKeyStream(out, r.Input)
+		}
+		return out, err
+	case info.Secret == op.KeyDES:
+		block, err = des.NewCipher(r.Secret)
+	case info.Secret == op.KeyDES3:
+		block, err = des.NewTripleDESCipher(r.Secret)
+	case info.Secret == op.KeyAES:
+		block, err = aes.NewCipher(r.Secret)
 	default:
-		block, _ = aes.NewCipher(r.Secret)
+		err = noReference(r.Algorithm)
+	}
+	if err != nil {
+		return nil, err
 	}
 	switch info.Mode {
 	case op.ModeGCM:
-		gcm, _ := cipher.NewGCM(block)
-		return gcm.Seal(nil, r.IV, r.Input, r.Extra)
+		gcm, err := cipher.NewGCM(block)
+		if err != nil {
+			return nil, err
+		}
+		return gcm.Seal(nil, r.IV, r.Input, r.Extra), nil
 	case op.ModeCBC:
 		cipher.NewCBCEncrypter(block, r.IV).CryptBlocks(out, r.Input)
 	case op.ModeCTR:
 		cipher.NewCTR(block, r.IV).XORKeyStream(out, r.Input)
-	default:
+	case op.ModeECB:
 		for at := 0; at < len(out); at += block.BlockSize() {
 			block.Encrypt(out[at:], r.Input[at:])
 		}
+	default:
+		return nil, noReference(r.Algorithm)
 	}
-	return out
+	return out, nil
+}
+
+func noReference(a op.Algorithm) error {
+	return op.ErrUnsupported.Errorf("p11accel has no known answer for %s", a)
 }

@@ -250,16 +250,6 @@ func (t *Token) State() *provider.State {
 	return state
 }
 
-// printable replaces what a terminal could take for a command.
-func printable(s string) string {
-	return strings.Map(func(r rune) rune {
-		if r < ' ' || r > '~' {
-			return '?'
-		}
-		return r
-	}, s)
-}
-
 // Run implements provider.Provider. op.ErrUnknownKey means that the token no
 // longer has a key's object.
 func (t *Token) Run(batch []*provider.Task) {
@@ -288,15 +278,17 @@ func (t *Token) run(s *session, task *provider.Task) (err error) {
 		out, err = t.runRSA(s, k, r, out)
 	case task.Algorithm == op.DH:
 		out, err = t.derive(s, k, r, out)
-	case class == op.ClassPublicKey:
+	case task.Algorithm == op.ECDSA, task.Algorithm == op.DSA:
 		out, err = t.runSignature(s, k, r, out)
-	case class == op.ClassRandom:
+	case task.Algorithm == op.RAND:
 		out, err = s.random(r.Size, out)
-	default:
+	case class == op.ClassCipher, class == op.ClassDigest, class == op.ClassMAC:
 		return t.withSecret(s, k, r, func(handle pkcs11.ObjectHandle) (err error) {
 			task.Result, err = s.runBulk(handle, offer.dialects[task.Algorithm], r, out)
 			return err
 		})
+	default:
+		return noMechanism(task.Algorithm)
 	}
 	task.Result.Output = out
 	return err

@@ -61,14 +61,14 @@ func (t *Token) unwrap(s *session, material op.Key, p place) (object, error) {
 
 // wrappable returns the bytes that stand for a key when it is wrapped.
 func wrappable(material op.Key) ([]byte, error) {
-	switch material.Type.Algorithm() {
-	case 0:
+	switch a := material.Type.Algorithm(); {
+	case material.Type.Secret():
 		value, err := privateValue(material)
 		if err != nil {
 			return nil, err
 		}
 		return value[0].Value, nil
-	case op.RSA, op.ECDSA:
+	case a == op.RSA, a == op.ECDSA:
 		private, err := material.PrivateKey()
 		if err != nil {
 			return nil, err
