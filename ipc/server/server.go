@@ -14,8 +14,8 @@ import (
 // Options configure a Server.
 type Options struct {
 	Log hclog.Logger
-	// Worker marks a worker's end of its socketpair: Worker and Batch frames are
-	// accepted, and the one peer is neither limited nor timed.
+	// Worker marks a worker's end of its socketpair: Worker and Batch frames
+	// are accepted, and the one peer is neither limited nor timed.
 	Worker bool
 	// Refused, if set, hears of each connection or frame that is turned away.
 	Refused func(Peer, error)
