@@ -53,12 +53,21 @@ linters:
             - github.com/hashicorp/go-hclog
         cpu:
           list-mode: strict
-          files: ["**/engine/cpu/*.go", "**/engine/cpu/scalar/**", "**/engine/cpu/ifma/*.go", "!$test"]
+          files: ["**/engine/cpu/*.go", "!$test"]
           allow:
             - $gostd
-            - github.com/p11accel/p11accel/engine$
             - github.com/p11accel/p11accel/engine/op$
-            - github.com/p11accel/p11accel/engine/cpu/
+            - github.com/p11accel/p11accel/engine/provider$
+            - github.com/p11accel/p11accel/engine/cpu/internal/
+        kernels: # arithmetic only: none knows of requests, or of another kernel
+          list-mode: strict
+          files: ["**/engine/cpu/internal/**", "!**/internal/gen/**", "!**/internal/testkit/**", "!$test"]
+          allow:
+            - $gostd
+            - github.com/p11accel/p11accel/engine/cpu/internal/kernel$
+            - github.com/p11accel/p11accel/engine/cpu/internal/crt$
+            - github.com/p11accel/p11accel/engine/cpu/internal/word$
+            - github.com/p11accel/p11accel/engine/cpu/internal/general/libcrypto$
             - golang.org/x/sys
         token:
           list-mode: strict
@@ -142,7 +151,9 @@ linters:
             - {pkg: github.com/p11accel/p11accel/internal/testkit/hsmtest, desc: it is for tests and is never installed}
             - {pkg: github.com/p11accel/p11accel/internal/testkit/daemontest, desc: it is for tests and is never installed}
             - {pkg: github.com/p11accel/p11accel/internal/testkit/proxytest, desc: it is for tests and is never installed}
-            - {pkg: github.com/p11accel/p11accel/engine/cpu/ifma/interp, desc: it is for tests and is never installed}
+            - {pkg: github.com/p11accel/p11accel/internal/testkit/interp, desc: it is for tests and is never installed}
+            - {pkg: github.com/p11accel/p11accel/internal/testkit/rsatest, desc: it is for tests and is never installed}
+            - {pkg: github.com/p11accel/p11accel/engine/cpu/internal/testkit, desc: it is for tests and is never installed}
     errcheck:
       exclude-functions:
         - fmt.Fprint

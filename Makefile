@@ -16,7 +16,7 @@ RELEASE := a78f8ae643be914b7850830237586c5294421b67
 
 GO_BUILD = $(GO) build -ldflags '-X main.version=$(VERSION)'
 # The assembly's generator is a module of its own.
-GENERATOR := engine/cpu/ifma/gen
+GENERATOR := engine/cpu/internal/gen
 # Every build tag but the architectures'.
 TAGS := conda,system,timing
 
@@ -107,7 +107,7 @@ soak: setup-test
 
 bench: setup-test
 	$(MAKE) -s build
-	$(GO) test -run '^$$' -bench Private ./engine/cpu/ifma ./engine/cpu/scalar
+	$(GO) test -run '^$$' -bench Private ./engine/cpu/...
 	$(GO) run ./internal/tools/bench $(BENCHFLAGS)
 
 # Proves that the tree builds for arm64, against Debian's OpenSSL for it.

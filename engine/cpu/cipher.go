@@ -28,16 +28,28 @@ func secretOf(key provider.Key, r *op.Request) []byte {
 	return r.Secret
 }
 
-func newBlock(t *provider.Task, kind op.KeyType) (cipher.Block, error) {
-	switch secret := secretOf(t.Key, &t.Request); kind {
+// blockCipher returns nil unless the key is for a block cipher that is implemented here.
+func blockCipher(kind op.KeyType) func(secret []byte) (cipher.Block, error) {
+	switch kind {
+	case op.KeyAES:
+		return aes.NewCipher
 	case op.KeyDES:
-		return des.NewCipher(secret)
+		return des.NewCipher
 	case op.KeyDES3:
-		return des.NewTripleDESCipher(secret)
-	default:
-		return aes.NewCipher(secret)
+		return des.NewTripleDESCipher
 	}
+	return nil
 }
+
+func newBlock(t *provider.Task, kind op.KeyType) (cipher.Block, error) {
+	newCipher := blockCipher(kind)
+	if newCipher == nil {
+		return nil, unsupported(t.Algorithm)
+	}
+	return newCipher(secretOf(t.Key, &t.Request))
+}
+
+func isBlockMode(m op.Mode) bool { return m == op.ModeECB || m == op.ModeCBC || m == op.ModeCTR }
 
 func runBlocks(t *provider.Task, info op.Info) error {
 	block, err := newBlock(t, info.Secret)
@@ -52,7 +64,7 @@ func runBlocks(t *provider.Task, info op.Info) error {
 		cipher.NewCBCEncrypter(block, t.IV).CryptBlocks(out, in)
 	case info.Mode == op.ModeCBC:
 		cipher.NewCBCDecrypter(block, t.IV).CryptBlocks(out, in)
-	default:
+	case info.Mode == op.ModeECB:
 		crypt := block.Encrypt
 		if t.Verb == op.Decrypt {
 			crypt = block.Decrypt
@@ -60,6 +72,8 @@ func runBlocks(t *provider.Task, info op.Info) error {
 		for i := 0; i < len(in); i += info.BlockSize {
 			crypt(out[i:], in[i:])
 		}
+	default:
+		return unsupported(t.Algorithm)
 	}
 	return nil
 }
@@ -68,8 +82,8 @@ func runBlocks(t *provider.Task, info op.Info) error {
 // be able to read and write at any moment.
 var scratch = sync.Pool{New: func() any { return new([]byte) }}
 
-func runGCM(t *provider.Task) error {
-	block, err := newBlock(t, op.KeyAES)
+func runGCM(t *provider.Task, info op.Info) error {
+	block, err := newBlock(t, info.Secret)
 	if err != nil {
 		return err
 	}

@@ -1,81 +1,70 @@
 // Package cpu is the built-in provider, which computes on the host's own
-// processor. Start at [New].
+// processor. Start at [New], and at kernels.go for the ways that it does RSA.
 package cpu
 
 import (
 	"context"
-	"errors"
-	"fmt"
-	"sync"
 
-	"github.com/p11accel/p11accel/engine/cpu/ifma"
+	"github.com/p11accel/p11accel/engine/cpu/internal/kernel"
 	"github.com/p11accel/p11accel/engine/op"
 	"github.com/p11accel/p11accel/engine/provider"
 )
 
-// The values of the `kernel` setting.
-const (
-	KernelAuto   = "auto"
-	KernelIFMA   = "ifma"
-	KernelScalar = "scalar"
-)
-
-// A batcher is the IFMA kernel's scratch memory.
-type batcher interface{ Private(ops []ifma.Op) }
-
 // Provider implements [provider.Provider].
 type Provider struct {
-	state provider.State
-	lanes *sync.Pool // of *lanes; nil on the scalar path
+	state   provider.State
+	kernels []kernel.Kernel // those in use, fastest first
+	batch   int             // of the first that takes several requests, or 0
 }
 
-// New returns a provider that uses the named RSA kernel. If that is the IFMA
-// kernel and it cannot be used, the provider is down and says why.
-func New(kernel string) *Provider {
-	if kernel == KernelScalar {
-		return newProvider("scalar RSA, as configured", nil)
-	}
-	err := usableIFMA()
-	if err == nil {
-		return newProvider("AVX-512 IFMA RSA kernel", func() batcher { return ifma.NewWorker() })
-	}
-	p := newProvider(fmt.Sprintf("scalar RSA, as %v", err), nil)
-	if kernel == KernelIFMA {
-		p.state.Down = fmt.Errorf("`kernel: ifma` is set, but %w: use `kernel: auto`", err)
-	} else if ifma.Available() {
-		p.state.Warnings = []string{err.Error()}
-	}
-	return p
-}
+// New returns a provider for a value of the `kernel` setting. If that names a
+// kernel which cannot be used, the provider is down and says why.
+func New(kernel string) *Provider { return newProvider(kernel, kernels) }
 
-var usableIFMA = sync.OnceValue(func() error {
-	if !ifma.Available() {
-		return errors.New("this CPU has no AVX-512 IFMA")
-	}
-	if err := ifma.SelfTest(); err != nil {
-		return fmt.Errorf("the IFMA kernel failed its self-test (%w)", err)
-	}
-	return nil
-})
-
-func newProvider(description string, newBatcher func() batcher) *Provider {
+func newProvider(setting string, candidates []candidate) *Provider {
 	p := &Provider{state: provider.State{
-		Description: "host processor, " + description,
-		Software:    true,
-		Algorithms:  map[op.Algorithm]provider.Capability{},
-		Omitted:     map[op.Algorithm]string{op.DSA: "runs only on tokens", op.DH: "runs only on tokens"},
+		Software:   true,
+		Algorithms: map[op.Algorithm]provider.Capability{},
+		Omitted:    map[op.Algorithm]string{},
 	}}
+	p.chooseKernels(setting, candidates)
 	for _, a := range op.Algorithms() {
-		if p.state.Omitted[a] == "" {
+		switch {
+		case a == op.RSA:
+			p.state.Algorithms[a] = provider.Capability{Batch: p.batch}
+		case routineFor(a, a.Info()) != nil:
 			p.state.Algorithms[a] = provider.Capability{}
+		default:
+			p.state.Omitted[a] = onlyOnTokens
 		}
 	}
-	if newBatcher != nil {
-		p.state.Algorithms[op.RSA] = provider.Capability{Batch: ifma.Batch}
-		p.lanes = &sync.Pool{New: func() any { return &lanes{batcher: newBatcher()} }}
-	}
 	return p
 }
+
+const onlyOnTokens = "runs only on tokens"
+
+// A routine does one task of the algorithm with this row.
+type routine func(t *provider.Task, info op.Info) error
+
+// routineFor returns nil for a row that is not implemented here, and for RSA,
+// which takes whole batches. What the provider offers derives from it.
+func routineFor(a op.Algorithm, info op.Info) routine {
+	switch {
+	case a == op.ECDSA:
+		return runECDSA
+	case a == op.RAND:
+		return runRandom
+	case info.Mode == op.ModeGCM && info.Secret == op.KeyAES:
+		return runGCM
+	case isBlockMode(info.Mode) && blockCipher(info.Secret) != nil:
+		return runBlocks
+	case isDigest(info), isHMAC(info), isRC4(info):
+		return runStream
+	}
+	return nil
+}
+
+func unsupported(a op.Algorithm) error { return op.ErrUnsupported.Errorf("%s %s", a, onlyOnTokens) }
 
 // State implements [provider.Provider].
 func (p *Provider) State() *provider.State { return &p.state }
@@ -96,15 +85,15 @@ func (p *Provider) Load(_ context.Context, source provider.KeySource) (provider.
 		}
 		material = &generated
 	}
-	switch material.Type.Algorithm() {
-	case op.RSA:
-		return loadRSA(*material, p.lanes != nil)
-	case op.ECDSA:
+	switch t := material.Type; {
+	case t == op.KeyRSA:
+		return p.loadRSA(*material)
+	case t.Algorithm() == op.ECDSA:
 		return loadECDSA(*material)
-	case 0:
+	case t.Secret():
 		return &secretKey{facts: factsOf(*material), bytes: material.Private[0]}, nil
 	}
-	return nil, op.ErrUnsupported.Errorf("%s runs only on tokens", material.Type)
+	return nil, op.ErrUnsupported.Errorf("%s %s", material.Type, onlyOnTokens)
 }
 
 // facts gives a key type its Facts method.
@@ -115,20 +104,17 @@ func (f facts) Facts() provider.KeyFacts { return provider.KeyFacts(f) }
 
 // Run implements [provider.Provider].
 func (p *Provider) Run(batch []*provider.Task) {
-	t := batch[0]
-	switch info := t.Algorithm.Info(); {
-	case t.Algorithm == op.RSA:
+	if batch[0].Algorithm == op.RSA {
 		p.runRSA(batch)
-	case t.Algorithm == op.ECDSA:
-		t.Err = runECDSA(t)
-	case t.Algorithm == op.RAND:
-		runRandom(t)
-	case info.Mode == op.ModeGCM:
-		t.Err = runGCM(t)
-	case info.Mode != 0 && info.Mode != op.ModeStream:
-		t.Err = runBlocks(t, info)
-	default:
-		t.Err = runStream(t)
+		return
+	}
+	for _, t := range batch {
+		info := t.Algorithm.Info()
+		if run := routineFor(t.Algorithm, info); run != nil {
+			t.Err = run(t, info)
+		} else {
+			t.Err = unsupported(t.Algorithm)
+		}
 	}
 }
 

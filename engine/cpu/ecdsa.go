@@ -34,7 +34,7 @@ func loadECDSA(material op.Key) (provider.Key, error) {
 // Close has nothing to wipe: crypto/ecdsa keeps its own copy, out of reach.
 func (k *ecdsaKey) Close() {}
 
-func runECDSA(t *provider.Task) error {
+func runECDSA(t *provider.Task, _ op.Info) error {
 	k := t.Key.(*ecdsaKey)
 	size := k.Public.Size()
 	if t.Verb == op.Verify {

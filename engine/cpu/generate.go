@@ -11,21 +11,21 @@ import (
 
 // Generate makes an RSA, ECDSA or secret key.
 func Generate(spec provider.KeySpec) (op.Key, error) {
-	switch spec.Type.Algorithm() {
-	case op.RSA:
+	switch {
+	case spec.Type == op.KeyRSA:
 		private, err := rsa.GenerateKey(rand.Reader, spec.Bits)
 		if err != nil {
 			return op.Key{}, op.ErrUnsupported.Errorf("cannot generate RSA-%d: %w", spec.Bits, err)
 		}
 		defer wipeRSA(private)
 		return op.FromPrivate(private)
-	case op.ECDSA:
+	case spec.Type.Algorithm() == op.ECDSA:
 		private, err := ecdsa.GenerateKey(spec.Type.Curve(), rand.Reader)
 		if err != nil {
 			return op.Key{}, err
 		}
 		return op.FromPrivate(private)
-	case 0:
+	case spec.Type.Secret():
 		secret := make([]byte, spec.Bits/8)
 		rand.Read(secret)
 		return op.Key{Type: spec.Type, Bits: 8 * len(secret), Private: [][]byte{secret}}, nil
@@ -33,4 +33,7 @@ func Generate(spec provider.KeySpec) (op.Key, error) {
 	return op.Key{}, op.ErrUnsupported.Errorf("%s keys can be generated only on tokens", spec.Type)
 }
 
-func runRandom(t *provider.Task) { rand.Read(room(t, t.Size)) }
+func runRandom(t *provider.Task, _ op.Info) error {
+	rand.Read(room(t, t.Size))
+	return nil
+}

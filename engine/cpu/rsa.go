@@ -2,27 +2,32 @@ package cpu
 
 import (
 	"crypto/rsa"
+	"slices"
+	"sync"
+	"sync/atomic"
 
-	"github.com/p11accel/p11accel/engine/cpu/ifma"
-	"github.com/p11accel/p11accel/engine/cpu/scalar"
+	"github.com/p11accel/p11accel/engine/cpu/internal/general"
+	"github.com/p11accel/p11accel/engine/cpu/internal/kernel"
 	"github.com/p11accel/p11accel/engine/op"
 	"github.com/p11accel/p11accel/engine/provider"
 )
 
 type rsaKey struct {
 	facts
-	public *scalar.PublicKey
-	scalar *scalar.Key // nil for a public key
-	vector *ifma.Key   // nil unless the kernel takes it
+	public *general.PublicKey
+	// forms is indexed like the provider's kernels, with nil where one does not hold the key.
+	forms   []kernel.Key
+	general *general.Key // nil for a public key, or if a kernel has the last word
+	closed  atomic.Bool
 }
 
-func loadRSA(material op.Key, vector bool) (provider.Key, error) {
+func (p *Provider) loadRSA(material op.Key) (provider.Key, error) {
 	public, err := material.PublicKey()
 	if err != nil {
 		return nil, err
 	}
-	k := &rsaKey{facts: factsOf(material)}
-	if k.public, err = scalar.NewPublicKey(public.(*rsa.PublicKey)); err != nil {
+	k := &rsaKey{facts: factsOf(material), forms: make([]kernel.Key, len(p.kernels))}
+	if k.public, err = general.NewPublicKey(public.(*rsa.PublicKey)); err != nil {
 		return nil, op.ErrUnsupported.Errorf("%w", err)
 	}
 	if len(material.Private) == 0 {
@@ -35,13 +40,29 @@ func loadRSA(material op.Key, vector bool) (provider.Key, error) {
 	private := parsed.(*rsa.PrivateKey)
 	defer wipeRSA(private)
 	private.Precompute()
-	if k.scalar, err = scalar.NewKey(private); err != nil {
+	if err := k.loadPrivate(private, p.kernels); err != nil {
+		k.Close()
 		return nil, op.ErrInvalid.Errorf("%w", err)
 	}
-	if vector {
-		k.vector, _ = ifma.NewKey(private) // the scalar path has the keys that it declines
-	}
 	return k, nil
+}
+
+// loadPrivate offers the key to each kernel in turn, and then to the general way.
+// It goes on past a kernel that batches, so that a failed lane gets a second try
+// by other code. It stops at one that does not, since each form costs memory.
+func (k *rsaKey) loadPrivate(private *rsa.PrivateKey, kernels []kernel.Kernel) (err error) {
+	if err := general.CheckKey(private); err != nil {
+		return err
+	}
+	for i, code := range kernels {
+		if form, ok := code.Load(private); ok {
+			if k.forms[i] = form; code.Batch() == 1 {
+				return nil
+			}
+		}
+	}
+	k.general, err = general.NewKey(private)
+	return err
 }
 
 func wipeRSA(k *rsa.PrivateKey) {
@@ -53,55 +74,79 @@ func wipeRSA(k *rsa.PrivateKey) {
 }
 
 func (k *rsaKey) Close() {
-	if k.scalar != nil {
-		k.scalar.Close()
+	k.closed.Store(true)
+	if k.general != nil {
+		k.general.Close()
 	}
-	if k.vector != nil {
-		k.vector.Wipe()
+	for _, form := range k.forms {
+		if form != nil {
+			form.Wipe()
+		}
 	}
-}
-
-// lanes is what one batch needs.
-type lanes struct {
-	batcher
-	ops [ifma.Batch]ifma.Op
 }
 
 func (p *Provider) runRSA(batch []*provider.Task) {
-	var done [ifma.Batch]bool
-	if p.lanes != nil && !batch[0].Verb.Public() {
-		l := p.lanes.Get().(*lanes)
-		done = l.run(batch)
-		p.lanes.Put(l)
-	}
-	for i, t := range batch {
-		k, out := t.Key.(*rsaKey), room(t, len(t.Input))
-		switch {
-		case t.Verb.Public():
-			t.Err = k.public.Public(out, t.Input)
-		case !done[i]:
-			t.Err = k.scalar.Private(out, t.Input)
+	if batch[0].Verb.Public() {
+		for _, t := range batch {
+			t.Err = t.Key.(*rsaKey).public.Public(room(t, len(t.Input)), t.Input)
 		}
+		return
 	}
+	r := rounds.Get().(*round)
+	r.waiting = append(r.waiting[:0], batch...)
+	for i, code := range p.kernels {
+		r.run(code, i)
+	}
+	for _, t := range r.waiting {
+		t.Err = t.Key.(*rsaKey).lastResort(room(t, len(t.Input)), t.Input)
+	}
+	clear(r.waiting)
+	rounds.Put(r)
 }
 
-// run reports which tasks now have a checked result. The rest, whose key the
-// kernel does not take or whose lane failed its check, are for the scalar path.
-func (l *lanes) run(batch []*provider.Task) (done [ifma.Batch]bool) {
-	ops := l.ops[:0]
-	var taskOf [ifma.Batch]int
-	for i, t := range batch {
-		if k := t.Key.(*rsaKey).vector; k != nil {
-			taskOf[len(ops)] = i
-			ops = append(ops, ifma.Op{Key: k, In: t.Input, Out: room(t, len(t.Input))})
+// A round is a batch on its way down the list of kernels. Rounds are pooled,
+// because a slice that is passed to an interface cannot stay on the stack.
+type round struct {
+	waiting []*provider.Task // those with no checked result yet
+	ops     []kernel.Op
+}
+
+var rounds = sync.Pool{New: func() any { return new(round) }}
+
+// run gives the provider's i'th kernel the waiting tasks whose keys it holds.
+func (r *round) run(code kernel.Kernel, i int) {
+	r.ops = r.ops[:0]
+	for _, t := range r.waiting {
+		if form := t.Key.(*rsaKey).forms[i]; form != nil {
+			r.ops = append(r.ops, kernel.Op{Key: form, In: t.Input, Out: room(t, len(t.Input))})
 		}
 	}
-	if len(ops) > 0 {
-		l.Private(ops)
+	for from, n := 0, code.Batch(); from < len(r.ops); from += n {
+		code.Private(r.ops[from:min(from+n, len(r.ops))])
 	}
-	for lane, o := range ops {
-		done[taskOf[lane]] = o.OK
+	still, next := r.waiting[:0], 0
+	for _, t := range r.waiting {
+		if t.Key.(*rsaKey).forms[i] != nil {
+			if next++; r.ops[next-1].OK {
+				continue
+			}
+		}
+		still = append(still, t)
 	}
-	clear(ops)
-	return done
+	r.waiting = slices.Delete(r.waiting, len(still), len(r.waiting))
+	clear(r.ops)
+}
+
+// lastResort does what no kernel did in the general way, or else says why they failed.
+func (k *rsaKey) lastResort(dst, src []byte) error {
+	if k.general != nil {
+		return k.general.Private(dst, src)
+	}
+	if err := k.public.Check(dst, src); err != nil {
+		return err
+	}
+	if k.closed.Load() {
+		return general.ErrClosed
+	}
+	return general.ErrCheck
 }

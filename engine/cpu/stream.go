@@ -24,21 +24,31 @@ type stream struct {
 
 // OpenStream implements [provider.Provider].
 func (*Provider) OpenStream(_ context.Context, key provider.Key, request op.Request) (provider.Stream, error) {
-	return newStream(key, &request)
-}
-
-func newStream(key provider.Key, r *op.Request) (*stream, error) {
-	switch info := r.Algorithm.Info(); info.Class {
-	case op.ClassDigest:
-		return &stream{hash: info.Hash.New()}, nil
-	case op.ClassMAC:
-		return &stream{hash: hmac.New(info.Hash.New, secretOf(key, r))}, nil
-	}
-	c, err := rc4.NewCipher(secretOf(key, r))
+	s, err := newStream(key, &request, request.Algorithm.Info())
 	if err != nil {
 		return nil, err
 	}
-	return &stream{rc4: *c}, nil
+	return s, nil
+}
+
+func isDigest(info op.Info) bool { return info.Class == op.ClassDigest && info.Hash.Available() }
+func isHMAC(info op.Info) bool   { return info.Secret == op.KeyHMAC && info.Hash.Available() }
+func isRC4(info op.Info) bool    { return info.Secret == op.KeyRC4 && info.Mode == op.ModeStream }
+
+func newStream(key provider.Key, r *op.Request, info op.Info) (*stream, error) {
+	switch {
+	case isDigest(info):
+		return &stream{hash: info.Hash.New()}, nil
+	case isHMAC(info):
+		return &stream{hash: hmac.New(info.Hash.New, secretOf(key, r))}, nil
+	case isRC4(info):
+		c, err := rc4.NewCipher(secretOf(key, r))
+		if err != nil {
+			return nil, err
+		}
+		return &stream{rc4: *c}, nil
+	}
+	return nil, unsupported(r.Algorithm)
 }
 
 func (s *stream) Copy(context.Context) (_ provider.Stream, err error) {
@@ -53,10 +63,10 @@ func (s *stream) Copy(context.Context) (_ provider.Stream, err error) {
 
 func (s *stream) Close() { *s = stream{} }
 
-func runStream(t *provider.Task) (err error) {
+func runStream(t *provider.Task, info op.Info) (err error) {
 	s, _ := t.Stream.(*stream)
 	if s == nil {
-		if s, err = newStream(t.Key, &t.Request); err != nil {
+		if s, err = newStream(t.Key, &t.Request, info); err != nil {
 			return err
 		}
 		defer s.Close()

@@ -3,7 +3,7 @@ package main
 import (
 	"fmt"
 
-	"github.com/p11accel/p11accel/engine/cpu/ifma"
+	"github.com/p11accel/p11accel/engine/cpu"
 	"github.com/p11accel/p11accel/internal/meter"
 )
 
@@ -16,7 +16,7 @@ func compareEngine(b *bench) error {
 	for _, bits := range rsaSizes {
 		r := row{measure: fmt.Sprintf("RSA-%d, ENGINE, IFMA kernel, %d processes", bits, saturating), unit: signatures,
 			peer: opensslVersion("openssl") + " on every core", target: targets[bits]}
-		if !ifma.Available() {
+		if !cpu.HasIFMA() {
 			b.skip(r, needsIFMA)
 			continue
 		}

@@ -4,7 +4,7 @@ import (
 	"cmp"
 	"fmt"
 
-	"github.com/p11accel/p11accel/engine/cpu/ifma"
+	"github.com/p11accel/p11accel/engine/cpu"
 	"github.com/p11accel/p11accel/internal/meter"
 	"github.com/p11accel/p11accel/internal/testkit/daemontest"
 	"github.com/p11accel/p11accel/internal/testkit/proxytest"
@@ -35,7 +35,7 @@ func compareHandshakes(b *bench) error {
 			const measure = "CPU per handshake, %s, %s, %s"
 			r := row{measure: fmt.Sprintf(measure, key.name, p.name, "IFMA kernel"), unit: "µs",
 				peer: "the proxy alone", lowerIsBetter: true, target: key.target}
-			if !ifma.Available() {
+			if !cpu.HasIFMA() {
 				b.skip(r, needsIFMA)
 				r.measure, r.target = fmt.Sprintf(measure, key.name, p.name, "scalar path"), 0
 			}

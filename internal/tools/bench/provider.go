@@ -7,7 +7,7 @@ import (
 	"os/exec"
 	"path/filepath"
 
-	"github.com/p11accel/p11accel/engine/cpu/ifma"
+	"github.com/p11accel/p11accel/engine/cpu"
 	"github.com/p11accel/p11accel/internal/meter"
 	"github.com/p11accel/p11accel/internal/testkit/daemontest"
 	"github.com/p11accel/p11accel/internal/testkit/proxytest"
@@ -42,7 +42,7 @@ func compareProvider(b *bench) error {
 			b.skip(r, "OpenSSL 4.0 needs micromamba")
 			continue
 		}
-		if !ifma.Available() {
+		if !cpu.HasIFMA() {
 			b.skip(r, needsIFMA)
 			r.measure, r.target = fmt.Sprintf(measure, bits, "scalar path", saturating), 0
 		}

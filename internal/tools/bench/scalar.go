@@ -3,7 +3,7 @@ package main
 import (
 	"fmt"
 
-	"github.com/p11accel/p11accel/engine/cpu/ifma"
+	"github.com/p11accel/p11accel/engine/cpu"
 	"github.com/p11accel/p11accel/internal/meter"
 )
 
@@ -13,7 +13,7 @@ func compareScalar(b *bench) error {
 		return err
 	}
 	openssl, peer := meter.OpenSSL{Processes: cores}, opensslVersion("openssl")+" on every core"
-	if ifma.Available() {
+	if cpu.HasIFMA() {
 		openssl.Env, peer = []string{meter.WithoutIFMA}, peer+", IFMA masked"
 	}
 	for _, bits := range rsaSizes {

@@ -9,7 +9,7 @@ import (
 
 	"github.com/prometheus/procfs"
 
-	"github.com/p11accel/p11accel/engine/cpu/ifma"
+	"github.com/p11accel/p11accel/engine/cpu"
 )
 
 type report struct {
@@ -27,7 +27,7 @@ func describeMachine() string {
 		}
 	}
 	feature := "no AVX-512 IFMA"
-	if ifma.Available() {
+	if cpu.HasIFMA() {
 		feature = "AVX-512 IFMA"
 	}
 	return fmt.Sprintf("%s, %d cores, %s; %s; %s", name, cores, feature, opensslVersion("openssl"), runtime.Version())

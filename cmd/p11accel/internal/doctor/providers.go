@@ -6,9 +6,9 @@ import (
 	"slices"
 	"strings"
 
-	"golang.org/x/sys/cpu"
+	features "golang.org/x/sys/cpu"
 
-	"github.com/p11accel/p11accel/engine/cpu/ifma"
+	"github.com/p11accel/p11accel/engine/cpu"
 	"github.com/p11accel/p11accel/hsm/token"
 	"github.com/p11accel/p11accel/hsm/uri"
 	"github.com/p11accel/p11accel/internal/config"
@@ -121,12 +121,12 @@ func (e *exam) checkCounters() {
 
 func (e *exam) checkCPU() {
 	e.check = "cpu"
-	if ifma.Available() {
+	if cpu.HasIFMA() {
 		e.report(OK, "", "it has AVX-512 IFMA, so the cpu provider does RSA in batches")
 	} else {
 		e.report(Note, "", "it has no AVX-512 IFMA, so the cpu provider does RSA one request at a time")
 	}
-	if !cpu.X86.HasAES && !cpu.ARM64.HasAES {
+	if !features.X86.HasAES && !features.ARM64.HasAES {
 		e.report(Warning, "expose the CPU's AES instructions to this machine", "it has no AES instructions, so the cpu provider's AES is slow and not constant-time")
 	}
 }

@@ -12,7 +12,7 @@ import (
 type Key struct {
 	e    uint64
 	n    []uint64
-	qInv []uint64
+	qInv []uint64 // 1/q mod p
 	// For p, then q: the prime, its exponent, and R*R modulo it.
 	prime, exponent, rr [2][]uint64
 }
@@ -35,6 +35,7 @@ func NewKey(key *rsa.PrivateKey, shape Shape) (*Key, bool) {
 			return nil, false
 		}
 	}
+	// Every number is padded to its full width, so that no length depends on a secret.
 	n := shape.primeWords()
 	k := &Key{e: uint64(key.E), n: word.FromBig(key.N, 2*n), qInv: word.FromBig(pre.Qinv, n)}
 	for i, d := range []*big.Int{pre.Dp, pre.Dq} {
@@ -46,7 +47,7 @@ func NewKey(key *rsa.PrivateKey, shape Shape) (*Key, bool) {
 
 // Wipe erases the key, which then refuses every input. No Machine may be using it.
 func (k *Key) Wipe() {
-	clear(k.n)
+	clear(k.n) // no input is below zero
 	clear(k.qInv)
 	for i := range k.prime {
 		clear(k.prime[i])

@@ -1,10 +1,18 @@
-// Package crt does RSA private operations on a vector [Kernel], in constant
+// Package crt does RSA private operations on a vector [Arithmetic], in constant
 // time: request r has lane 2r for p, and lane 2r+1 for q. A [Machine]
 //
 //  1. loads each request's key into its lanes,
 //  2. reduces the input and raises it to the secret exponents,
 //  3. recombines the two halves,
 //  4. checks the result with the public exponent, and only then releases it.
+//
+// Every multiplication also divides by R, a power of two above the primes, which
+// is what spares Montgomery's method a division. So x is kept as x*R, its
+// Montgomery form, which a product of two such keeps. Multiplying by R*R enters
+// that form, and multiplying by plain 1 leaves it.
+//
+// Sizes, the number of requests, the public exponent and whether a request failed
+// are public. Nothing else steers a branch or an address.
 package crt
 
 import (
@@ -21,17 +29,18 @@ type Op struct {
 	OK      bool
 }
 
-// A Machine is a Kernel with its scratch memory, for one goroutine. The memory
+// A Machine is an Arithmetic with its scratch memory, for one goroutine. The memory
 // is zero between calls.
 type Machine struct {
 	shape   Shape
-	kernel  Kernel
+	arith   Arithmetic
 	arena   Arena
-	offsets []int
+	offsets []int // Shape.Offset of each limb
 
-	// Numbers in the kernel's layout.
-	unit, one, rr, rrr []uint64 // 1, R, R*R and R*R*R
-	base, acc, x, y    []uint64
+	// Numbers in the Arithmetic's layout.
+	unit, one, rr, rrr []uint64 // 1, R, R*R and R*R*R: one is the Montgomery form of unit
+	base, acc          []uint64 // what is being raised, and its power so far
+	x, y               []uint64 // scratch
 	digits             []uint64 // one vector
 
 	// Numbers in plain words: a, b and multiple have one more than a prime.
@@ -43,9 +52,9 @@ type Machine struct {
 const machineNumbers = 16
 
 // NewMachine returns a Machine that takes what is left of arena. It wipes the
-// whole of it after each call, the kernel's share included.
-func NewMachine(shape Shape, kernel Kernel, arena Arena) *Machine {
-	m := &Machine{shape: shape, kernel: kernel}
+// whole of it after each call, the Arithmetic's share included.
+func NewMachine(shape Shape, arith Arithmetic, arena Arena) *Machine {
+	m := &Machine{shape: shape, arith: arith}
 	for limb := range shape.Limbs {
 		m.offsets = append(m.offsets, shape.Offset(limb))
 	}
@@ -71,7 +80,7 @@ func (m *Machine) Private(ops []Op) {
 	steadyMultipliers()
 	m.load(ops)
 	m.shrinkInputs(m.base, ops)
-	m.kernel.Mul(m.base, m.base, m.rrr)
+	m.arith.Mul(m.base, m.base, m.rrr) // from input/R to input*R
 	m.raiseSecret(ops)
 	m.recombine(ops)
 	m.check(ops)
@@ -81,6 +90,7 @@ func (m *Machine) Private(ops []Op) {
 	m.arena.wipe()
 }
 
+// accepts reports whether op fits this machine, with an input below its modulus.
 func (m *Machine) accepts(op *Op) bool {
 	size := 8 * len(m.wide)
 	if op.Key == nil || len(op.Key.n) != len(m.wide) || len(op.In) != size || len(op.Out) != size {
@@ -101,6 +111,8 @@ func accepted(ops []Op) func(func(int, *Op) bool) {
 	}
 }
 
+// load gives each lane its prime and its powers of R. It is done for every batch,
+// because the next one may hold other keys.
 func (m *Machine) load(ops []Op) {
 	for r, op := range accepted(ops) {
 		for half := range 2 {
@@ -109,10 +121,10 @@ func (m *Machine) load(ops []Op) {
 			m.put(m.rr, lane, op.Key.rr[half], 0)
 		}
 	}
-	m.kernel.SetModuli(m.x)
+	m.arith.SetModuli(m.x)
 	m.setUnit()
-	m.kernel.Mul(m.one, m.rr, m.unit)
-	m.kernel.Mul(m.rrr, m.rr, m.rr)
+	m.arith.Mul(m.one, m.rr, m.unit)
+	m.arith.Mul(m.rrr, m.rr, m.rr)
 }
 
 func (m *Machine) setUnit() {
@@ -122,7 +134,8 @@ func (m *Machine) setUnit() {
 	}
 }
 
-// shrinkInputs sets z to the inputs divided by R, modulo each prime.
+// shrinkInputs sets z to the inputs divided by R, modulo each prime. An input is
+// twice as long as a lane, and this reduces it with one multiplication.
 func (m *Machine) shrinkInputs(z []uint64, ops []Op) {
 	for r, op := range accepted(ops) {
 		word.Decode(m.wide, op.In)
@@ -135,54 +148,60 @@ func (m *Machine) shrinkInputs(z []uint64, ops []Op) {
 func (m *Machine) split(r int, v []uint64) {
 	m.put(m.x, 2*r, v, 0)
 	m.put(m.y, 2*r, v, m.shape.rBits())
+	// q's lane starts with the same number as p's.
 	for _, offset := range m.offsets {
 		i := offset + 2*r
 		m.x[i+1], m.y[i+1] = m.x[i], m.y[i]
 	}
 }
 
-// shrink sets z to what was split, divided by R.
+// shrink sets z to what was split, divided by R: (x + y*R)/R is x/R + y.
 func (m *Machine) shrink(z []uint64) {
-	m.kernel.Mul(z, m.x, m.unit)
+	m.arith.Mul(z, m.x, m.unit)
 	m.add(z, m.y)
 }
 
 // raiseSecret sets acc to base raised to each lane's exponent, padded to full width.
+// From the top digit down, it squares WindowBits times and multiplies by the digit's
+// power of base. A zero digit multiplies by one, so that all digits take the same time.
 func (m *Machine) raiseSecret(ops []Op) {
 	m.fillTable()
 	const perWord = 64 / WindowBits
 	top := (m.shape.PrimeBits - 1) / WindowBits
 	for i := top; i >= 0; i-- {
+		// One word in each lane holds the next perWord digits.
 		if i == top || i%perWord == perWord-1 {
 			m.loadDigits(ops, i/perWord*perWord*WindowBits)
 		}
 		shift := uint64(i % perWord * WindowBits)
-		if i == top {
-			m.kernel.Pick(m.acc, m.digits, shift)
+		if i == top { // there is nothing to square yet
+			m.arith.Pick(m.acc, m.digits, shift)
 			continue
 		}
-		m.kernel.SquareAndPick(m.acc, m.x, m.digits, shift)
-		m.kernel.Mul(m.acc, m.acc, m.x)
+		m.arith.SquareAndPick(m.acc, m.x, m.digits, shift)
+		m.arith.Mul(m.acc, m.acc, m.x)
 	}
 }
 
-// fillTable stores base's powers. Each odd one is squared to give its even multiples.
+// fillTable stores base's powers. Each odd one is squared to give its even multiples,
+// since squaring is cheaper than multiplying. It overwrites base.
 func (m *Machine) fillTable() {
 	odd, square := m.base, m.y
-	m.kernel.Square(square, odd)
-	m.kernel.SetEntry(0, m.one)
+	m.arith.Square(square, odd)
+	m.arith.SetEntry(0, m.one)
 	for i := 1; i < Entries; i += 2 {
 		if i > 1 {
-			m.kernel.Mul(odd, odd, square)
+			m.arith.Mul(odd, odd, square)
 		}
-		m.kernel.SetEntry(i, odd)
+		m.arith.SetEntry(i, odd)
 		for j, last := 2*i, odd; j < Entries; j, last = 2*j, m.x {
-			m.kernel.Square(m.x, last)
-			m.kernel.SetEntry(j, m.x)
+			m.arith.Square(m.x, last)
+			m.arith.SetEntry(j, m.x)
 		}
 	}
 }
 
+// loadDigits gives every word of digits its lane's exponent, from the given bit up.
 func (m *Machine) loadDigits(ops []Op, bit int) {
 	for r, op := range accepted(ops) {
 		for half, exponent := range op.Key.exponent {
@@ -194,8 +213,9 @@ func (m *Machine) loadDigits(ops []Op, bit int) {
 }
 
 // recombine sets each result to mq + q*((mp-mq)/q mod p), from the halves in acc.
+// That is Garner's formula: it is mq modulo q, mp modulo p, and below p*q.
 func (m *Machine) recombine(ops []Op) {
-	m.kernel.Mul(m.acc, m.acc, m.unit)
+	m.arith.Mul(m.acc, m.acc, m.unit) // leave Montgomery form
 	for r, op := range accepted(ops) {
 		p, q := op.Key.prime[0], op.Key.prime[1]
 		mp, mq := m.get(m.a, m.acc, 2*r, p), m.get(m.b, m.acc, 2*r+1, q)
@@ -205,8 +225,9 @@ func (m *Machine) recombine(ops []Op) {
 		m.put(m.x, 2*r, mp, 0)
 		m.put(m.y, 2*r, op.Key.qInv, 0)
 	}
-	m.kernel.Mul(m.x, m.x, m.y)
-	m.kernel.Mul(m.x, m.x, m.rr)
+	// Only p's lanes matter here. The second product restores the R that the first divides by.
+	m.arith.Mul(m.x, m.x, m.y)
+	m.arith.Mul(m.x, m.x, m.rr)
 	for r, op := range accepted(ops) {
 		word.AddProduct(m.results[r], op.Key.prime[1], m.get(m.a, m.x, 2*r, op.Key.prime[0]))
 	}
@@ -214,18 +235,22 @@ func (m *Machine) recombine(ops []Op) {
 
 // check fails each request unless result < n, n = p*q, and result^e = input
 // modulo both p and q. That is the check modulo n, at a quarter of its cost.
+// A result that is wrong modulo one prime only would reveal the other.
+//
 // It starts again from the finished result and the input's bytes. The input's side
 // uses no power of R, so that a damaged one cannot spoil both sides alike.
 func (m *Machine) check(ops []Op) {
+	// unit is set afresh, in case the fault struck it.
 	m.setUnit()
 	for r := range accepted(ops) {
 		m.split(r, m.results[r])
 	}
 	m.shrink(m.base)
-	m.kernel.Mul(m.base, m.base, m.rrr)
-	m.raisePublic(ops)
-	m.kernel.Mul(m.acc, m.acc, m.unit)
-	m.kernel.Mul(m.acc, m.acc, m.unit)
+	m.arith.Mul(m.base, m.base, m.rrr)
+	m.raisePublicVarTime(ops)
+	// From result^e * R down to result^e / R, to match what shrinkInputs gives.
+	m.arith.Mul(m.acc, m.acc, m.unit)
+	m.arith.Mul(m.acc, m.acc, m.unit)
 	m.shrinkInputs(m.base, ops)
 	for r, op := range accepted(ops) {
 		clear(m.wide)
@@ -238,8 +263,10 @@ func (m *Machine) check(ops []Op) {
 	}
 }
 
-// raisePublic sets acc to base raised to each lane's public exponent.
-func (m *Machine) raisePublic(ops []Op) {
+// raisePublicVarTime sets acc to base raised to each lane's public exponent.
+// Its time depends on those exponents, and not on base. All lanes move together, so
+// it multiplies wherever any exponent has a bit set, and the others multiply by one.
+func (m *Machine) raisePublicVarTime(ops []Op) {
 	var all uint64
 	for _, op := range accepted(ops) {
 		all |= op.Key.e
@@ -247,19 +274,19 @@ func (m *Machine) raisePublic(ops []Op) {
 	top := bits.Len64(all) - 1
 	for i := top; i >= 0; i-- {
 		if i == top {
-			m.factorFor(m.acc, ops, i)
+			m.factorVarTime(m.acc, ops, i)
 			continue
 		}
-		m.kernel.Square(m.acc, m.acc)
+		m.arith.Square(m.acc, m.acc)
 		if all>>i&1 == 1 {
-			m.factorFor(m.x, ops, i)
-			m.kernel.Mul(m.acc, m.acc, m.x)
+			m.factorVarTime(m.x, ops, i)
+			m.arith.Mul(m.acc, m.acc, m.x)
 		}
 	}
 }
 
-// factorFor sets z to base where the public exponent has the given bit, and to one elsewhere.
-func (m *Machine) factorFor(z []uint64, ops []Op, bit int) {
+// factorVarTime sets z to base where the public exponent has the given bit, and to one elsewhere.
+func (m *Machine) factorVarTime(z []uint64, ops []Op, bit int) {
 	copy(z, m.base)
 	for r, op := range accepted(ops) {
 		if op.Key.e>>bit&1 == 0 {

@@ -1,7 +1,10 @@
 // Package word does constant-time arithmetic on little-endian slices of 64-bit
 // words. Lengths and positions are public; no function branches on, or indexes
-// by, a value.
+// by, a value. A condition is a word that is 0 or 1, never a bool, which the
+// compiler could turn into a branch.
 package word
+
+//go:generate go run -C ../gen ./mulx
 
 import (
 	"encoding/binary"
@@ -28,6 +31,7 @@ func Decode(z []uint64, b []byte) {
 		z[i] = binary.BigEndian.Uint64(b[len(b)-8:])
 		b = b[:len(b)-8]
 	}
+	// What is left of b is less than a word.
 	clear(z[i:])
 	for _, v := range b {
 		z[i] = z[i]<<8 | uint64(v)
@@ -51,6 +55,7 @@ func At(x []uint64, bit uint) uint64 {
 	i, shift := bit/64, bit%64
 	switch {
 	case i+1 < uint(len(x)):
+		// Two shifts, so that neither is by 64 when shift is 0.
 		return x[i]>>shift | x[i+1]<<1<<(63-shift)
 	case i < uint(len(x)):
 		return x[i] >> shift
@@ -73,11 +78,11 @@ func Equal(x, y []uint64) uint64 {
 	for i := range x {
 		diff |= x[i] ^ y[i]
 	}
-	_, borrow := bits.Sub64(diff, 1, 0)
+	_, borrow := bits.Sub64(diff, 1, 0) // only zero borrows
 	return borrow
 }
 
-// addIf adds y to z if on is 1, and returns the carry.
+// addIf adds y to z if on is 1, and returns the carry. -on is a mask of all ones or none.
 func addIf(on uint64, z, y []uint64) (carry uint64) {
 	y = y[:len(z)]
 	for i := range z {
@@ -110,7 +115,7 @@ func AddMul(z, x []uint64, y uint64) (carry uint64) {
 	for i := range x {
 		hi, lo := bits.Mul64(x[i], y)
 		lo, c := bits.Add64(lo, z[i], 0)
-		hi, _ = bits.Add64(hi, 0, c)
+		hi, _ = bits.Add64(hi, 0, c) // cannot overflow: a product and two words fit in two words
 		z[i], c = bits.Add64(lo, carry, 0)
 		carry, _ = bits.Add64(hi, 0, c)
 	}
@@ -133,6 +138,9 @@ func AddProduct(z, x, y []uint64) { addRows(z, x, y, z[len(x):], 1) }
 
 // Reduce sets z to t/R mod m, where R is 2^(64*len(m)) and k0 is NegInverse(m[0]).
 // t, which must be below R*m, is overwritten.
+//
+// Row i adds m times t[i]*k0, the multiple that makes word i zero. After the last
+// row t is a multiple of R, and its top half, below 2m, is the quotient.
 func Reduce(z, t, m []uint64, k0 uint64) {
 	low := t[:len(m)]
 	addRows(t, m, low, low, k0) // each row clears a word, which then keeps its carry
@@ -150,6 +158,7 @@ func NegInverse(x uint64) uint64 {
 }
 
 // PowerOfTwo returns 2^n mod m, for an odd m of the given number of bits, at most n.
+// It doubles its way up from the highest power below m, since division is not constant-time.
 func PowerOfTwo(n int, m []uint64, bits int) []uint64 {
 	z := make([]uint64, len(m))
 	top := bits - 1

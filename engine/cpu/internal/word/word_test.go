@@ -6,7 +6,7 @@ import (
 	"slices"
 	"testing"
 
-	"github.com/p11accel/p11accel/engine/cpu/internal/rsatest"
+	"github.com/p11accel/p11accel/internal/testkit/rsatest"
 )
 
 func TestArithmeticMatchesBig(t *testing.T) {
