@@ -32,6 +32,7 @@ linters:
             - golang.org/x/sys
             - golang.org/x/text
             - github.com/p11accel/p11accel/internal/spawn$
+            - github.com/p11accel/p11accel/internal/plain$
         engine:
           list-mode: strict
           files: ["**/engine/*.go", "!$test"]

@@ -14,6 +14,8 @@ import (
 	"strconv"
 	"strings"
 	"unicode"
+
+	"github.com/p11accel/p11accel/internal/plain"
 )
 
 const (
@@ -106,7 +108,8 @@ func WriteBlocks(w io.Writer, rows []Row) error {
 	return err
 }
 
-// printable keeps a device's text from steering a terminal or forging a row.
+// printable keeps a device's text from steering a terminal or forging a row. Unlike
+// [plain.Text] it adds no backslash, so a row's name still works as its selector.
 func printable(s string) string {
 	return strings.Map(func(r rune) rune {
 		if unicode.IsPrint(r) {
@@ -123,5 +126,5 @@ func excerpt(s string) string {
 	if len(s) > limit {
 		s = s[:limit] + "..."
 	}
-	return strconv.Quote(s)
+	return `"` + plain.Text(s) + `"`
 }

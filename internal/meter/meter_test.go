@@ -69,6 +69,13 @@ func TestPhasesMayOverlap(t *testing.T) {
 	}
 }
 
+func TestComplaintsAreEscaped(t *testing.T) {
+	_, err := readPhases(strings.NewReader("no\x1b[2J way\n"), 1, 1, func() time.Duration { return 0 })
+	if err == nil || !strings.Contains(err.Error(), `no\x1b[2J way`) {
+		t.Errorf("got %q", err)
+	}
+}
+
 func TestOpenSSL(t *testing.T) {
 	t.Setenv("OPENSSL_CONF", "meter_test.go") // which it must not read
 	timings, err := OpenSSL{Processes: 2}.Speed(t.Context(), time.Second, 1, "-bytes", "64", "sha256")

@@ -15,6 +15,8 @@ import (
 	"strings"
 	"syscall"
 	"time"
+
+	"github.com/p11accel/p11accel/internal/plain"
 )
 
 // Settings for [OpenSSL.Env] that hide part of an x86 processor. A word left
@@ -93,7 +95,7 @@ func readPhases(progress io.Reader, processes, wanted int, cpu func() time.Durat
 		case strings.HasPrefix(line, "+DT") && cpuBefore < 0:
 			cpuBefore = cpu()
 		case !strings.HasPrefix(line, "+") && len(complaints) < 3:
-			complaints = append(complaints, strconv.Quote(line))
+			complaints = append(complaints, plain.Text(line))
 		}
 		if !strings.HasPrefix(line, "+R") || len(fields) < 4 {
 			continue
@@ -101,7 +103,7 @@ func readPhases(progress io.Reader, processes, wanted int, cpu func() time.Durat
 		count, _ := strconv.Atoi(fields[1])
 		seconds, _ := strconv.ParseFloat(fields[len(fields)-1], 64)
 		if count <= 0 || seconds <= 0 {
-			complaints = append(complaints, strconv.Quote(line))
+			complaints = append(complaints, plain.Text(line))
 			break
 		}
 		i := slices.IndexFunc(phases, func(p *phase) bool { return p.tag == fields[0] })
