@@ -169,18 +169,45 @@ func Merge(all, rows []Row) []Row {
 
 // Rows returns what could be read, and an error for the rest.
 func (s Snapshot) Rows() ([]Row, error) {
-	var all []Row
 	var errs []error
-	shown := map[*source][]Row{}
 	for _, r := range s.readings {
 		if r.err != nil && !slices.Contains(errs, r.err) {
 			errs = append(errs, r.err)
 		}
+	}
+	rows, _ := s.merge()
+	return rows, errors.Join(errs...)
+}
+
+// merge returns the rows, and where each reading's begin among them.
+func (s Snapshot) merge() (all []Row, starts []int) {
+	shown := map[*source]int{} // the reading that was last added
+	starts = make([]int, len(s.readings))
+	for i, r := range s.readings {
+		if r.err != nil {
+			continue
+		}
 		// ncp and n2cp make the same rows of a source that they share.
-		if src := r.device.source; r.err == nil && !slices.Equal(shown[src], r.rows) {
-			shown[src] = r.rows
-			all = Merge(all, r.rows)
+		if j, ok := shown[r.device.source]; ok && slices.Equal(s.readings[j].rows, r.rows) {
+			starts[i] = starts[j]
+			continue
+		}
+		shown[r.device.source], starts[i] = i, len(all)
+		all = Merge(all, r.rows)
+	}
+	return all, starts
+}
+
+// ListedAs returns what the name of one of c's Samples becomes when the
+// snapshot's Rows are merged after earlier ones. A name for a sum stays as it is.
+func (s Snapshot) ListedAs(c *Counter, name string, earlier []Row) string {
+	rows, starts := s.merge()
+	rows = Merge(slices.Clip(earlier), rows)[len(earlier):]
+	for i, r := range s.readings {
+		j := slices.IndexFunc(r.rows, func(row Row) bool { return row.ID() == name })
+		if j >= 0 && slices.Contains(c.devices, r.device) {
+			return rows[starts[i]+j].ID()
 		}
 	}
-	return all, errors.Join(errs...)
+	return name
 }

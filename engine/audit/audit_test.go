@@ -3,15 +3,21 @@ package audit
 import (
 	"errors"
 	"fmt"
+	"slices"
 	"strings"
 	"testing"
 	"testing/synctest"
 	"time"
 
+	"github.com/hashicorp/go-hclog"
+	"go.uber.org/goleak"
+
 	"github.com/p11accel/p11accel/engine"
 	"github.com/p11accel/p11accel/engine/op"
 	"github.com/p11accel/p11accel/kstat"
 )
+
+func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }
 
 // withCard runs a test on a make-believe clock.
 func withCard(t *testing.T, test func(*testing.T, *fakeCard)) {
@@ -46,6 +52,38 @@ func TestVerify(t *testing.T) {
 		verify(t, a, Check{Kind: Kind{Algorithm: op.SHA1}}, kstat.Unknown)
 		if _, err := a.Verify(t.Context(), Check{Provider: "card", Kind: Kind{Algorithm: op.RSA, Bits: 1 << 30}}); !errors.Is(err, op.ErrInvalid) {
 			t.Errorf("an absurd key size gave %v", err)
+		}
+	})
+}
+
+func TestVerifyNamesCountersAsKstatDoes(t *testing.T) {
+	withCard(t, func(t *testing.T, c *fakeCard) {
+		other, a := newFakeCard(t), New(hclog.NewNullLogger())
+		defer a.Close()
+		source := func(profile string, of *fakeCard) kstat.Spec {
+			return kstat.Spec{Profile: profile, Path: of.file.Name()}
+		}
+		card := Subject{Name: "card", Provider: c, Counters: []kstat.Spec{source("ncp", c)}}
+		for name, subjects := range map[string][]Subject{
+			"another provider": {{Name: "first", Provider: other, Counters: []kstat.Spec{source("ncp", other)}}, card},
+			"another source":   {{Name: "card", Provider: c, Counters: []kstat.Spec{source("n2cp", other), source("ncp", c)}}},
+		} {
+			a.Configure(Settings{}, subjects)
+			baseline, err := a.Begin(t.Context())
+			if err != nil {
+				t.Fatal(err)
+			}
+			probed := verify(t, a, Check{Kind: rsa2048}, kstat.Hardware)
+			rows, _ := a.Counters(t.Context())
+			if !slices.ContainsFunc(rows, func(r kstat.Row) bool {
+				return r.ID() == probed.Counter && strings.TrimLeft(r.Value, "0") == fmt.Sprint(*probed.After)
+			}) {
+				t.Errorf("after %s: verify has %s at %d, and kstat %v", name, probed.Counter, *probed.After, rows)
+			}
+			observed, err := a.Since(t.Context(), baseline, "card", nil)
+			if err != nil || len(observed) != 1 || observed[0].Counter != probed.Counter {
+				t.Errorf("after %s: a command's work is shown as %+v, %v", name, observed, err)
+			}
 		}
 	})
 }

@@ -35,11 +35,11 @@ type Provider interface {
 	Work() map[Kind]uint64
 	// Probe loads a throwaway key, if source is not nil, for work that goes to
 	// this provider alone and passes the gate. Only tallied work shows in Work.
-	Probe(ctx context.Context, source *provider.KeySource, tallied bool) (Session, error)
+	Probe(ctx context.Context, source *provider.KeySource, tallied bool) (Prober, error)
 }
 
-// A Session does a probe's work. Do is safe for concurrent use.
-type Session interface {
+// A Prober does a probe's work, with its key. Do is safe for concurrent use.
+type Prober interface {
 	Public() op.Key
 	Do(ctx context.Context, request op.Request) (op.Result, error)
 	Close()
@@ -181,30 +181,6 @@ func (w *watch) seen() []Kind {
 		}
 	}
 	return sortKinds(kinds)
-}
-
-// Counters reads every provider's devices, and says why any could not be read.
-// Providers that share a device show it once.
-func (a *Auditor) Counters(ctx context.Context) (rows []kstat.Row, problems []string) {
-	var watches []*watch
-	for _, w := range *a.watches.Load() {
-		if !slices.ContainsFunc(watches, func(other *watch) bool { return other.turn == w.turn }) {
-			watches = append(watches, w)
-		}
-	}
-	for i, snap := range readAll(ctx, watches) {
-		more, err := snap.Rows()
-		if err != nil {
-			for line := range strings.Lines(err.Error()) {
-				problems = append(problems, "provider "+watches[i].name+": "+strings.TrimSpace(line))
-			}
-		}
-		if watches[i].provider.State().Simulated {
-			more = kstat.MarkSimulated(more)
-		}
-		rows = kstat.Merge(rows, more)
-	}
-	return rows, problems
 }
 
 func readAll(ctx context.Context, watches []*watch) []kstat.Snapshot {

@@ -57,7 +57,7 @@ func (p engineProvider) Work() map[Kind]uint64 {
 	return work
 }
 
-func (p engineProvider) Probe(ctx context.Context, source *provider.KeySource, tallied bool) (Session, error) {
+func (p engineProvider) Probe(ctx context.Context, source *provider.KeySource, tallied bool) (Prober, error) {
 	session, err := p.engine.NewProbe(p.named.Name)
 	if err != nil {
 		return nil, err

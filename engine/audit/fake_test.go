@@ -119,10 +119,10 @@ func (c *fakeCard) Work() map[Kind]uint64 {
 	return maps.Clone(c.tallies)
 }
 
-func (c *fakeCard) Probe(_ context.Context, source *provider.KeySource, tallied bool) (Session, error) {
+func (c *fakeCard) Probe(_ context.Context, source *provider.KeySource, tallied bool) (Prober, error) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	s := fakeSession{card: c, tallied: tallied}
+	s := fakeProber{card: c, tallied: tallied}
 	switch {
 	case source.Generate != nil:
 		s.bits = source.Generate.Bits
@@ -136,15 +136,15 @@ func (c *fakeCard) Probe(_ context.Context, source *provider.KeySource, tallied 
 	return s, nil
 }
 
-type fakeSession struct {
+type fakeProber struct {
 	card    *fakeCard
 	bits    int
 	tallied bool
 }
 
-func (s fakeSession) Public() op.Key { return op.Key{} }
+func (s fakeProber) Public() op.Key { return op.Key{} }
 
-func (s fakeSession) Do(_ context.Context, r op.Request) (op.Result, error) {
+func (s fakeProber) Do(_ context.Context, r op.Request) (op.Result, error) {
 	time.Sleep(4 * time.Millisecond)
 	kind := Kind{Algorithm: r.Algorithm}
 	if r.Algorithm == op.RSA {
@@ -154,7 +154,7 @@ func (s fakeSession) Do(_ context.Context, r op.Request) (op.Result, error) {
 	return op.Result{}, nil
 }
 
-func (s fakeSession) Close() { s.card.set(func() { s.card.keys-- }) }
+func (s fakeProber) Close() { s.card.set(func() { s.card.keys-- }) }
 
 // Write takes the audit's log.
 func (c *fakeCard) Write(p []byte) (int, error) {

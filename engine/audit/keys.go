@@ -29,20 +29,24 @@ const publicExponent = 65537
 
 var one = big.NewInt(1)
 
-// ProbeKey makes a key pair at once. Anyone can derive it, so it is only for
-// probes and benchmarks.
+// ProbeKey makes a key at once. Anyone can derive some of its key pairs, so it is
+// only for probes and benchmarks.
 func ProbeKey(ctx context.Context, spec provider.KeySpec) (op.Key, error) {
-	switch spec.Type {
-	case op.KeyRSA:
+	switch t := spec.Type; {
+	case t == op.KeyRSA:
 		return rsaKey(ctx, spec.Bits)
-	case op.KeyDSA, op.KeyDH:
+	case t == op.KeyDSA, t == op.KeyDH:
 		return groupKey(ctx, spec)
+	case t.Algorithm() == op.ECDSA:
+		private, err := ecdsa.GenerateKey(t.Curve(), rand.Reader)
+		if err != nil {
+			return op.Key{}, err
+		}
+		return op.FromPrivate(private)
+	case t.Secret():
+		return op.Key{Type: t, Bits: spec.Bits, Private: [][]byte{randomBytes(spec.Bits / 8)}}, nil
 	}
-	private, err := ecdsa.GenerateKey(spec.Type.Curve(), rand.Reader)
-	if err != nil {
-		return op.Key{}, err
-	}
-	return op.FromPrivate(private)
+	return op.Key{}, op.ErrUnsupported.Errorf("cannot make a throwaway key of %s", spec.Type)
 }
 
 func rsaKey(ctx context.Context, bits int) (op.Key, error) {

@@ -15,28 +15,39 @@ import (
 // and leave the next to software.
 type Kind engine.Workload
 
-const (
-	publicSuffix = "-public"
-	minBits      = 512
-	maxBits      = 16384
-)
+const publicSuffix = "-public"
 
-// pairNames are the prefixes by which `openssl speed` knows key pairs.
-var pairNames = map[op.Algorithm]string{op.RSA: "rsa", op.DSA: "dsa", op.DH: "ffdh", op.ECDSA: "ecdsap"}
+// pairPrefix starts the name of work with a key pair, as `openssl speed` spells it.
+func pairPrefix(a op.Algorithm) (prefix string, isPair bool) {
+	switch a {
+	case op.DH:
+		return "ffdh", true
+	case op.ECDSA:
+		return "ecdsap", true
+	}
+	return strings.ToLower(a.String()), a.Info().Class == op.ClassPublicKey
+}
 
-var curves = map[int]op.KeyType{256: op.KeyP256, 384: op.KeyP384, 521: op.KeyP521}
+// otherUsualBits are sizes in common use besides a key type's default.
+var otherUsualBits = map[op.KeyType][]int{op.KeyRSA: {1024, 3072, 4096}, op.KeyDSA: {1024}}
 
 // usualBits are the sizes that a bare name such as "rsa" stands for.
-var usualBits = map[op.Algorithm][]int{
-	op.RSA: {1024, 2048, 3072, 4096}, op.DSA: {1024, 2048}, op.DH: {2048}, op.ECDSA: {256, 384, 521},
+func usualBits(a op.Algorithm) (sizes []int) {
+	for _, t := range op.KeyTypes() {
+		if t.Algorithm() == a {
+			sizes = append(append(sizes, t.Info().DefaultBits), otherUsualBits[t]...)
+		}
+	}
+	slices.Sort(sizes)
+	return sizes
 }
 
 // String returns a name such as rsa2048, rsa2048-public or aes-128-cbc.
 func (k Kind) String() string {
-	prefix, isPair := pairNames[k.Algorithm]
+	prefix, isPair := pairPrefix(k.Algorithm)
 	switch {
 	case !isPair:
-		return strings.ToLower(k.Algorithm.String())
+		return prefix
 	case k.Public:
 		return prefix + strconv.Itoa(k.Bits) + publicSuffix
 	}
@@ -50,13 +61,13 @@ func parseKinds(name string) ([]Kind, error) {
 	lower := strings.ToLower(name)
 	var kinds []Kind
 	for _, a := range op.Algorithms() {
-		prefix, isPair := pairNames[a]
+		prefix, isPair := pairPrefix(a)
 		switch {
 		case lower == "all", lower == strings.ToLower(a.String()), lower == prefix && isPair, !isPair && lower == a.Info().Stat:
 			if !isPair {
 				kinds = append(kinds, Kind{Algorithm: a})
 			}
-			for _, bits := range usualBits[a] {
+			for _, bits := range usualBits(a) {
 				kinds = append(kinds, Kind{Algorithm: a, Bits: bits})
 			}
 		case isPair && strings.HasPrefix(lower, prefix):
@@ -78,10 +89,9 @@ func (k Kind) valid() bool {
 	switch {
 	case k.Public && info.PublicStat == "":
 		return false
-	case k.Algorithm == op.ECDSA:
-		return curves[k.Bits] != 0
 	case info.Class == op.ClassPublicKey:
-		return k.Bits >= minBits && k.Bits <= maxBits
+		t, ok := k.Algorithm.KeyType(k.Bits)
+		return ok && t.Takes(k.Bits)
 	}
 	return info.Class != 0 && k.Bits == 0
 }
@@ -89,17 +99,10 @@ func (k Kind) valid() bool {
 // stat names the tally that the work is added to.
 func (k Kind) stat() string { return engine.Workload(k).Stat() }
 
-// keySpec describes the key that the work needs. It is zero if there is none.
-func (k Kind) keySpec() provider.KeySpec {
-	switch k.Algorithm {
-	case op.RSA:
-		return provider.KeySpec{Type: op.KeyRSA, Bits: k.Bits}
-	case op.DSA:
-		return provider.KeySpec{Type: op.KeyDSA, Bits: k.Bits}
-	case op.DH:
-		return provider.KeySpec{Type: op.KeyDH, Bits: k.Bits}
-	case op.ECDSA:
-		return provider.KeySpec{Type: curves[k.Bits], Bits: k.Bits}
+// KeySpec describes the key that the work needs. It is zero if there is none.
+func (k Kind) KeySpec() provider.KeySpec {
+	if t, ok := k.Algorithm.KeyType(k.Bits); ok {
+		return provider.KeySpec{Type: t, Bits: k.Bits}
 	}
 	info := k.Algorithm.Info()
 	switch {
@@ -109,7 +112,7 @@ func (k Kind) keySpec() provider.KeySpec {
 		// Some tokens refuse an HMAC key shorter than its digest.
 		return provider.KeySpec{Type: info.Secret, Bits: 8 * info.Hash.Size()}
 	}
-	return provider.KeySpec{Type: info.Secret, Bits: 8 * cmp.Or(info.KeySize, 16)}
+	return provider.KeySpec{Type: info.Secret, Bits: cmp.Or(8*info.KeySize, info.Secret.Info().DefaultBits)}
 }
 
 // sortKinds orders kinds as the algorithm table does, and drops repeats.

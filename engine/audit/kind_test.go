@@ -78,3 +78,35 @@ func TestHintsEndTheSearch(t *testing.T) {
 		t.Error("a search went on after it was cancelled")
 	}
 }
+
+func TestEveryRowHasAProbeAndNothingElseDoes(t *testing.T) {
+	all, _ := parseKinds("all")
+	for _, key := range op.KeyTypes() {
+		if !slices.ContainsFunc(all, func(k Kind) bool { return k.KeySpec().Type == key }) {
+			t.Errorf("no work uses a key of %s", key)
+		}
+	}
+	for _, kind := range append(all, Kind{Algorithm: 200}) {
+		p := &probe{kind: kind, prober: keyHolder{}}
+		if spec := kind.KeySpec(); spec.Type != 0 {
+			key, err := ProbeKey(t.Context(), spec)
+			if err != nil {
+				t.Fatalf("%s: %v", kind, err)
+			}
+			p.prober = keyHolder{key: key}
+		}
+		if r, err := p.prepare(t.Context(), bulkSize); errors.Is(err, op.ErrUnsupported) == kind.valid() || kind.valid() && r.Verb == 0 {
+			t.Errorf("%s: %+v, %v", kind, r, err)
+		}
+	}
+	if _, err := ProbeKey(t.Context(), provider.KeySpec{Type: 200, Bits: 256}); !errors.Is(err, op.ErrUnsupported) {
+		t.Errorf("an unknown key type gave %v", err)
+	}
+}
+
+type keyHolder struct {
+	Prober
+	key op.Key
+}
+
+func (h keyHolder) Public() op.Key { return h.key.PublicOnly() }

@@ -94,7 +94,9 @@ func (a *Auditor) Since(ctx context.Context, b Baseline, provider string, names 
 	}
 	var results []Result
 	for _, o := range observed {
-		results = append(results, o.results(ctx)...)
+		if len(o.sent) > 0 {
+			results = append(results, o.results(ctx, a.listingOf(ctx, o.watch))...)
+		}
 	}
 	return slices.DeleteFunc(results, func(r Result) bool { return wanted != nil && !slices.Contains(wanted, r.Algorithm) }), ctx.Err()
 }
@@ -190,7 +192,7 @@ func (o *observation) awaitRise(ctx context.Context, c *kstat.Counter, kinds []K
 	}
 }
 
-func (o *observation) results(ctx context.Context) []Result {
+func (o *observation) results(ctx context.Context, listed listing) []Result {
 	for _, g := range o.groups {
 		o.judge(ctx, g)
 	}
@@ -204,7 +206,7 @@ func (o *observation) results(ctx context.Context) []Result {
 				f.Verdict = kstat.Unknown
 			}
 		}
-		results = append(results, o.watch.result(kind, f))
+		results = append(results, o.watch.result(kind, listed.rename(kind, f)))
 	}
 	return results
 }

@@ -31,7 +31,7 @@ const (
 // A probe does one kind of work on one provider, with a key of its own.
 type probe struct {
 	kind    Kind
-	session Session
+	prober  Prober
 	request op.Request
 	lanes   int
 }
@@ -39,41 +39,38 @@ type probe struct {
 func openProbe(ctx context.Context, provider Provider, kind Kind, bytes int, tallied bool) (*probe, error) {
 	ctx, cancel := context.WithTimeout(ctx, keyTime)
 	defer cancel()
-	session, err := openSession(ctx, provider, kind.keySpec(), tallied)
+	prober, err := openProber(ctx, provider, kind.KeySpec(), tallied)
 	if err != nil {
 		return nil, err
 	}
-	p := &probe{kind: kind, session: session, lanes: maxLanes}
+	p := &probe{kind: kind, prober: prober, lanes: maxLanes}
 	if p.request, err = p.prepare(ctx, cmp.Or(bytes, bulkSize)); err != nil {
-		session.Close()
+		prober.Close()
 		return nil, fmt.Errorf("the probe's work failed: %w", err)
 	}
 	return p, nil
 }
 
-// openSession hands the provider a throwaway key, or failing that has the
-// provider generate one. Either is gone when the session is closed.
-func openSession(ctx context.Context, subject Provider, spec provider.KeySpec, tallied bool) (Session, error) {
+// openProber hands the provider a throwaway key, or failing that has the
+// provider generate one. Either is gone when the prober is closed.
+func openProber(ctx context.Context, subject Provider, spec provider.KeySpec, tallied bool) (Prober, error) {
 	if spec.Type == 0 {
 		return subject.Probe(ctx, nil, tallied)
 	}
-	key := op.Key{Type: spec.Type, Bits: spec.Bits, Private: [][]byte{randomBytes(spec.Bits / 8)}}
-	if spec.Type.Algorithm() != 0 {
-		var err error
-		if key, err = ProbeKey(ctx, spec); err != nil {
-			return nil, fmt.Errorf("no key for the probe: %w", err)
-		}
+	key, err := ProbeKey(ctx, spec)
+	if err != nil {
+		return nil, fmt.Errorf("no key for the probe: %w", err)
 	}
 	sources := []*provider.KeySource{{Material: &key}, {Generate: &spec}}
-	if spec.Type.Algorithm() == 0 {
+	if spec.Type.Secret() {
 		// A secret is quick to generate, and a refusal to import one shows only in use.
 		slices.Reverse(sources)
 	}
 	var reasons []string
 	for _, source := range sources {
-		session, err := subject.Probe(ctx, source, tallied)
+		prober, err := subject.Probe(ctx, source, tallied)
 		if err == nil {
-			return session, nil
+			return prober, nil
 		}
 		reasons = append(reasons, err.Error())
 	}
@@ -96,10 +93,10 @@ func (p *probe) prepare(ctx context.Context, bytes int) (op.Request, error) {
 		case op.ModeCTR:
 			clear(r.IV[len(r.IV)-4:]) // a counter that wraps would make two jobs
 		}
-	case info.Class != op.ClassPublicKey:
+	case info.Class == op.ClassDigest, info.Class == op.ClassMAC:
 		r.Verb, r.Input = op.Digest, randomBytes(bytes)
 	case r.Algorithm == op.DH:
-		group := p.session.Public()
+		group := p.prober.Public()
 		modulus, generator := new(big.Int).SetBytes(group.Public[0]), new(big.Int).SetBytes(group.Public[1])
 		peer := generator.Exp(generator, derive("peer", 160), modulus)
 		r.Verb, r.Input = op.Derive, peer.FillBytes(make([]byte, group.Size()))
@@ -107,13 +104,15 @@ func (p *probe) prepare(ctx context.Context, bytes int) (op.Request, error) {
 		r.Verb, r.Padding, r.Input = op.Encrypt, op.PadPKCS1, randomBytes(48)
 	case r.Algorithm == op.RSA:
 		r.Verb, r.Padding, r.Hash, r.Input = op.Sign, op.PadPKCS1, crypto.SHA256, randomBytes(32)
-	default:
+	case r.Algorithm == op.ECDSA, r.Algorithm == op.DSA:
 		r.Verb, r.Input = op.Sign, randomBytes(32)
 		if p.kind.Public {
-			signed, err := p.session.Do(ctx, r)
+			signed, err := p.prober.Do(ctx, r)
 			r.Verb, r.Tag = op.Verify, signed.Output
 			return r, err
 		}
+	default:
+		return r, op.ErrUnsupported.Errorf("there is no probe for %s", r.Algorithm)
 	}
 	return r, nil
 }
@@ -127,7 +126,7 @@ func (p *probe) work(ctx context.Context, n int) error {
 	for range min(n, p.lanes) {
 		wg.Go(func() {
 			for ctx.Err() == nil && started.Add(1) <= int64(n) {
-				if _, err := p.session.Do(ctx, p.next()); err != nil {
+				if _, err := p.prober.Do(ctx, p.next()); err != nil {
 					cancel(err)
 				}
 			}

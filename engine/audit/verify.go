@@ -114,7 +114,11 @@ func (a *Auditor) Verify(ctx context.Context, check Check) (Result, error) {
 	if check.Bytes < 0 || check.Bytes > maxBytes {
 		return Result{}, op.ErrInvalid.Errorf("cannot verify with inputs of %d bytes: the most is %d", check.Bytes, maxBytes)
 	}
-	return w.result(check.Kind, w.verify(ctx, check.Kind, check.Bytes, onRequest)), ctx.Err()
+	// Beside the probe, so that another provider's slow counters add nothing to its time.
+	listed := make(chan listing, 1)
+	go func() { listed <- a.listingOf(ctx, w) }()
+	f := w.verify(ctx, check.Kind, check.Bytes, onRequest)
+	return w.result(check.Kind, (<-listed).rename(check.Kind, f)), ctx.Err()
 }
 
 func (w *watch) result(kind Kind, f kstat.Finding) Result {
@@ -156,7 +160,7 @@ func (w *watch) experiment(ctx context.Context, kind Kind, bytes int, tallied bo
 	if err != nil {
 		return unknown(err)
 	}
-	defer p.session.Close()
+	defer p.prober.Close()
 	if counter.Weak {
 		p.lanes = 1 // operations that overlap can share an interrupt
 	}
@@ -216,7 +220,7 @@ func (w *watch) exercise(ctx context.Context, kind Kind, f kstat.Finding) kstat.
 	if err != nil {
 		return unknown(err)
 	}
-	defer p.session.Close()
+	defer p.prober.Close()
 	before := w.provider.Work()
 	if err := p.work(ctx, softwareOps); err != nil {
 		return unknown(fmt.Errorf("the probe's work failed: %w", err))
