@@ -2,9 +2,6 @@ package main
 
 import (
 	"fmt"
-	"regexp"
-	"strconv"
-	"strings"
 
 	"github.com/spf13/cobra"
 
@@ -80,46 +77,9 @@ func newKeyGenerateCommand(g *globals) *cobra.Command {
 		},
 	})
 	f.register(cmd)
-	cmd.Flags().StringVar(&kind, "type", "rsa", "the key's `TYPE`: "+keyTypeNames+"; a size may follow, as in rsa4096")
-	cmd.Flags().IntVar(&bits, "bits", 0, "the key's size (default 2048 for RSA, DSA and DH, 256 for ECDSA and AES, 512 for HMAC)")
+	cmd.Flags().StringVar(&kind, "type", "rsa", "the key's `TYPE`: "+keyTypeNames(anyKeyType)+"; a size may follow, as in rsa4096")
+	cmd.Flags().IntVar(&bits, "bits", 0, "the key's size (default "+defaultSizes()+")")
 	return cmd
-}
-
-const keyTypeNames = "rsa, p256, p384, p521, aes, hmac, dsa, dh, des, 3des or rc4"
-
-var (
-	keyTypeSpelling = regexp.MustCompile(`^(3des|des3|rc4|[a-z]+)([0-9]*)$`)
-	keyTypes        = map[string]op.Key{
-		"rsa": {Type: op.KeyRSA, Bits: 2048}, "dsa": {Type: op.KeyDSA, Bits: 2048}, "dh": {Type: op.KeyDH, Bits: 2048},
-		"p": anyCurve, "ec": anyCurve, "ecp": anyCurve, "ecdsa": anyCurve, "ecdsap": anyCurve,
-		"aes": {Type: op.KeyAES, Bits: 256}, "hmac": {Type: op.KeyHMAC, Bits: 512}, "rc4": {Type: op.KeyRC4, Bits: 128},
-		"des": {Type: op.KeyDES, Bits: 64}, "3des": {Type: op.KeyDES3, Bits: 192}, "des3": {Type: op.KeyDES3, Bits: 192},
-	}
-	anyCurve = op.Key{Type: op.KeyP256, Bits: 256}
-	curves   = map[int]op.KeyType{256: op.KeyP256, 384: op.KeyP384, 521: op.KeyP521}
-)
-
-// parseKeyType reads rsa, rsa4096, RSA-4096, rsa:4096, P-384, ecdsap384 and the like.
-func parseKeyType(text string, bits int) (op.Key, error) {
-	match := keyTypeSpelling.FindStringSubmatch(strings.NewReplacer("-", "", ":", "").Replace(strings.ToLower(text)))
-	if match == nil || keyTypes[match[1]].Type == 0 {
-		return op.Key{}, usageError("unknown key type %q: choose from %s", text, keyTypeNames)
-	}
-	key := keyTypes[match[1]]
-	if match[2] != "" {
-		key.Bits, _ = strconv.Atoi(match[2]) // too many digits give a size that the daemon refuses
-		if bits != 0 && bits != key.Bits {
-			return op.Key{}, usageError("--type %s and --bits %d disagree", text, bits)
-		}
-	} else if bits != 0 {
-		key.Bits = bits
-	}
-	if key.Type == anyCurve.Type {
-		if key.Type = curves[key.Bits]; key.Type == 0 {
-			return op.Key{}, usageError("there is no curve of %d bits: choose p256, p384 or p521", key.Bits)
-		}
-	}
-	return key, nil
 }
 
 func newKeyImportCommand(g *globals) *cobra.Command {
@@ -154,6 +114,6 @@ func newKeyImportCommand(g *globals) *cobra.Command {
 	f.register(cmd)
 	cmd.Flags().StringVar(&options.PassphraseFile, "passphrase-file", "", "the `FILE` that holds an encrypted key's passphrase")
 	cmd.Flags().StringVar(&certificate, "certificate", "", "the key's certificate `FILE`, for the PKCS#11 module to show")
-	cmd.Flags().StringVar(&kind, "type", "", "the `TYPE` of a bare secret key: aes, hmac, des, 3des or rc4")
+	cmd.Flags().StringVar(&kind, "type", "", "the `TYPE` of a bare secret key: "+keyTypeNames(op.KeyType.Secret))
 	return cmd
 }

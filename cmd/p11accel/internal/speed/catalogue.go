@@ -6,6 +6,7 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/p11accel/p11accel/engine/audit"
 	"github.com/p11accel/p11accel/engine/op"
 	"github.com/p11accel/p11accel/engine/provider"
 )
@@ -25,20 +26,33 @@ const (
 	evpNumber  = 25
 )
 
-var publicKeyTests = []test{
-	keyTest("rsa512", op.KeyRSA, 512, 0),
-	keyTest("rsa1024", op.KeyRSA, 1024, 1),
-	keyTest("rsa2048", op.KeyRSA, 2048, 2),
-	keyTest("rsa3072", op.KeyRSA, 3072, 3),
-	keyTest("rsa4096", op.KeyRSA, 4096, 4),
-	keyTest("dsa1024", op.KeyDSA, 1024, 1),
-	keyTest("dsa2048", op.KeyDSA, 2048, 2),
-	keyTest("ecdsap256", op.KeyP256, 256, 3),
-	keyTest("ecdsap384", op.KeyP384, 384, 4),
-	keyTest("ecdsap521", op.KeyP521, 521, 5),
-	keyTest("ffdh2048", op.KeyDH, 2048, 0),
-	keyTest("ffdh3072", op.KeyDH, 3072, 1),
-	keyTest("ffdh4096", op.KeyDH, 4096, 2),
+// pairs are the public-key algorithms in the order of OpenSSL's tables, each with
+// the name of its group and, by size, the number of each test that OpenSSL has.
+var pairs = []struct {
+	algorithm op.Algorithm
+	group     string
+	numbers   map[int]int
+}{
+	{op.RSA, "rsa", map[int]int{512: 0, 1024: 1, 2048: 2, 3072: 3, 4096: 4}},
+	{op.DSA, "dsa", map[int]int{1024: 1, 2048: 2}},
+	{op.ECDSA, "ecdsa", map[int]int{256: 3, 384: 4, 521: 5}},
+	{op.DH, "ffdh", map[int]int{2048: 0, 3072: 1, 4096: 2}},
+}
+
+// keyTests has a test of each of a's key types at its default size, and at OpenSSL's sizes.
+func keyTests(a op.Algorithm, numbers map[int]int) (tests []test) {
+	sizes := slices.Collect(maps.Keys(numbers))
+	for _, t := range op.KeyTypes() {
+		if t.Algorithm() == a {
+			sizes = append(sizes, t.Info().DefaultBits)
+		}
+	}
+	slices.Sort(sizes)
+	for _, bits := range slices.Compact(sizes) {
+		kind := audit.Kind{Algorithm: a, Bits: bits}
+		tests = append(tests, test{name: kind.String(), algorithm: a, key: kind.KeySpec(), number: numbers[bits]})
+	}
+	return tests
 }
 
 var bulkNumbers = map[op.Algorithm]int{
@@ -46,19 +60,19 @@ var bulkNumbers = map[op.Algorithm]int{
 	op.AES128CBC: 19, op.AES192CBC: 20, op.AES256CBC: 21, op.RAND: 27,
 }
 
-var groups = map[string][]string{
-	"rsa":   {"rsa512", "rsa1024", "rsa2048", "rsa3072", "rsa4096"},
-	"dsa":   {"dsa1024", "dsa2048"},
-	"ecdsa": {"ecdsap256", "ecdsap384", "ecdsap521"},
-	"ffdh":  {"ffdh2048", "ffdh3072", "ffdh4096"},
-	"aes":   {"aes-128-cbc", "aes-192-cbc", "aes-256-cbc"},
-	"des":   {"des-cbc", "des-ede3"},
-	"sha":   {"sha1", "sha256", "sha512"},
-}
-
-func keyTest(name string, keyType op.KeyType, bits, number int) test {
-	return test{name: name, algorithm: keyType.Algorithm(), key: provider.KeySpec{Type: keyType, Bits: bits}, number: number}
-}
+var groups = func() map[string][]string {
+	all := map[string][]string{
+		"aes": {"aes-128-cbc", "aes-192-cbc", "aes-256-cbc"},
+		"des": {"des-cbc", "des-ede3"},
+		"sha": {"sha1", "sha256", "sha512"},
+	}
+	for _, p := range pairs {
+		for _, t := range keyTests(p.algorithm, p.numbers) {
+			all[p.group] = append(all[p.group], t.name)
+		}
+	}
+	return all
+}()
 
 func bulkTest(a op.Algorithm) test {
 	t := test{name: strings.ToLower(a.String()), algorithm: a, number: evpNumber}
@@ -87,7 +101,10 @@ func catalogue() []test {
 			}
 		}
 	}
-	return append(all, publicKeyTests...)
+	for _, p := range pairs {
+		all = append(all, keyTests(p.algorithm, p.numbers)...)
+	}
+	return all
 }
 
 func (t test) isBulk() bool { return t.key.Type == 0 }

@@ -63,19 +63,11 @@ func (w *workload) close() {
 
 // throwawayKey returns the zero Key for a test that needs none.
 func throwawayKey(ctx context.Context, t test) (op.Key, error) {
-	info := t.algorithm.Info()
-	size := info.KeySize
-	switch {
-	case !t.isBulk():
-		return audit.ProbeKey(ctx, t.key)
-	case info.Secret == 0:
+	spec := audit.Kind{Algorithm: t.algorithm, Bits: t.key.Bits}.KeySpec()
+	if spec.Type == 0 {
 		return op.Key{}, nil
-	case info.Class == op.ClassMAC:
-		size = info.Hash.Size() // some tokens take no shorter key
-	case size == 0:
-		size = 16
 	}
-	return op.Key{Type: info.Secret, Bits: 8 * size, Private: [][]byte{randomBytes(size)}}, nil
+	return audit.ProbeKey(ctx, spec)
 }
 
 // fits reports whether t can run on a named key.
@@ -146,6 +138,9 @@ func (w *workload) request(ctx context.Context, verb op.Verb, size int) (op.Requ
 	case op.RAND:
 		r.Size = size
 	default:
+		if info.Class == op.ClassPublicKey {
+			return r, op.ErrUnsupported.Errorf("there is no test of %s", r.Algorithm)
+		}
 		if info.BlockSize > 1 && size%info.BlockSize != 0 {
 			return r, op.ErrUnsupported.Errorf("%d bytes are not whole blocks", size)
 		}
