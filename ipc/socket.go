@@ -13,10 +13,15 @@ const DefaultSocket = "/run/p11accel/p11accel.sock"
 // maxSocketPath is what sockaddr_un holds.
 const maxSocketPath = 107
 
-// SocketPath picks the socket: the flag, else P11ACCEL_SOCKET, else the
-// configured one, else [DefaultSocket]. Empty strings are unset.
+// ChosenSocket returns the flag, else P11ACCEL_SOCKET, else the configured
+// socket. Empty strings are unset.
+func ChosenSocket(flag, configured string) string {
+	return cmp.Or(flag, os.Getenv("P11ACCEL_SOCKET"), configured)
+}
+
+// SocketPath is [ChosenSocket], or else [DefaultSocket].
 func SocketPath(flag, configured string) string {
-	return cmp.Or(flag, os.Getenv("P11ACCEL_SOCKET"), configured, DefaultSocket)
+	return cmp.Or(ChosenSocket(flag, configured), DefaultSocket)
 }
 
 // CheckSocketPath explains a path that the kernel would only call invalid.

@@ -13,6 +13,7 @@ import (
 	"github.com/p11accel/p11accel/internal/plain"
 	"github.com/p11accel/p11accel/ipc/control"
 	"github.com/p11accel/p11accel/ipc/link"
+	"github.com/p11accel/p11accel/kstat"
 )
 
 // An engineEntry is one provider in `engine --json`.
@@ -20,6 +21,7 @@ type engineEntry struct {
 	Name        string             `json:"name"`
 	Description string             `json:"description"`
 	Available   bool               `json:"available"`
+	Refused     bool               `json:"refused,omitempty"` // it works, but require_hardware sends it nothing
 	Tested      bool               `json:"tested"`
 	Reason      string             `json:"reason,omitempty"`
 	Software    bool               `json:"software"`
@@ -65,6 +67,11 @@ func newEngineCommand(g *globals) *cobra.Command {
 				if e.Tested && !e.Available {
 					exit = &exitError{code: exitFailure}
 				}
+				// After the exit code, since a provider that is refused as configured is no fault.
+				if e.Available && status.RequireHardware && e.onlySoftware() {
+					e.Available, e.Refused = false, true
+					e.Reason = "require_hardware is set, and it computes on this host's processor"
+				}
 				if !g.json {
 					e.print(cmd.OutOrStdout(), flags)
 				}
@@ -109,15 +116,24 @@ func engineEntries(providers []control.ProviderStatus, names []string) (entries 
 	return entries, nil
 }
 
+// onlySoftware reports that no counter speaks for the provider, or still might.
+func (e *engineEntry) onlySoftware() bool {
+	return e.Software && !slices.ContainsFunc(e.Verdicts, func(v control.Standing) bool { return v.Verdict != string(kstat.Software) })
+}
+
 func (e *engineEntry) print(w io.Writer, flags engineFlags) {
 	detail := func(text string) { fmt.Fprintln(w, "    ", plain.Text(text)) }
 	fmt.Fprintf(w, "(%s) %s\n", plain.Text(e.Name), plain.Text(e.Description))
 	if flags.capabilities > 0 && len(e.Algorithms) > 0 {
 		fmt.Fprintf(w, " [%s]\n", strings.Join(e.Algorithms, ", "))
 	}
-	if e.Tested && e.Available {
+	switch {
+	case !e.Tested:
+	case e.Available:
 		detail("[ available ]")
-	} else if e.Tested {
+	case e.Refused:
+		detail("[ refused ]")
+	default:
 		detail("[ unavailable ]")
 	}
 	if !e.Available && flags.capabilities+flags.test+flags.verbose > 0 {

@@ -2,7 +2,6 @@ package main
 
 import (
 	"cmp"
-	"context"
 	"fmt"
 	"io"
 	"strings"
@@ -14,7 +13,6 @@ import (
 	"github.com/p11accel/p11accel/internal/plain"
 	"github.com/p11accel/p11accel/ipc"
 	"github.com/p11accel/p11accel/ipc/control"
-	"github.com/p11accel/p11accel/ipc/link"
 )
 
 func newKeyCommand(g *globals) *cobra.Command {
@@ -86,22 +84,23 @@ func newKeyRefCommand(g *globals) *cobra.Command {
 				return err
 			}
 			defer l.Close()
-			key, err := openSigningKey(cmd.Context(), l, args[0])
-			if err == nil {
-				_, err = cmd.OutOrStdout().Write(keyfile.MarshalReference(key.Info.Name, key.Info.SPKI))
+			var key ipc.OpenedKey
+			if err := l.Call(cmd.Context(), &ipc.OpenKey{Name: args[0]}, &key); err != nil {
+				return err
 			}
+			if err := checkSigningKey(args[0], key.Info.Key); err != nil {
+				return err
+			}
+			_, err = cmd.OutOrStdout().Write(keyfile.MarshalReference(key.Info.Name, key.Info.SPKI))
 			return err
 		},
 	}
 }
 
-// openSigningKey opens a named key that a TLS proxy could use.
-func openSigningKey(ctx context.Context, l *link.Link, name string) (key ipc.OpenedKey, err error) {
-	if err := l.Call(ctx, &ipc.OpenKey{Name: name}, &key); err != nil {
-		return key, err
+// checkSigningKey refuses a key that a TLS proxy could not use.
+func checkSigningKey(name string, key op.Key) error {
+	if a := key.Type.Algorithm(); a != op.RSA && a != op.ECDSA {
+		return fmt.Errorf("key %q is %s, and this needs an RSA or ECDSA key", name, key)
 	}
-	if a := key.Info.Key.Type.Algorithm(); a != op.RSA && a != op.ECDSA {
-		return key, fmt.Errorf("key %q is %s, and this needs an RSA or ECDSA key", name, key.Info.Key)
-	}
-	return key, nil
+	return nil
 }

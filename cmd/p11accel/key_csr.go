@@ -9,8 +9,6 @@ import (
 	"strings"
 
 	"github.com/spf13/cobra"
-
-	"github.com/p11accel/p11accel/ipc/client"
 )
 
 func newKeyCSRCommand(g *globals) *cobra.Command {
@@ -30,21 +28,16 @@ func newKeyCSRCommand(g *globals) *cobra.Command {
 					request.Subject.CommonName = request.DNSNames[0]
 				}
 			}
-			l, err := g.dial(cmd.Context())
-			if err != nil {
-				return err
-			}
-			defer l.Close()
-			if _, err := openSigningKey(cmd.Context(), l, args[0]); err != nil {
-				return err
-			}
-			c, err := client.Dial(cmd.Context(), client.Options{Socket: g.socketPath()})
+			c, err := g.client(cmd.Context())
 			if err != nil {
 				return err
 			}
 			defer c.Close()
 			signer, err := c.OpenKey(cmd.Context(), args[0])
 			if err != nil {
+				return err
+			}
+			if err := checkSigningKey(args[0], signer.Info().Key); err != nil {
 				return err
 			}
 			der, err := x509.CreateCertificateRequest(rand.Reader, &request, signer)

@@ -13,6 +13,7 @@ import (
 
 	"github.com/p11accel/p11accel/internal/plain"
 	"github.com/p11accel/p11accel/ipc"
+	"github.com/p11accel/p11accel/ipc/client"
 	"github.com/p11accel/p11accel/ipc/control"
 	"github.com/p11accel/p11accel/ipc/link"
 )
@@ -142,18 +143,31 @@ func (g *globals) reports(cmd *cobra.Command) *cobra.Command {
 
 func (g *globals) socketPath() string { return ipc.SocketPath(g.socket, "") }
 
-// dial connects to the daemon, or fails with the exit code for that.
 func (g *globals) dial(ctx context.Context) (*link.Link, error) {
+	return connect(ctx, g.socketPath(), func(ctx context.Context, socket string) (*link.Link, error) {
+		return link.Dial(ctx, socket, "cli")
+	})
+}
+
+// client is dial for a command that uses a key.
+func (g *globals) client(ctx context.Context) (*client.Client, error) {
+	return connect(ctx, g.socketPath(), func(ctx context.Context, socket string) (*client.Client, error) {
+		return client.Dial(ctx, client.Options{Socket: socket})
+	})
+}
+
+// connect reaches the daemon, or fails with the exit code for that.
+func connect[C any](ctx context.Context, socket string, dial func(context.Context, string) (*C, error)) (*C, error) {
 	ctx, cancel := context.WithTimeout(ctx, dialTimeout)
 	defer cancel()
-	l, err := link.Dial(ctx, g.socketPath(), "cli")
+	c, err := dial(ctx, socket)
 	if errors.Is(err, context.DeadlineExceeded) {
-		err = fmt.Errorf("the daemon at %s did not answer within %s: see its log", g.socketPath(), dialTimeout)
+		err = fmt.Errorf("the daemon at %s did not answer within %s: see its log", socket, dialTimeout)
 	}
 	if err != nil {
 		return nil, &exitError{exitUsage, err}
 	}
-	return l, nil
+	return c, nil
 }
 
 // ask runs one command on a connection of its own.

@@ -10,6 +10,7 @@ import (
 
 	"github.com/p11accel/p11accel/internal/config"
 	"github.com/p11accel/p11accel/internal/daemon"
+	"github.com/p11accel/p11accel/ipc"
 )
 
 // serveFlags override the configuration file, at start and on every reload.
@@ -53,7 +54,7 @@ func (f *serveFlags) load(g *globals) (cfg *config.Config, err error) {
 		cfg.SocketMode = os.FileMode(mode)
 	}
 	cfg.SocketGroup = cmp.Or(f.socketGroup, cfg.SocketGroup)
-	cfg.Socket = cmp.Or(g.socket, os.Getenv("P11ACCEL_SOCKET"), cfg.Socket)
+	cfg.Socket = ipc.ChosenSocket(g.socket, cfg.Socket) // no default: socket activation may supply one
 	cfg.StateDir, err = filepath.Abs(cmp.Or(f.stateDir, cfg.StateDir))
 	return cfg, err
 }

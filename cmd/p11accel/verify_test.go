@@ -350,6 +350,11 @@ func TestRequireHardware(t *testing.T) {
 	if onCard, onCPU := d.MustTally(t, "card", "rsaprivate"), d.MustTally(t, "cpu", "rsaprivate"); onCard != 1 || onCPU != 0 {
 		t.Errorf("the card did %d operations and cpu %d, want 1 and 0", onCard, onCPU)
 	}
+	for name, want := range map[string]string{"cpu": "[ refused ]\n     require_hardware is set", "card": "[ available ]"} {
+		if out := d.MustRun(t, "engine", "-t", name); !strings.Contains(out, want) {
+			t.Errorf("engine -t %s lacks %q:\n%s", name, want, out)
+		}
+	}
 
 	card.Set(hsmtest.HideCounters, 1)
 	if err := d.Await(t.Context(), func() bool { return strings.Contains(d.Run("engine", "-v").Stdout, "rsa2048: unknown") }); err != nil {
