@@ -20,11 +20,7 @@ const (
 )
 
 func compareEcho(b *bench) error {
-	d, err := b.daemon("")
-	if err != nil {
-		return err
-	}
-	s, err := b.sealer(d)
+	_, s, err := b.newSealer()
 	if err != nil {
 		return err
 	}

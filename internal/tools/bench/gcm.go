@@ -22,6 +22,16 @@ type sealer struct {
 	key *client.Key
 }
 
+// newSealer starts a default daemon, and connects to it.
+func (b *bench) newSealer() (*daemontest.Daemon, sealer, error) {
+	d, err := b.daemon("")
+	if err != nil {
+		return nil, sealer{}, err
+	}
+	s, err := b.sealer(d)
+	return d, s, err
+}
+
 func (b *bench) sealer(d *daemontest.Daemon) (sealer, error) {
 	c, err := b.dial(d)
 	if err != nil {
@@ -50,11 +60,7 @@ func (b *bench) sharedBuffer(s sealer, size int) ([]byte, error) {
 }
 
 func compareGCM(b *bench) error {
-	d, err := b.daemon("")
-	if err != nil {
-		return err
-	}
-	s, err := b.sealer(d)
+	_, s, err := b.newSealer()
 	if err != nil {
 		return err
 	}

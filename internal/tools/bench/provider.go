@@ -53,19 +53,22 @@ func compareProvider(b *bench) error {
 	return nil
 }
 
+// openssl4 is relative to the checkout, because make knows its rule by that name only.
+const openssl4 = "build/conda/openssl4/bin/openssl"
+
 // findOpenSSL4 installs it under build/ if need be.
 func findOpenSSL4() (string, error) {
 	root, err := daemontest.Root()
 	if err != nil {
 		return "", err
 	}
-	binary := filepath.Join(root, "build", "conda", "openssl4", "bin", "openssl")
+	binary := filepath.Join(root, openssl4)
 	if _, err := os.Stat(binary); err == nil {
 		return binary, nil
 	}
 	if _, err := exec.LookPath("micromamba"); err != nil {
 		return "", err
 	}
-	_, err = daemontest.Make(binary)
+	_, err = daemontest.Make(openssl4)
 	return binary, err
 }

@@ -12,11 +12,7 @@ func measureStream(b *bench) error {
 	if b.quick {
 		mebibytes, length = 256, "256 MiB"
 	}
-	d, err := b.daemon("")
-	if err != nil {
-		return err
-	}
-	s, err := b.sealer(d)
+	d, s, err := b.newSealer()
 	if err != nil {
 		return err
 	}
