@@ -78,7 +78,12 @@ find configs -mindepth 2 -type f ! -name '*.go' ! -name '*_test.*' ! -path 'conf
 	put "$file" "$share/p11accel/${file#configs/}"
 done
 mkdir -p "$dest$share/doc/p11accel"
-cp docs/*.md docs/*.svg "$dest$share/doc/p11accel/"
+# Links into configs must follow those files to where they now are.
+for file in docs/*.md; do
+	sed -e 's|](\.\./configs/systemd/drop-ins|](../configs/systemd|g' -e 's|](\.\./configs/|](../../p11accel/|g' \
+		"$file" >"$dest$share/doc/p11accel/${file##*/}"
+done
+cp docs/*.svg "$dest$share/doc/p11accel/"
 cp LICENSE "$dest$share/doc/p11accel/copyright"
 chmod 644 "$dest$share/doc/p11accel/"*
 

@@ -5,6 +5,7 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
+	"regexp"
 	"strings"
 	"sync/atomic"
 	"testing"
@@ -68,6 +69,25 @@ func mainJob(t *testing.T, prefix, lib, etc string) (*daemontest.Daemon, *proxyt
 // systemLib is the folder in which this host's OpenSSL looks for engines-3 and ossl-modules.
 func systemLib(t *testing.T) string {
 	return filepath.Dir(run(t, "/", "openssl", "info", "-enginesdir"))
+}
+
+var relativeLink = regexp.MustCompile(`\]\(([^):#]+)[)#]`)
+
+func linksResolve(t *testing.T, docs string) {
+	t.Helper()
+	pages, _ := filepath.Glob(docs + "/*.md")
+	links := 0
+	for _, page := range pages {
+		for _, link := range relativeLink.FindAllStringSubmatch(read(t, page), -1) {
+			links++
+			if _, err := os.Stat(filepath.Join(docs, link[1])); err != nil {
+				t.Errorf("%s links to %s, which is not installed", filepath.Base(page), link[1])
+			}
+		}
+	}
+	if links == 0 {
+		t.Errorf("no links in %s", docs)
+	}
 }
 
 func TestPackages(t *testing.T) {
@@ -143,6 +163,7 @@ func TestPackages(t *testing.T) {
 		prefix := dir + "/opt/a&b"
 		mustHold(t, run(t, dir, "PREFIX="+prefix, "./install.sh"), "OPENSSL_ENGINES="+prefix+"/lib/engines-3")
 		mustHold(t, read(t, prefix+"/lib/systemd/system/p11accel.service"), prefix+"/bin/p11accel serve --config "+prefix+"/etc/p11accel/p11accel.yaml")
+		linksResolve(t, prefix+"/share/doc/p11accel")
 		mainJob(t, prefix, prefix+"/lib", prefix+"/etc")
 	})
 }
