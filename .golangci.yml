@@ -52,6 +52,7 @@ linters:
             - github.com/p11accel/p11accel/engine/op$
             - github.com/p11accel/p11accel/kstat$
             - github.com/hashicorp/go-hclog
+            - github.com/p11accel/p11accel/engine/provider$
         cpu:
           list-mode: strict
           files: ["**/engine/cpu/*.go", "!$test"]
@@ -147,7 +148,7 @@ linters:
             - github.com/hashicorp/go-hclog
             - golang.org/x/sys
         product:
-          files: [$all, "!$test", "!**/internal/{bench,demo,soak}/**", "!**/*test/*.go", "!**/ipc/c/tests/**"]
+          files: [$all, "!$test", "!**/internal/tools/**", "!**/*test/*.go", "!**/ipc/c/tests/**"]
           deny:
             - {pkg: github.com/p11accel/p11accel/internal/testkit/hsmtest, desc: it is for tests and is never installed}
             - {pkg: github.com/p11accel/p11accel/internal/testkit/daemontest, desc: it is for tests and is never installed}
