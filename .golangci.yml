@@ -33,15 +33,49 @@ linters:
             - golang.org/x/text
             - github.com/p11accel/p11accel/internal/spawn$
             - github.com/p11accel/p11accel/internal/plain$
+        provider:
+          list-mode: strict
+          files: ["**/engine/provider/*.go", "!$test"]
+          allow:
+            - $gostd
+            - github.com/p11accel/p11accel/engine/op$
+            - github.com/p11accel/p11accel/engine/keyfile$
+            - github.com/p11accel/p11accel/internal/plain$
+            - filippo.io/bigmod
+        keyring:
+          list-mode: strict
+          files: ["**/engine/keyring/*.go", "!$test"]
+          allow:
+            - $gostd
+            - github.com/p11accel/p11accel/engine/op$
+            - github.com/p11accel/p11accel/engine/keyfile$
+            - github.com/p11accel/p11accel/engine/provider$
+        sched:
+          list-mode: strict
+          files: ["**/engine/sched/*.go", "!$test"]
+          allow:
+            - $gostd
+            - github.com/p11accel/p11accel/engine/provider$
+        scheme:
+          list-mode: strict
+          files: ["**/engine/scheme/*.go", "!$test"]
+          allow:
+            - $gostd
+            - github.com/p11accel/p11accel/engine/op$
+            - github.com/p11accel/p11accel/engine/pad$
+            - github.com/p11accel/p11accel/engine/keyring$
+            - github.com/p11accel/p11accel/engine/provider$
+            - filippo.io/bigmod
         engine:
           list-mode: strict
           files: ["**/engine/*.go", "!$test"]
           allow:
             - $gostd
             - github.com/p11accel/p11accel/engine/op$
-            - github.com/p11accel/p11accel/engine/pad$
-            - github.com/p11accel/p11accel/engine/keyfile$
-            - filippo.io/bigmod
+            - github.com/p11accel/p11accel/engine/keyring$
+            - github.com/p11accel/p11accel/engine/provider$
+            - github.com/p11accel/p11accel/engine/sched$
+            - github.com/p11accel/p11accel/engine/scheme$
             - github.com/hashicorp/go-hclog
         audit:
           list-mode: strict
@@ -78,7 +112,7 @@ linters:
             - $gostd
             - github.com/p11accel/p11accel/internal/plain$
             - github.com/p11accel/p11accel/engine/provider$
-            - github.com/p11accel/p11accel/engine$
+            - github.com/p11accel/p11accel/engine/scheme$
             - github.com/p11accel/p11accel/engine/op$
             - github.com/p11accel/p11accel/hsm/uri$
             - github.com/miekg/pkcs11
@@ -147,14 +181,38 @@ linters:
             - github.com/p11accel/p11accel/internal/spawn$
             - github.com/hashicorp/go-hclog
             - golang.org/x/sys
-        product:
-          files: [$all, "!$test", "!**/internal/tools/**", "!**/*test/*.go", "!**/ipc/c/tests/**"]
+        config:
+          list-mode: strict
+          files: ["**/internal/config/*.go", "!$test"]
+          allow:
+            - $gostd
+            - github.com/p11accel/p11accel/engine/op$
+            - github.com/p11accel/p11accel/engine/keyfile$
+            - github.com/p11accel/p11accel/engine/keyring$
+            - github.com/p11accel/p11accel/engine/provider$
+            - github.com/p11accel/p11accel/hsm/uri$
+            - github.com/p11accel/p11accel/internal/plain$
+            - github.com/p11accel/p11accel/kstat$
+            - github.com/spf13/viper
+            - go.yaml.in/yaml
+            - golang.org/x/text
+        state:
+          list-mode: strict
+          files: ["**/internal/daemon/state/*.go", "!$test"]
+          allow:
+            - $gostd
+            - github.com/p11accel/p11accel/engine/op$
+            - github.com/p11accel/p11accel/internal/plain$
+            - golang.org/x/sys
+        commands:
+          files: ["**/cmd/p11accel/internal/**", "!$test"]
           deny:
-            - {pkg: github.com/p11accel/p11accel/internal/testkit/hsmtest, desc: it is for tests and is never installed}
-            - {pkg: github.com/p11accel/p11accel/internal/testkit/daemontest, desc: it is for tests and is never installed}
-            - {pkg: github.com/p11accel/p11accel/internal/testkit/proxytest, desc: it is for tests and is never installed}
-            - {pkg: github.com/p11accel/p11accel/internal/testkit/interp, desc: it is for tests and is never installed}
-            - {pkg: github.com/p11accel/p11accel/internal/testkit/rsatest, desc: it is for tests and is never installed}
+            - {pkg: github.com/p11accel/p11accel/internal/daemon, desc: a command reaches the daemon only through its socket}
+        product:
+          files: [$all, "!$test", "!**/internal/tools/**", "!**/internal/testkit/**", "!**/ipc/c/tests/**"]
+          deny:
+            - {pkg: github.com/p11accel/p11accel/internal/testkit, desc: it is for tests and is never installed}
+            - {pkg: github.com/p11accel/p11accel/internal/tools, desc: it is for developers and is never installed}
             - {pkg: github.com/p11accel/p11accel/engine/cpu/internal/testkit, desc: it is for tests and is never installed}
     errcheck:
       exclude-functions:

@@ -78,8 +78,8 @@ func TestCiphersAndDigestsWholeAndInPieces(t *testing.T) {
 			}
 		}
 	}
-	if f.Usage().Streams != 0 || f.completed(1) == 0 {
-		t.Errorf("%d streams are left, and the second provider did %d", f.Usage().Streams, f.completed(1))
+	if f.usage().Streams != 0 || f.completed(1) == 0 {
+		t.Errorf("%d streams are left, and the second provider did %d", f.usage().Streams, f.completed(1))
 	}
 }
 

@@ -1,15 +1,19 @@
 package engine
 
 import (
-	"crypto/rand"
+	"context"
 	"slices"
+	"strings"
 	"sync"
 	"sync/atomic"
 	"time"
 
 	"github.com/hashicorp/go-hclog"
 
+	"github.com/p11accel/p11accel/engine/keyring"
 	"github.com/p11accel/p11accel/engine/op"
+	"github.com/p11accel/p11accel/engine/provider"
+	"github.com/p11accel/p11accel/engine/sched"
 )
 
 // Options are fixed for an engine's life.
@@ -17,8 +21,8 @@ type Options struct {
 	Log hclog.Logger
 	// Workers is how many goroutines compute on the host: one per usable core.
 	Workers int
-	// Intake, if set, is polled by those goroutines between batches.
-	Intake Intake
+	// Intake, if set, is polled by those goroutines between batches, and calls [Session.Start].
+	Intake sched.Intake
 	// Secret outlives restarts. It keys implicit rejection for keys whose
 	// private half the engine cannot reach in any way.
 	Secret [32]byte
@@ -26,7 +30,7 @@ type Options struct {
 
 // A Config is what a reload can change.
 type Config struct {
-	Providers []NamedProvider // in order of preference
+	Providers []*provider.Instance // in order of preference
 	Policy    Policy
 	Legacy    bool
 	Gate      Gate          // nil lets work go to any provider
@@ -34,19 +38,11 @@ type Config struct {
 	Limits    Limits
 }
 
-// A NamedProvider is a provider as the configuration knows it.
-type NamedProvider struct {
-	Name     string
-	Provider Provider
-	// OnHost is the daemon's word that Run is its own code, computing in the calling goroutine and checking its own results.
-	OnHost bool
-}
-
-// Limits bound what callers can make the engine hold. Zero is no limit.
+// Limits bound what callers can make the engine hold.
 type Limits struct {
-	Keys, KeysPerUser       int // distinct transparent keys
-	Streams, StreamsPerUser int
-	Queue, QueuePerUser     int // requests accepted and not yet answered
+	Keys    keyring.Limit // distinct transparent keys
+	Streams keyring.Limit
+	Queue   keyring.Limit // requests accepted and not yet answered
 }
 
 // A Gate decides where work may go, for require_hardware.
@@ -54,71 +50,68 @@ type Gate interface {
 	// Admit is called for every request, and must not block. It returns
 	// op.ErrNotHardware to refuse, or op.ErrUnavailable to have the request
 	// wait for a verdict.
-	Admit(provider string, work Workload) error
+	Admit(provider string, work provider.Workload) error
 }
 
 // An Engine is safe for concurrent use.
 type Engine struct {
-	log     hclog.Logger
-	secret  [32]byte
-	hashKey [32]byte // for matching transparent keys
-	host    *host
-	config  atomic.Pointer[config]
-	changes atomic.Uint64 // odd while Apply is switching
-	keys    keyring
-	users   users
+	// Keys may be read and changed directly, but only [Engine.Apply] applies to it.
+	Keys *keyring.Ring
 
-	mu      sync.Mutex // also orders Apply and Close
+	options   Options
+	host      *sched.Host[*job]
+	config    atomic.Pointer[config]
+	changes   atomic.Uint64 // odd while Apply is switching
+	users     users
+	turns     atomic.Uint64 // for Balanced
+	fallbacks tallies
+
+	mu      sync.Mutex // also orders Apply, Disable and Enable
 	tallies map[string]*tallies
 	retired sync.WaitGroup // providers on their way out
-
-	fallbacks tallies
 }
 
 type config struct {
 	Config
-	backends []*backend
+	targets []*target
 }
 
 // New starts an engine that has no providers until [Engine.Apply].
 func New(options Options) *Engine {
-	e := &Engine{log: options.Log, secret: options.Secret, tallies: map[string]*tallies{}}
-	if e.log == nil {
-		e.log = hclog.NewNullLogger()
+	if options.Workers = max(options.Workers, 1); options.Log == nil {
+		options.Log = hclog.NewNullLogger()
 	}
-	rand.Read(e.hashKey[:])
+	e := &Engine{Keys: keyring.New(), options: options, tallies: map[string]*tallies{}}
 	e.config.Store(&config{})
-	e.host = startHost(max(options.Workers, 1), options.Intake)
+	e.host = sched.StartHost(options.Workers, options.Intake, func() sched.Runner[*job] { return (&runner{polling: true}).run })
 	return e
 }
 
 // Apply switches to a new configuration and set of named keys, and takes over
-// its providers. One that is no longer listed finishes the work it has begun,
-// and is closed. Keys on tokens are found by [Engine.FindKeys], or on first use.
-func (e *Engine) Apply(c Config, keys []KeyDef) {
+// its providers. One that is no longer listed finishes the work it has begun, and is closed.
+func (e *Engine) Apply(c Config, keys []keyring.Definition) {
 	e.mu.Lock()
 	defer e.mu.Unlock()
 	old, next := e.config.Load(), &config{Config: c}
 	for _, p := range c.Providers {
-		b := old.backend(p.Name)
-		if b == nil || b.provider != p.Provider {
+		t := old.target(p.Name)
+		if t == nil || t.Instance != p {
 			if e.tallies[p.Name] == nil {
 				e.tallies[p.Name] = new(tallies)
 			}
-			replacement := newBackend(e, p, e.tallies[p.Name])
-			replacement.disabled.Store(b != nil && b.disabled.Load())
-			b = replacement
+			p.SetDisabled(t != nil && t.Disabled())
+			t = newTarget(e, p, e.tallies[p.Name])
 		}
-		next.backends = append(next.backends, b)
+		next.targets = append(next.targets, t)
 	}
 	// Keys name their providers, so requests wait while the two disagree.
 	e.changes.Add(1)
 	e.config.Store(next)
-	e.keys.setAll(keys)
+	e.Keys.Apply(keyring.Settings{Providers: c.Providers, Legacy: c.Legacy, Patience: c.Timeout, Transparent: c.Limits.Keys}, keys)
 	e.changes.Add(1)
-	for _, b := range old.backends {
-		if !slices.Contains(next.backends, b) {
-			e.retired.Go(b.retire)
+	for _, t := range old.targets {
+		if !slices.Contains(next.targets, t) {
+			e.retired.Go(t.retire)
 		}
 	}
 }
@@ -127,39 +120,60 @@ func (e *Engine) Apply(c Config, keys []KeyDef) {
 func (e *Engine) Close() {
 	e.Apply(Config{}, nil)
 	e.retired.Wait()
-	e.host.stop()
+	e.host.Stop()
 }
 
+// Ping returns once a worker has polled the intake, which shows that requests are being read.
+func (e *Engine) Ping(ctx context.Context) error { return e.host.Ping(ctx) }
+
 // Provider returns the provider of that name.
-func (e *Engine) Provider(name string) (Provider, error) {
-	b, err := e.config.Load().find(name)
-	if err != nil {
-		return nil, err
+func (e *Engine) Provider(name string) (*provider.Instance, error) {
+	c := e.config.Load()
+	if t := c.target(name); t != nil {
+		return t.Instance, nil
 	}
-	return b.provider, nil
+	var names []string
+	for _, p := range c.Providers {
+		names = append(names, p.Name)
+	}
+	return nil, op.ErrInvalid.Errorf("no provider named %.64q: the providers are %s", name, strings.Join(names, ", "))
 }
 
 // Providers returns the providers, in order.
-func (e *Engine) Providers() []NamedProvider { return slices.Clone(e.config.Load().Providers) }
+func (e *Engine) Providers() []*provider.Instance { return slices.Clone(e.config.Load().Providers) }
 
-func (c *config) backend(name string) *backend {
-	for _, b := range c.backends {
-		if b.name == name {
-			return b
+// Disable sends a provider no more work, and waits for what it has.
+func (e *Engine) Disable(ctx context.Context, name string) error {
+	p, err := e.setDisabled(name, true)
+	if err != nil {
+		return err
+	}
+	return p.Drain(ctx)
+}
+
+// Enable returns a disabled provider to service.
+func (e *Engine) Enable(name string) error {
+	_, err := e.setDisabled(name, false)
+	return err
+}
+
+func (e *Engine) setDisabled(name string, disabled bool) (*provider.Instance, error) {
+	e.mu.Lock()
+	defer e.mu.Unlock()
+	p, err := e.Provider(name)
+	if err == nil {
+		p.SetDisabled(disabled)
+	}
+	return p, err
+}
+
+func (c *config) target(name string) *target {
+	for _, t := range c.targets {
+		if t.Name == name {
+			return t
 		}
 	}
 	return nil
-}
-
-func (c *config) find(name string) (*backend, error) {
-	if b := c.backend(name); b != nil {
-		return b, nil
-	}
-	var names []string
-	for _, b := range c.backends {
-		names = append(names, b.name)
-	}
-	return nil, op.ErrInvalid.Errorf("no provider named %.64q: the providers are %s", name, someOf(names))
 }
 
 // offers reports whether the configuration lets a be used at all.

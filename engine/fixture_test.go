@@ -12,11 +12,16 @@ import (
 	"testing"
 	"time"
 
+	"go.uber.org/goleak"
+
 	"github.com/p11accel/p11accel/engine"
 	"github.com/p11accel/p11accel/engine/cpu"
+	"github.com/p11accel/p11accel/engine/keyring"
 	"github.com/p11accel/p11accel/engine/op"
 	"github.com/p11accel/p11accel/engine/provider"
 )
+
+func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }
 
 var rsaKeys = sync.OnceValue(func() []*rsa.PrivateKey {
 	var keys []*rsa.PrivateKey
@@ -39,8 +44,8 @@ func must[T any](v T, err error) T {
 
 func material(k crypto.PrivateKey) op.Key { return must(op.FromPrivate(k)) }
 
-func fileKey(name string, k crypto.PrivateKey) engine.KeyDef {
-	return engine.KeyDef{Name: name, Material: new(must(engine.CheckKey(material(k), false))), Uses: op.DefaultUses}
+func fileKey(name string, k crypto.PrivateKey) keyring.Definition {
+	return keyring.Definition{Name: name, Material: new(must(provider.CheckKey(material(k), false))), Rules: keyring.Rules{Uses: op.DefaultUses}}
 }
 
 // A device is a provider off the host that computes with the CPU's code, and misbehaves on request.
@@ -152,14 +157,14 @@ type fixture struct {
 }
 
 // start runs an engine whose providers are named a, b, and so on.
-func start(t *testing.T, providers ...engine.Provider) *fixture {
+func start(t *testing.T, providers ...provider.Provider) *fixture {
 	f := &fixture{T: t, Engine: engine.New(engine.Options{Workers: 2}), config: engine.Config{Timeout: time.Minute}}
 	for i, p := range providers {
 		_, onHost := p.(*cpu.Provider)
 		if d, ok := p.(*device); ok {
 			onHost = d.onHost
 		}
-		f.config.Providers = append(f.config.Providers, engine.NamedProvider{Name: string(rune('a' + i)), Provider: p, OnHost: onHost})
+		f.config.Providers = append(f.config.Providers, provider.NewInstance(string(rune('a'+i)), p, onHost))
 	}
 	f.apply()
 	t.Cleanup(f.Close)
@@ -168,13 +173,19 @@ func start(t *testing.T, providers ...engine.Provider) *fixture {
 
 func host() provider.Provider { return cpu.New(cpu.KernelAuto) }
 
-func (f *fixture) apply(keys ...engine.KeyDef) { f.Apply(f.config, keys) }
+func (f *fixture) apply(keys ...keyring.Definition) { f.Apply(f.config, keys) }
 
 func (f *fixture) session(uid uint32, groups ...uint32) *engine.Session {
-	s := f.NewSession(engine.Caller{UID: uid, Groups: groups, Admin: uid == 0})
+	who := keyring.User(uid, groups...)
+	if uid == 0 {
+		who = keyring.Administrator(0)
+	}
+	s := must(f.NewSession(engine.Caller{Principal: who}))
 	f.Cleanup(s.Close)
 	return s
 }
+
+func (f *fixture) usage() engine.Usage { return f.Usage(keyring.Daemon()) }
 
 func (f *fixture) open(s *engine.Session, name string) uint32 {
 	f.Helper()

@@ -183,7 +183,7 @@ func play(t *testing.T, s script) (succeeded int) {
 		case 0, 1:
 			given := s.key()
 			handle, _ = session.LoadKey(t.Context(), given)
-			key, _ = engine.CheckKey(given, true)
+			key, _ = provider.CheckKey(given, true)
 		case 2:
 			_ = session.Release(oneOf(&s, handle, stream))
 			handle, key = 0, op.Key{}
@@ -201,7 +201,7 @@ func play(t *testing.T, s script) (succeeded int) {
 	}
 	session.Close()
 	f.eventually("everything is freed", func() bool {
-		u := f.Usage()
+		u := f.usage()
 		return u.TransparentKeys == 0 && u.Streams == 0 && u.Queued == 0 && d.keys.Load() == 0
 	})
 	return succeeded

@@ -2,12 +2,10 @@ package engine
 
 // A request passes through these stages, which follow in this order:
 //
-//	start    the session finds its key, and checks access and limits
-//	accept   its recipe checks it, once
+//	start    the keyring grants its key, the limits admit it, and its scheme accepts it
 //	route    it joins a provider's queue, or waits for one (route.go)
-//	prepare  its recipe makes a task that this provider can run
-//	run      the provider runs a batch of tasks
-//	collect  its recipe checks and unpads the result; bulk work goes round again
+//	run      its scheme prepares a task, the provider runs a batch of them, and
+//	         the scheme collects the result; bulk work goes round again (run.go)
 //	finish   the caller gets the result
 
 import (
@@ -15,7 +13,10 @@ import (
 	"sync"
 	"time"
 
+	"github.com/p11accel/p11accel/engine/keyring"
 	"github.com/p11accel/p11accel/engine/op"
+	"github.com/p11accel/p11accel/engine/sched"
+	"github.com/p11accel/p11accel/engine/scheme"
 )
 
 // maxTimeout bounds the time that a caller may ask for.
@@ -29,12 +30,8 @@ type Call struct {
 	Final   bool
 	Timeout time.Duration // zero for the default
 	Request op.Request
-
-	// Room is empty, with capacity that the output may use. It may lie exactly
-	// over the input, which the engine may overwrite only then.
-	Room []byte
-	// Shared says that the caller can still write Input and Room, and that a
-	// cipher's output must fit in Room.
+	// Room and Shared are as in [scheme.Operation].
+	Room   []byte
 	Shared bool
 
 	Reply Reply
@@ -42,55 +39,38 @@ type Call struct {
 
 // A Reply takes a call's result.
 type Reply interface {
-	// Finish is called once, and must not block or keep the result's bytes
-	// unless the Call had no Room.
+	// Finish is called once, and must not block. The result's bytes are then the reply's, to wipe.
 	Finish(op.Result, error)
 	// Abandoned reports that nobody waits for the result any more.
 	Abandoned() bool
 }
 
-// A recipe is what one family of algorithms does around the provider.
-type recipe interface {
-	// accept checks j.Request. It may report that no provider is needed.
-	accept(j *job) (done bool, err error)
-	// prepare fills in j.task for j.backend, with the key as loaded there.
-	prepare(j *job) error
-	// collect takes j.task's outcome into j.result, or asks for another task.
-	collect(j *job) (done bool, err error)
-}
-
 // A job is a Call inside the engine. One goroutine has it at a time.
 type job struct {
-	Call
+	scheme.Operation
 	session  *Session
-	recipe   recipe
-	key      *key
-	name     *name   // nil unless key is named
-	def      *KeyDef // likewise
-	uses     op.Uses
-	work     Workload
-	bulk     bool
-	bytes    int // of bulk input, or of random output
+	reply    Reply
+	version  *keyring.Version // held; nil if there is no key
+	piece    piece
 	started  time.Time
 	deadline time.Time
 
 	attempts
-	backend   *backend
-	placed    *placement
-	batchSize int
-	task      Task
-	busy      time.Duration // the provider's time on it so far
-	result    op.Result
-
-	progress        // of bulk work
-	block    []byte // a padded RSA block; its capacity outlives the job
+	// While it is in a provider:
+	target *target
+	placed *keyring.Placement // held
+	ticket sched.Ticket
+	busy   time.Duration // the provider's time on it so far
 }
+
+// Ticket implements [sched.Job].
+func (j *job) Ticket() *sched.Ticket { return &j.ticket }
 
 var jobs = sync.Pool{New: func() any { return new(job) }}
 
 // Start begins a call, and returns without waiting for it. It must be called
-// from [Intake.Poll]; anything else uses [Session.Do].
-func (s *Session) Start(call Call) { s.start(call, true) }
+// from [sched.Intake.Poll]; anything else uses [Session.Do].
+func (s *Session) Start(call Call) { s.start(&call, true) }
 
 // Do runs a call and waits for it. It sets the call's Reply, and its Timeout if ctx has a deadline.
 func (s *Session) Do(ctx context.Context, call Call) (op.Result, error) {
@@ -99,7 +79,7 @@ func (s *Session) Do(ctx context.Context, call Call) (op.Result, error) {
 		call.Timeout = max(time.Until(deadline), 1)
 	}
 	call.Reply = w
-	s.start(call, false)
+	s.start(&call, false)
 	<-w.done
 	return w.result, w.err
 }
@@ -118,17 +98,18 @@ func (w *waiter) Finish(result op.Result, err error) {
 	close(w.done)
 }
 
-func (s *Session) start(call Call, polling bool) {
-	c := s.engine.config.Load()
-	j := jobs.Get().(*job)
-	j.Call, j.session, j.started = call, s, time.Now()
-	if j.Timeout <= 0 {
-		j.Timeout = c.Timeout
+func (s *Session) start(call *Call, polling bool) {
+	e, j := s.engine, jobs.Get().(*job)
+	c := e.config.Load()
+	j.Request, j.Room, j.Shared, j.HostSecret = call.Request, call.Room, call.Shared, &e.options.Secret
+	j.session, j.reply, j.started = s, call.Reply, time.Now()
+	if call.Timeout <= 0 {
+		call.Timeout = c.Timeout
 	}
-	j.deadline = j.started.Add(min(j.Timeout, maxTimeout))
+	j.deadline = j.started.Add(min(call.Timeout, maxTimeout))
 
-	full := s.engine.users.enqueue(s.user, c.Limits)
-	done, err := j.accept(c)
+	full := e.users.queued.add(s.caller.Principal, &s.user.queued, c.Limits.Queue, "requests queued", "queue")
+	done, err := j.accept(call, c)
 	if err == nil {
 		err = full
 	}
@@ -139,149 +120,62 @@ func (s *Session) start(call Call, polling bool) {
 	j.route(polling)
 }
 
-func (j *job) accept(c *config) (done bool, err error) {
-	if j.Update {
-		err = j.joinStream()
+func (j *job) accept(call *Call, c *config) (done bool, err error) {
+	if call.Update {
+		err = j.joinStream(call.Stream, call.Final)
 	} else {
-		err = j.session.useKey(j)
+		j.version, err = j.session.key(call.Key)
 	}
 	if err == nil {
-		err = j.classify(c)
+		err = j.authorise()
+	}
+	if err == nil {
+		err = c.offers(j.Request.Algorithm)
 	}
 	if err != nil {
 		return false, err
 	}
-	return j.recipe.accept(j)
+	return j.Accept()
 }
 
-// classify picks the recipe, and the tally that the job counts in.
-func (j *job) classify(c *config) error {
-	r := &j.Request
-	if err := c.offers(r.Algorithm); err != nil {
-		return err
+// authorise asks the keyring whether the caller may use the job's key now.
+func (j *job) authorise() (err error) {
+	if j.version != nil {
+		j.Grant, err = j.version.Grant(j.session.caller.Principal)
 	}
-	j.work = Workload{Algorithm: r.Algorithm}
-	switch r.Algorithm.Info().Class {
-	case op.ClassPublicKey:
-		if j.key == nil || j.key.public.Type.Algorithm() != r.Algorithm {
-			return op.ErrInvalid.Errorf("%s needs the handle of a key for %[1]s", r.Algorithm)
-		}
-		if j.work.Bits, j.work.Public = j.key.public.Bits, r.Verb.Public(); !j.work.Public && j.key.publicOnly() {
-			return op.ErrInvalid.Errorf("cannot %s with a public key", r.Verb)
-		}
-		j.recipe = groupRecipe{}
-		if r.Algorithm == op.RSA {
-			j.recipe = rsaRecipe{}
-		}
-	case op.ClassRandom:
-		j.recipe, j.bulk, j.bytes = randomRecipe{}, true, r.Size
-	default:
-		j.recipe, j.bulk, j.bytes = recipeForSecret(r.Algorithm), true, len(r.Input)
-	}
-	return nil
+	return err
 }
 
 // expired reports why the job is no longer worth doing.
 func (j *job) expired(now time.Time) error {
-	if now.After(j.deadline) || j.Reply.Abandoned() {
+	if now.After(j.deadline) || j.reply.Abandoned() {
 		return j.timedOut(now)
 	}
 	return nil
 }
 
 func (j *job) timedOut(now time.Time) error {
-	return op.ErrDeadline.Errorf("%s timed out after %s%s", j.work, now.Sub(j.started).Round(time.Millisecond), j.lastWords())
-}
-
-// A runner takes batches through one provider. Its slices are reused.
-type runner struct {
-	polling bool // it is a host worker, which looks at the queue after each batch
-	jobs    []*job
-	tasks   []*Task
-}
-
-func (r *runner) run() {
-	if len(r.jobs) == 0 {
-		return
+	took := now.Sub(j.started).Round(time.Millisecond)
+	if j.waitingFor != nil {
+		return op.ErrDeadline.Errorf("%s timed out after %s: %w", j.Work, took, j.waitingFor)
 	}
-	b := r.jobs[0].backend
-	b.queued.Add(int64(-len(r.jobs)))
-	state, now := b.provider.State(), time.Now()
-	ready := r.jobs[:0]
-	r.tasks = r.tasks[:0]
-	for _, j := range r.jobs {
-		if err := j.expired(now); err != nil {
-			b.tallies.expired.Add(1)
-			b.outstanding.Add(-1)
-			j.finish(err)
-		} else if !j.bound() && (state.Down != nil || b.retired.Load() || b.disabled.Load()) {
-			b.outstanding.Add(-1)
-			j.route(r.polling)
-		} else if err := j.prepare(); err != nil {
-			r.conclude(j, false, err)
-		} else {
-			ready, r.tasks = append(ready, j), append(r.tasks, &j.task)
-		}
-	}
-	if len(ready) == 0 {
-		return
-	}
-	work, n := b.tallies.of(ready[0].work), len(ready)
-	if work.tasks.Add(uint64(n)); ready[0].batchSize > 1 {
-		b.tallies.lanes.Add(uint64(ready[0].batchSize))
-		b.tallies.lanesFilled.Add(uint64(n))
-	}
-	b.running.Add(int64(n))
-	b.provider.Run(r.tasks)
-	b.running.Add(int64(-n))
-	share := time.Since(now) / time.Duration(n)
-
-	for _, j := range ready {
-		j.busy += share
-		done, err := j.recipe.collect(j)
-		if done {
-			j.count(work, now.Add(share*time.Duration(n)))
-		}
-		r.conclude(j, done, err)
-	}
-}
-
-func (j *job) prepare() error {
-	j.task = Task{Request: j.Request, Deadline: j.deadline}
-	if j.placed != nil {
-		j.task.Key = j.placed.key
-	}
-	return j.recipe.prepare(j)
-}
-
-// conclude sends a job on from its provider. If done is set, err is the
-// answer; otherwise it is a failure that another try may mend.
-func (r *runner) conclude(j *job, done bool, err error) {
-	b := j.backend
-	if !done && err == nil {
-		b.enqueue(j, r.polling)
-		return
-	}
-	b.outstanding.Add(-1)
-	if done || !j.failed(err) {
-		j.finish(err)
-		return
-	}
-	j.route(r.polling)
+	return op.ErrDeadline.Errorf("%s timed out after %s", j.Work, took)
 }
 
 func (j *job) finish(err error) {
+	s := j.session
 	if err != nil {
-		j.result = op.Result{}
-		j.session.NoteFailure(err)
+		j.Result = op.Result{}
+		s.NoteFailure(err)
 	}
+	j.Leave()
 	j.leaveStream(err)
-	if j.key != nil {
-		j.key.release()
+	if j.version != nil {
+		j.version.Release()
 	}
-	j.session.engine.users.dequeue(j.session.user)
-	j.Reply.Finish(j.result, err)
-	clear(j.block)
-	*j = job{block: j.block[:0]}
+	s.engine.users.queued.remove(&s.user.queued)
+	j.reply.Finish(j.Result, err)
+	j.Reset()
+	*j = job{Operation: j.Operation}
 	jobs.Put(j)
 }

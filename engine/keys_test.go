@@ -7,17 +7,18 @@ import (
 	"testing"
 
 	"github.com/p11accel/p11accel/engine"
+	"github.com/p11accel/p11accel/engine/keyring"
 	"github.com/p11accel/p11accel/engine/op"
 )
 
 func TestAccess(t *testing.T) {
 	f, key := start(t, host()), rsaKeys()[0]
-	guarded := func(allow engine.Allow) engine.KeyDef {
+	guarded := func(allow keyring.Allow) keyring.Definition {
 		def := fileKey("guarded", key)
 		def.Allow = &allow
 		return def
 	}
-	f.apply(fileKey("open", key), guarded(engine.Allow{Users: []uint32{1}, Groups: []uint32{50}}))
+	f.apply(fileKey("open", key), guarded(keyring.Allow{Users: []uint32{1}, Groups: []uint32{50}}))
 	for _, s := range []*engine.Session{f.session(0), f.session(1), f.session(2, 7, 50)} {
 		f.ok(f.sign(s, f.open(s, "guarded"), key))
 	}
@@ -29,14 +30,14 @@ func TestAccess(t *testing.T) {
 	if f.fails(err, op.ErrUnknownKey, `"typo": the keys are open`); strings.Contains(err.Error(), "guarded") {
 		t.Error("the error lists another's key")
 	}
-	if keys := f.Keys(stranger.Caller()); len(keys) != 1 || keys[0].Info.Name != "open" {
+	if keys := f.Keys.List(stranger.Caller()); len(keys) != 1 || keys[0].Info.Name != "open" {
 		t.Errorf("listed %+v", keys)
 	}
 
 	holder := f.session(1)
 	handle := f.open(holder, "guarded")
 	f.fails(f.sign(stranger, handle, key), op.ErrUnknownKey, "handle")
-	f.apply(guarded(engine.Allow{}))
+	f.apply(guarded(keyring.Allow{}))
 	f.fails(f.sign(holder, handle, key), op.ErrDenied, "`allow`")
 	f.apply()
 	f.fails(f.sign(holder, handle, key), op.ErrUnknownKey, "removed")
@@ -70,9 +71,9 @@ func TestReplacedKeyKeepsItsOwnRules(t *testing.T) {
 				d.stored.Store("www", key)
 				def.Material, def.Locator, def.Holders = nil, "www", []string{"a"}
 			}
-			def.Uses, def.Allow = uses, &engine.Allow{Users: users}
+			def.Uses, def.Allow = uses, &keyring.Allow{Users: users}
 			f.apply(def)
-			f.FindKeys(t.Context(), true)
+			f.Keys.Find(t.Context())
 		}
 		define(old, op.UseSign, 1, 3)
 		_, info, err := f.session(1).OpenKey(t.Context(), "www", nil)
@@ -97,8 +98,8 @@ func TestKeyOnTwoCardsMustBeTheSameKey(t *testing.T) {
 	first.stored.Store("www", rsaKeys()[0])
 	second.stored.Store("www", rsaKeys()[1])
 	f := start(t, first, second, host())
-	f.apply(engine.KeyDef{Name: "www", Locator: "www", Holders: []string{"a", "b"}, Uses: op.DefaultUses},
-		engine.KeyDef{Name: "lost", Locator: "lost", Holders: []string{"a"}})
+	f.apply(keyring.Definition{Name: "www", Locator: "www", Holders: []string{"a", "b"}, Rules: keyring.Rules{Uses: op.DefaultUses}},
+		keyring.Definition{Name: "lost", Locator: "lost", Holders: []string{"a"}})
 	s := f.session(1)
 	handle := f.open(s, "www")
 	f.ok(f.Disable(t.Context(), "a"))
@@ -119,7 +120,7 @@ func TestTransparentKeysAreSharedWithinAUserOnly(t *testing.T) {
 	for _, s := range sessions {
 		must(s.LoadKey(t.Context(), key))
 	}
-	if d.keys.Load() != 2 || f.Usage().TransparentKeys != 2 {
+	if d.keys.Load() != 2 || f.usage().TransparentKeys != 2 {
 		t.Errorf("%d keys are loaded", d.keys.Load())
 	}
 
@@ -133,7 +134,7 @@ func TestTransparentKeysAreSharedWithinAUserOnly(t *testing.T) {
 	f.eventually("the second user's key is freed", func() bool { return d.keys.Load() == 1 })
 	f.ok(f.sign(sessions[1], 1, rsaKeys()[0]))
 	f.ok(sessions[1].Release(1))
-	f.eventually("every key is freed", func() bool { return d.keys.Load() == 0 && f.Usage().TransparentKeys == 0 })
+	f.eventually("every key is freed", func() bool { return d.keys.Load() == 0 && f.usage().TransparentKeys == 0 })
 }
 
 func TestKeysThatAreDeclinedOrWrong(t *testing.T) {
@@ -163,7 +164,7 @@ func TestKeysThatAreDeclinedOrWrong(t *testing.T) {
 
 func TestKeyAndStreamLimits(t *testing.T) {
 	f := start(t, host())
-	f.config.Limits = engine.Limits{Keys: 3, KeysPerUser: 2, Streams: 3, StreamsPerUser: 2}
+	f.config.Limits = engine.Limits{Keys: keyring.Limit{Total: 3, PerUser: 2}, Streams: keyring.Limit{Total: 3, PerUser: 2}}
 	f.apply()
 	for setting, open := range map[string]func(*engine.Session, byte) (uint32, error){
 		"keys": func(s *engine.Session, n byte) (uint32, error) {

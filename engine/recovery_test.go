@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"github.com/p11accel/p11accel/engine"
+	"github.com/p11accel/p11accel/engine/keyring"
 	"github.com/p11accel/p11accel/engine/op"
 	"github.com/p11accel/p11accel/engine/provider"
 )
@@ -61,7 +62,7 @@ func TestProviderThatBecomesAHolderGetsThePrivateKey(t *testing.T) {
 	a.stored.Store("here", private)
 	b.stored.Store("here", private)
 	f := start(t, a, b)
-	def := engine.KeyDef{Name: "k", Locator: "here", Holders: []string{"b"}, Uses: op.DefaultUses}
+	def := keyring.Definition{Name: "k", Locator: "here", Holders: []string{"b"}, Rules: keyring.Rules{Uses: op.DefaultUses}}
 	f.apply(def)
 	s := f.session(1)
 	key := f.open(s, "k")
@@ -86,7 +87,7 @@ func TestCallerThatLeavesDoesNotDegradeAKey(t *testing.T) {
 	d := newDevice()
 	d.stored.Store("here", rsaKeys()[0])
 	f := start(t, impatient{d})
-	f.apply(engine.KeyDef{Name: "k", Locator: "here", Holders: []string{"a"}, Uses: op.DefaultUses})
+	f.apply(keyring.Definition{Name: "k", Locator: "here", Holders: []string{"a"}, Rules: keyring.Rules{Uses: op.DefaultUses}})
 	s := f.session(1)
 	f.open(s, "k")
 	gone, leave := context.WithCancel(t.Context())
@@ -94,5 +95,5 @@ func TestCallerThatLeavesDoesNotDegradeAKey(t *testing.T) {
 	if _, _, err := s.OpenKey(gone, "k", nil); err == nil {
 		t.Fatal("the search was not cancelled")
 	}
-	f.ok(f.Keys(s.Caller())[0].Problem)
+	f.ok(f.Keys.List(s.Caller())[0].Problem)
 }

@@ -10,6 +10,7 @@ import (
 	"time"
 
 	"github.com/p11accel/p11accel/engine"
+	"github.com/p11accel/p11accel/engine/keyring"
 	"github.com/p11accel/p11accel/engine/op"
 	"github.com/p11accel/p11accel/engine/provider"
 )
@@ -30,7 +31,7 @@ func (f *fixture) stall(d *device) (release func()) {
 }
 
 func (f *fixture) inBackground(wg *sync.WaitGroup, n int, call func() error) {
-	before := f.Usage().Queued
+	before := f.usage().Queued
 	for range n {
 		wg.Go(func() {
 			if err := call(); err != nil {
@@ -97,7 +98,7 @@ func TestBalancedUsesEveryProvider(t *testing.T) {
 	release := f.stall(slow)
 	var wg sync.WaitGroup
 	f.eventually("one request is stuck", func() bool {
-		if f.Usage().Queued == 0 {
+		if f.usage().Queued == 0 {
 			wg.Go(func() { _ = sign() })
 		}
 		return f.Status()[0].Running == 1
@@ -127,7 +128,7 @@ func TestFastestFollowsMeasurement(t *testing.T) {
 
 type gate func(string) error
 
-func (g gate) Admit(provider string, _ engine.Workload) error { return g(provider) }
+func (g gate) Admit(provider string, _ provider.Workload) error { return g(provider) }
 
 func TestGateBindsCallersButNotProbes(t *testing.T) {
 	f := start(t, host())
@@ -135,17 +136,17 @@ func TestGateBindsCallersButNotProbes(t *testing.T) {
 	f.apply()
 	f.fails(f.signer(1)(), op.ErrNotHardware, "a: it is software")
 
-	probe := must(f.NewProbe("a"))
+	probe := must(f.NewProbe("a", true))
 	defer probe.Close()
-	handle, _, err := probe.GenerateKey(t.Context(), provider.KeySpec{Type: op.KeyRSA, Bits: 1024})
+	handle, _, err := probe.Key(t.Context(), provider.KeySource{Generate: &provider.KeySpec{Type: op.KeyRSA, Bits: 1024}})
 	f.ok(err)
-	must(f.do(probe, handle, signRequest()))
+	must(f.do(probe.Session, handle, signRequest()))
 }
 
 func TestQueueIsBoundedAndDropsExpiredWork(t *testing.T) {
 	d := newDevice()
 	f := start(t, d)
-	f.config.Limits = engine.Limits{Queue: 5, QueuePerUser: 3}
+	f.config.Limits = engine.Limits{Queue: keyring.Limit{Total: 5, PerUser: 3}}
 	f.apply()
 	one, two := f.signer(1), f.session(2)
 	handle := must(two.LoadKey(t.Context(), material(rsaKeys()[0])))
@@ -166,7 +167,7 @@ func TestQueueIsBoundedAndDropsExpiredWork(t *testing.T) {
 	leave()
 	release()
 	wg.Wait()
-	if s := f.Status()[0]; f.completed(0) != 3 || s.Expired != 2 || f.Usage().Queued != 0 {
+	if s := f.Status()[0]; f.completed(0) != 3 || s.Expired != 2 || f.usage().Queued != 0 {
 		t.Errorf("%+v", s)
 	}
 }
@@ -204,7 +205,7 @@ func TestReloadLetsARemovedProviderFinish(t *testing.T) {
 	f.inBackground(&wg, 5, sign)
 	f.eventually("two are running", func() bool { return f.Status()[0].Running == 2 })
 
-	f.config.Providers = []engine.NamedProvider{{Name: "a", Provider: host(), OnHost: true}}
+	f.config.Providers = []*provider.Instance{provider.NewInstance("a", host(), true)}
 	f.apply()
 	f.ok(sign())
 	if d.closed.Load() {

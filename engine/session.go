@@ -1,20 +1,23 @@
 package engine
 
 import (
-	"math"
+	"context"
 	"sync"
 	"sync/atomic"
 
+	"github.com/p11accel/p11accel/engine/keyring"
 	"github.com/p11accel/p11accel/engine/op"
+	"github.com/p11accel/p11accel/engine/provider"
 )
+
+// handlesPerKey lets each of a proxy's workers hold every key that its user may load.
+const handlesPerKey = 64
 
 // A Caller is who a session acts for.
 type Caller struct {
-	UID    uint32
-	Groups []uint32
+	keyring.Principal
 	PID    int
 	Client string // untrusted
-	Admin  bool   // root or the daemon's user, who may use every key
 	// Refused, if set, hears of each call that is denied or past a limit.
 	Refused func(error)
 }
@@ -25,6 +28,7 @@ type Session struct {
 	engine     *Engine
 	caller     Caller
 	user       *user
+	serial     uint64
 	probe      bool
 	untallied  bool
 	pin        atomic.Pointer[string]
@@ -37,28 +41,17 @@ type Session struct {
 
 // A handle holds a key or a stream.
 type handle struct {
-	key    *key
-	name   *name // set for a named key
+	key    *keyring.Version
 	stream *stream
 }
 
 // NewSession returns a session that must be closed.
-func (e *Engine) NewSession(caller Caller) *Session { return e.newSession(caller, false) }
-
-// NewProbe returns a session for the daemon's own tests of one provider. Its
-// work goes nowhere else, and passes the Gate.
-func (e *Engine) NewProbe(provider string) (*Session, error) {
-	s := e.newSession(Caller{UID: math.MaxUint32, Admin: true}, true)
-	if err := s.Pin(provider); err != nil {
-		s.Close()
+func (e *Engine) NewSession(caller Caller) (*Session, error) {
+	if err := caller.Check(); err != nil {
 		return nil, err
 	}
-	return s, nil
+	return e.newSession(caller, false), nil
 }
-
-// Untallied counts a probe session's work as Audited instead of Completed, for
-// probes that nobody asked for. It must be called before any work.
-func (s *Session) Untallied() { s.untallied = true }
 
 func (e *Engine) newSession(caller Caller, probe bool) *Session {
 	s := &Session{engine: e, caller: caller, probe: probe, handles: map[uint32]handle{}}
@@ -67,14 +60,14 @@ func (e *Engine) newSession(caller Caller, probe bool) *Session {
 }
 
 // Caller returns who the session acts for.
-func (s *Session) Caller() Caller { return s.caller }
+func (s *Session) Caller() keyring.Principal { return s.caller.Principal }
 
 // Pin sends the session's work to one provider only. An empty name undoes it.
-func (s *Session) Pin(provider string) error {
-	if _, err := s.engine.config.Load().find(provider); provider != "" && err != nil {
+func (s *Session) Pin(name string) error {
+	if _, err := s.engine.Provider(name); name != "" && err != nil {
 		return err
 	}
-	s.pin.Store(&provider)
+	s.pin.Store(&name)
 	return nil
 }
 
@@ -85,16 +78,36 @@ func (s *Session) pinned() string {
 	return ""
 }
 
+// OpenKey returns a handle to a named key: see [keyring.Ring.Open].
+func (s *Session) OpenKey(ctx context.Context, name string, id []byte) (uint32, op.KeyInfo, error) {
+	v, info, err := s.engine.Keys.Open(ctx, s.Caller(), name, id)
+	if err != nil {
+		return 0, op.KeyInfo{}, err
+	}
+	h, err := s.add(handle{key: v})
+	return h, info, err
+}
+
+// LoadKey returns a handle to a transparent key: see [keyring.Ring.Load].
+func (s *Session) LoadKey(ctx context.Context, material op.Key) (uint32, error) {
+	v, err := s.engine.Keys.Load(ctx, s.Caller(), material, s.pinned())
+	if err != nil {
+		return 0, err
+	}
+	return s.add(handle{key: v})
+}
+
 // add takes over h, even if it fails.
 func (s *Session) add(h handle) (uint32, error) {
-	limit := s.engine.config.Load().Limits.KeysPerUser * handlesPerKey
+	limit := s.engine.config.Load().Limits.Keys.PerUser * handlesPerKey
 	held := s.user.handles.Add(1)
 	s.mu.Lock()
-	defer s.mu.Unlock()
 	if s.handles == nil || limit > 0 && h.stream == nil && held > int64(limit) {
+		s.mu.Unlock()
 		s.free(h)
-		return 0, op.ErrOverloaded.Errorf("user %d already has %d key handles: release some, or raise limits.keys_per_user", s.user.uid, limit)
+		return 0, op.ErrOverloaded.Errorf("%s already has %d key handles: release some, or raise limits.keys_per_user", s.Caller(), limit)
 	}
+	defer s.mu.Unlock()
 	for s.last++; s.last == 0 || s.handles[s.last] != (handle{}); {
 		s.last++
 	}
@@ -107,7 +120,7 @@ func (s *Session) free(h handle) {
 	if h.stream != nil {
 		h.stream.abandon()
 	} else {
-		h.key.release()
+		h.key.Release()
 	}
 }
 
@@ -118,31 +131,27 @@ func errNoHandle(kind string, id uint32) error {
 // Release gives up a key or stream. Calls that use it still finish.
 func (s *Session) Release(id uint32) error {
 	s.mu.Lock()
-	defer s.mu.Unlock()
 	h, ok := s.handles[id]
+	delete(s.handles, id)
+	s.mu.Unlock()
 	if !ok {
 		return errNoHandle("key or stream", id)
 	}
-	delete(s.handles, id)
 	s.free(h)
 	return nil
 }
 
-// useKey gives j a hold on its key, if it has one and still may.
-func (s *Session) useKey(j *job) error {
-	if j.uses = op.AllUses; j.Key == 0 {
-		return nil
+// key returns a hold on the key with that handle, or nil for handle zero.
+func (s *Session) key(id uint32) (*keyring.Version, error) {
+	if id == 0 {
+		return nil, nil
 	}
 	s.mu.Lock()
-	h := s.handles[j.Key]
-	if h.key != nil {
-		j.key = h.key.retain()
+	defer s.mu.Unlock()
+	if v := s.handles[id].key; v != nil {
+		return v.Retain(), nil
 	}
-	s.mu.Unlock()
-	if h.key == nil {
-		return errNoHandle("key", j.Key)
-	}
-	return j.authorise(h.name)
+	return nil, errNoHandle("key", id)
 }
 
 // ReportFallbacks counts operations that a library computed itself.
@@ -151,7 +160,7 @@ func (s *Session) ReportFallbacks(a op.Algorithm, verb op.Verb, count uint32) er
 	if info.Name == "" {
 		return op.ErrInvalid.Errorf("%s is unknown to this daemon", a)
 	}
-	s.engine.fallbacks.of(Workload{Algorithm: a, Public: info.PublicStat != "" && verb.Public()}).completed.Add(uint64(count))
+	s.engine.fallbacks.of(provider.Workload{Algorithm: a, Public: info.PublicStat != "" && verb.Public()}).completed.Add(uint64(count))
 	return nil
 }
 
@@ -168,13 +177,14 @@ func (s *Session) NoteFailure(err error) {
 // Close releases every handle.
 func (s *Session) Close() {
 	s.mu.Lock()
-	defer s.mu.Unlock()
-	if s.handles == nil {
+	handles := s.handles
+	s.handles = nil
+	s.mu.Unlock()
+	if handles == nil {
 		return
 	}
-	for _, h := range s.handles {
+	for _, h := range handles {
 		s.free(h)
 	}
-	s.handles = nil
 	s.engine.users.leave(s)
 }

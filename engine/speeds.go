@@ -6,6 +6,8 @@ import (
 	"slices"
 	"sync"
 	"time"
+
+	"github.com/p11accel/p11accel/engine/provider"
 )
 
 const (
@@ -17,15 +19,15 @@ const (
 
 // A trial is a kind of work that is timed by itself.
 type trial struct {
-	work  Workload
+	work  provider.Workload
 	bytes int // a power of four at or above the input's size; 0 if not bulk
 }
 
 func (j *job) trial() trial {
-	if !j.bulk {
-		return trial{work: j.work}
+	if !j.Bulk {
+		return trial{work: j.Work}
 	}
-	return trial{j.work, 1 << ((bits.Len(uint(max(j.bytes, 16)-1)) + 1) &^ 1)}
+	return trial{j.Work, 1 << ((bits.Len(uint(max(j.Bytes, 16)-1)) + 1) &^ 1)}
 }
 
 // speeds is how long one provider takes over real requests, for [Fastest].
@@ -94,7 +96,7 @@ func (s *speeds) record(t trial, bytes int, took time.Duration) {
 
 // A Speed is a figure that [Fastest] routes by.
 type Speed struct {
-	Workload Workload
+	Workload provider.Workload
 	Bytes    int // inputs up to this size; 0 for public-key work
 	Time     time.Duration
 	Samples  int

@@ -6,13 +6,14 @@ import (
 	"time"
 
 	"github.com/p11accel/p11accel/engine/op"
+	"github.com/p11accel/p11accel/engine/provider"
 )
 
 // ProviderStatus is a provider's state and accounts at one moment.
 type ProviderStatus struct {
 	Name string
 	// State lists only the algorithms that the configuration allows.
-	State
+	provider.State
 	Disabled        bool
 	Queued, Running int
 
@@ -28,17 +29,17 @@ type ProviderStatus struct {
 // Status describes each provider, in order.
 func (e *Engine) Status() []ProviderStatus {
 	c := e.config.Load()
-	list := make([]ProviderStatus, len(c.backends))
-	for i, b := range c.backends {
-		t := b.tallies
+	list := make([]ProviderStatus, len(c.targets))
+	for i, p := range c.targets {
+		t := p.tallies
 		s := ProviderStatus{
-			Name: b.name, State: c.restrict(*b.provider.State()), Disabled: b.disabled.Load(),
+			Name: p.Name, State: c.restrict(*p.State()), Disabled: p.Disabled(),
 			Tallies: t.list(), Errors: t.errors.Load(), Expired: t.expired.Load(),
-			LanesFilled: t.lanesFilled.Load(), Lanes: t.lanes.Load(), Speeds: b.speeds.list(),
+			LanesFilled: t.lanesFilled.Load(), Lanes: t.lanes.Load(), Speeds: p.speeds.list(),
 		}
 		// Against the flow of requests, so that one which moves on meanwhile is not counted twice.
-		s.Running = int(b.running.Load())
-		s.Queued = int(b.queued.Load())
+		s.Running = int(p.running.Load())
+		s.Queued = int(p.queued.Load())
 		for bucket := range t.latency {
 			s.Latency.Buckets[bucket] = t.latency[bucket].Load()
 		}
@@ -48,8 +49,8 @@ func (e *Engine) Status() []ProviderStatus {
 	return list
 }
 
-func (c *config) restrict(state State) State {
-	offered, omitted := map[op.Algorithm]Capability{}, map[op.Algorithm]string{}
+func (c *config) restrict(state provider.State) provider.State {
+	offered, omitted := map[op.Algorithm]provider.Capability{}, map[op.Algorithm]string{}
 	maps.Copy(omitted, state.Omitted)
 	for a, capability := range state.Algorithms {
 		if c.offers(a) != nil {
@@ -64,8 +65,8 @@ func (c *config) restrict(state State) State {
 
 // LacksRawRSA reports whether the first provider of RSA cannot take padded blocks.
 func (e *Engine) LacksRawRSA() bool {
-	for _, b := range e.config.Load().backends {
-		if state := b.provider.State(); capable(state, Workload{Algorithm: op.RSA}) == nil {
+	for _, p := range e.config.Load().targets {
+		if state := p.State(); state.Offers(provider.Workload{Algorithm: op.RSA}) == nil {
 			return state.NoRawRSA
 		}
 	}
@@ -77,8 +78,8 @@ func (e *Engine) LacksRawRSA() bool {
 func (e *Engine) Algorithms() []op.Algorithm {
 	c := e.config.Load()
 	return slices.DeleteFunc(op.Algorithms(), func(a op.Algorithm) bool {
-		return a.Info().Legacy && !c.Legacy || !slices.ContainsFunc(c.backends, func(b *backend) bool {
-			_, ok := b.provider.State().Algorithms[a]
+		return a.Info().Legacy && !c.Legacy || !slices.ContainsFunc(c.targets, func(p *target) bool {
+			_, ok := p.State().Algorithms[a]
 			return ok
 		})
 	})

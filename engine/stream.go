@@ -1,29 +1,25 @@
 package engine
 
 import (
-	"bytes"
 	"context"
 	"sync/atomic"
 
+	"github.com/p11accel/p11accel/engine/keyring"
 	"github.com/p11accel/p11accel/engine/op"
+	"github.com/p11accel/p11accel/engine/scheme"
 )
 
 // A stream is a cipher, digest or HMAC that arrives in pieces. Whoever has
 // claimed it may use its fields.
 type stream struct {
-	session *Session // nil for the slices of one large request
-	request op.Request
-	key     *key
-	name    *name
+	*scheme.Stream
+	session *Session
+	version *keyring.Version // held; nil if there is no key
 	status  atomic.Int32
 
-	chain // for block ciphers
-
-	// For the rest, once a provider has had a piece.
-	state   Stream
-	backend *backend
-	placed  *placement
-	fed     bool // an earlier piece is in state
+	// Where its last piece ran.
+	target *target
+	placed *keyring.Placement
 }
 
 // A stream's status.
@@ -33,47 +29,46 @@ const (
 	abandoned // its handle is gone
 )
 
+// A piece is a job's place in a stream. It is zero for a job that stands alone.
+type piece struct {
+	handle uint32
+	of     *stream // claimed; nil if that failed
+	final  bool
+}
+
 // OpenStream checks a request's parameters, and returns a handle for its pieces.
-func (s *Session) OpenStream(key uint32, request op.Request) (uint32, error) {
-	c, info := s.engine.config.Load(), request.Algorithm.Info()
+func (s *Session) OpenStream(key uint32, request op.Request) (_ uint32, err error) {
+	c, j := s.engine.config.Load(), &job{Operation: scheme.Operation{Request: request}, session: s}
 	if err := c.offers(request.Algorithm); err != nil {
 		return 0, err
 	}
-	if info.Class == op.ClassPublicKey || info.Class == op.ClassRandom || info.Mode == op.ModeGCM {
-		return 0, op.ErrInvalid.Errorf("%s cannot be a stream: send it in one request", request.Algorithm)
-	}
-	j := &job{Call: Call{Key: key, Request: request}, session: s, work: Workload{Algorithm: request.Algorithm}}
-	err := s.useKey(j)
-	if j.key != nil {
-		defer j.key.release()
+	if j.version, err = s.key(key); j.version != nil {
+		defer j.version.Release()
 	}
 	if err == nil {
-		err = checkSecret(j)
-	}
-	if err == nil {
-		_, err = j.prospects(c)
+		err = j.authorise()
 	}
 	if err != nil {
 		return 0, err
 	}
-	s.mu.Lock()
-	st := &stream{request: request, key: j.key, name: s.handles[key].name}
-	s.mu.Unlock()
-	if j.def != nil && st.name == nil {
-		return 0, errNoHandle("key", key)
+	state, err := j.OpenStream()
+	if err != nil {
+		return 0, err
 	}
-	copy(st.iv[:], request.IV)
-	return s.addStream(st)
+	if _, err := j.prospects(c); err != nil {
+		state.Close()
+		return 0, err
+	}
+	return s.addStream(&stream{Stream: state, version: j.version})
 }
 
-// addStream gives st copies of what it borrows, and a handle.
+// addStream gives st a hold on its key, and a handle.
 func (s *Session) addStream(st *stream) (uint32, error) {
-	st.session = s
-	st.request.IV, st.request.Secret = bytes.Clone(st.request.IV), bytes.Clone(st.request.Secret)
-	if st.key != nil {
-		st.key.retain()
+	if st.session = s; st.version != nil {
+		st.version.Retain()
 	}
-	if err := s.engine.users.addStream(s.user, s.engine.config.Load().Limits); err != nil {
+	limit := s.engine.config.Load().Limits.Streams
+	if err := s.engine.users.streams.add(s.caller.Principal, &s.user.streams, limit, "streams open", "streams"); err != nil {
 		st.free()
 		return 0, err
 	}
@@ -87,13 +82,11 @@ func (s *Session) CopyStream(ctx context.Context, id uint32) (uint32, error) {
 		return 0, err
 	}
 	defer st.unclaim()
-	twin := &stream{request: st.request, key: st.key, name: st.name, chain: st.chain, backend: st.backend, placed: st.placed, fed: st.fed}
-	if st.state != nil {
-		if twin.state, err = st.state.Copy(ctx); err != nil {
-			return 0, err
-		}
+	twin, err := st.Copy(ctx)
+	if err != nil {
+		return 0, err
 	}
-	return s.addStream(twin)
+	return s.addStream(&stream{Stream: twin, version: st.version, target: st.target, placed: st.placed})
 }
 
 func (s *Session) claim(id uint32) (*stream, error) {
@@ -122,58 +115,46 @@ func (st *stream) abandon() {
 	}
 }
 
-func (st *stream) closeState() {
-	if st.state != nil {
-		st.state.Close()
-		st.state = nil
-	}
-}
-
 func (st *stream) free() {
-	state, k := st.state, st.key
-	if state != nil || k != nil {
-		go func() { // closing may wait for a device, and must precede the key's
-			if state != nil {
-				state.Close()
-			}
-			if k != nil {
-				k.release()
-			}
-		}()
+	if st.Close(); st.version != nil {
+		st.version.Release()
 	}
-	clear(st.request.Secret)
-	st.chain = chain{}
-	st.session.engine.users.removeStream(st.session.user)
+	st.session.engine.users.streams.remove(&st.session.user.streams)
 }
 
-// joinStream makes an Update into a request with its stream's parameters.
-func (j *job) joinStream() (err error) {
-	if j.stream, err = j.session.claim(j.Stream); err != nil {
+// joinStream makes the job the next piece of a stream.
+func (j *job) joinStream(handle uint32, final bool) error {
+	st, err := j.session.claim(handle)
+	if j.piece = (piece{handle, st, final}); err != nil {
 		return err
 	}
-	st, input := j.stream, j.Request.Input
-	j.Request, j.uses = st.request, op.AllUses
-	j.Request.Input = input
-	if st.key != nil {
-		j.key = st.key.retain()
+	if j.Continue(st.Stream, final); st.version != nil {
+		j.version = st.version.Retain()
 	}
-	return j.authorise(st.name)
+	return nil
+}
+
+// resumeStream is route for a piece whose stream has its state in one provider.
+func (j *job) resumeStream(polling bool) {
+	st := j.piece.of
+	if err := j.enter(st.target, st.placed); err != nil {
+		j.finish(op.ErrUnavailable.Errorf("the stream's provider %s cannot go on (%w): start the stream again", st.target.Name, err))
+		return
+	}
+	st.target.enqueue(j, polling)
 }
 
 // leaveStream ends the stream after its last piece, or any piece that is lost.
 func (j *job) leaveStream(err error) {
-	st := j.stream
-	if !j.Update {
-		if st != nil {
-			st.closeState()
-		}
+	st := j.piece.of
+	if busy := j.piece.handle != 0 && op.CodeOf(err) == op.ErrInvalid; busy || st != nil && (j.piece.final || err != nil) {
+		_ = j.session.Release(j.piece.handle) // its caller may have released it already
+	}
+	if st == nil {
 		return
 	}
-	if (j.Final || err != nil) && (st != nil || op.CodeOf(err) == op.ErrInvalid) {
-		_ = j.session.Release(j.Stream) // its caller may have released it already
+	if j.target != nil {
+		st.target, st.placed = j.target, j.placed
 	}
-	if st != nil {
-		st.fed = st.state != nil
-		st.unclaim()
-	}
+	st.unclaim()
 }

@@ -1,58 +1,22 @@
 package engine
 
 import (
-	"cmp"
-	"fmt"
 	"slices"
 	"sync"
 	"sync/atomic"
 	"time"
 
-	"github.com/p11accel/p11accel/engine/op"
+	"github.com/p11accel/p11accel/engine/provider"
 )
-
-// A Workload is a kind of work that is counted and judged by itself.
-type Workload struct {
-	Algorithm op.Algorithm
-	Bits      int  // the key's size, for public-key algorithms
-	Public    bool // it needs only the public key
-}
-
-// Stat names the counter that the workload adds to.
-func (w Workload) Stat() string {
-	if w.Public {
-		return w.Algorithm.Stat(op.Verify)
-	}
-	return w.Algorithm.Stat(op.Sign)
-}
-
-func (w Workload) String() string {
-	name := w.Algorithm.String()
-	if w.Bits > 0 {
-		name = fmt.Sprintf("%s-%d", name, w.Bits)
-	}
-	if w.Public {
-		name += " public"
-	}
-	return name
-}
-
-// Compare orders workloads as the algorithm table does.
-func (w Workload) Compare(other Workload) int {
-	return cmp.Or(cmp.Compare(w.Algorithm, other.Algorithm), cmp.Compare(w.Stat(), other.Stat()), cmp.Compare(w.Bits, other.Bits))
-}
 
 // A Tally counts one workload on one provider since the daemon started.
 type Tally struct {
-	Workload Workload
+	Workload provider.Workload
 	// Completed is the requests that the provider answered: one for each
 	// operation, or piece of a stream. It is counted before the reply is sent.
 	Completed uint64
 	Audited   uint64 // the audit's background probes, which are not in Completed
-	// Tasks is what was handed to the provider, counted beforehand. Large
-	// inputs make several, and a task may fail or still be running.
-	Tasks uint64
-	Bytes uint64 // of completed bulk work
+	Bytes     uint64 // of completed bulk work
 }
 
 // LatencyBounds are the upper bounds of [Latency]'s buckets.
@@ -77,12 +41,12 @@ type tallies struct {
 	lastTurn           atomic.Uint64 // for Balanced
 
 	mu   sync.RWMutex
-	work map[Workload]*counter
+	work map[provider.Workload]*counter
 }
 
-type counter struct{ completed, audited, tasks, bytes atomic.Uint64 }
+type counter struct{ completed, audited, bytes atomic.Uint64 }
 
-func (t *tallies) of(w Workload) *counter {
+func (t *tallies) of(w provider.Workload) *counter {
 	t.mu.RLock()
 	c := t.work[w]
 	t.mu.RUnlock()
@@ -92,7 +56,7 @@ func (t *tallies) of(w Workload) *counter {
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	if t.work == nil {
-		t.work = map[Workload]*counter{}
+		t.work = map[provider.Workload]*counter{}
 	}
 	if t.work[w] == nil {
 		t.work[w] = new(counter)
@@ -105,7 +69,7 @@ func (t *tallies) list() []Tally {
 	defer t.mu.RUnlock()
 	var list []Tally
 	for w, c := range t.work {
-		list = append(list, Tally{w, c.completed.Load(), c.audited.Load(), c.tasks.Load(), c.bytes.Load()})
+		list = append(list, Tally{w, c.completed.Load(), c.audited.Load(), c.bytes.Load()})
 	}
 	slices.SortFunc(list, func(a, b Tally) int { return a.Workload.Compare(b.Workload) })
 	return list
@@ -118,17 +82,17 @@ func (j *job) count(c *counter, now time.Time) {
 		return
 	}
 	c.completed.Add(1)
-	if j.bytes > 0 {
-		c.bytes.Add(uint64(j.bytes))
+	if j.Bytes > 0 {
+		c.bytes.Add(uint64(j.Bytes))
 	}
 	j.session.operations.Add(1)
 
-	t, took := j.backend.tallies, now.Sub(j.started)
+	t, took := j.target.tallies, now.Sub(j.started)
 	bucket, _ := slices.BinarySearch(LatencyBounds[:], took)
 	t.latency[bucket].Add(1)
 	t.latencySum.Add(int64(took))
 	if j.session.engine.config.Load().Policy == Fastest {
-		j.backend.speeds.record(j.trial(), j.bytes, j.busy)
+		j.target.speeds.record(j.trial(), j.Bytes, j.busy)
 	}
 }
 

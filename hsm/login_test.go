@@ -71,7 +71,7 @@ func TestRejectedPINIsTriedOnce(t *testing.T) {
 	other.Close()
 
 	writePIN(t, s.PINFile, "wrong-guess\n") // a new file, with the same PIN
-	p.Reread()
+	_ = p.Refresh(t.Context())
 	p.Close()
 	r.restart()
 	s.Name = "renamed"

@@ -57,7 +57,7 @@ func NewFleet(log hclog.Logger, stateDir string) *Fleet {
 	return &Fleet{log: log, workers: worker.NewPool(log), ledger: logins}
 }
 
-// A Provider is a provider.Provider, a provider.KeyStore and a provider.Retrier.
+// A Provider is a provider.Provider, a provider.KeyStore and a provider.Recoverer.
 type Provider struct {
 	*worker.Provider
 	driver *driver
@@ -75,13 +75,6 @@ func (p *Provider) Retry(ctx context.Context) error {
 	p.driver.asked.Store(true)
 	defer p.driver.asked.Store(false)
 	return p.Refresh(ctx)
-}
-
-// Reread looks at the PIN file again now, and if the provider is down tries to start it.
-func (p *Provider) Reread() {
-	ctx, cancel := context.WithTimeout(context.Background(), 2*time.Second)
-	defer cancel()
-	_ = p.Refresh(ctx) // State has the outcome
 }
 
 // A driver logs a worker in to the token.

@@ -12,8 +12,8 @@ import (
 	"github.com/hashicorp/go-hclog"
 	"go.uber.org/goleak"
 
-	"github.com/p11accel/p11accel/engine"
 	"github.com/p11accel/p11accel/engine/op"
+	"github.com/p11accel/p11accel/engine/provider"
 	"github.com/p11accel/p11accel/kstat"
 )
 
@@ -173,7 +173,7 @@ func TestAuditSeesSmallBuffersMissTheDevice(t *testing.T) {
 
 func wantAdmit(t *testing.T, a *Auditor, kind Kind, want op.Code, reason string) {
 	t.Helper()
-	err := a.Admit("card", engine.Workload(kind))
+	err := a.Admit("card", provider.Workload(kind))
 	if op.CodeOf(err) != want || !strings.Contains(fmt.Sprint(err), reason) {
 		t.Errorf("Admit(%s) = %v; want code %d with %q", kind, err, want, reason)
 	}
@@ -193,7 +193,7 @@ func TestGate(t *testing.T) {
 		c.set(func() { c.maxBits = 4096 })
 		time.Sleep(20 * time.Second)
 		wantAdmit(t, a, rsa4096, 0, "")
-		if allocs := testing.AllocsPerRun(100, func() { _ = a.Admit("card", engine.Workload(rsa2048)) }); allocs != 0 {
+		if allocs := testing.AllocsPerRun(100, func() { _ = a.Admit("card", provider.Workload(rsa2048)) }); allocs != 0 {
 			t.Errorf("Admit allocates %v times", allocs)
 		}
 	})

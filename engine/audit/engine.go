@@ -13,16 +13,16 @@ import (
 
 // Through returns one of e's providers as the audit uses it. Probes take the
 // path that callers' requests take.
-func Through(e *engine.Engine, p engine.NamedProvider) Provider {
+func Through(e *engine.Engine, p *provider.Instance) Provider {
 	return engineProvider{e, p}
 }
 
 type engineProvider struct {
 	engine *engine.Engine
-	named  engine.NamedProvider
+	named  *provider.Instance
 }
 
-func (p engineProvider) State() *provider.State { return p.named.Provider.State() }
+func (p engineProvider) State() *provider.State { return p.named.State() }
 
 func (p engineProvider) status() engine.ProviderStatus {
 	for _, s := range p.engine.Status() {
@@ -58,21 +58,13 @@ func (p engineProvider) Work() map[Kind]uint64 {
 }
 
 func (p engineProvider) Probe(ctx context.Context, source *provider.KeySource, tallied bool) (Prober, error) {
-	session, err := p.engine.NewProbe(p.named.Name)
+	session, err := p.engine.NewProbe(p.named.Name, tallied)
 	if err != nil {
 		return nil, err
 	}
-	if !tallied {
-		session.Untallied()
-	}
 	s := engineSession{session: session}
-	switch {
-	case source == nil:
-	case source.Generate != nil:
-		s.key, s.public, err = session.GenerateKey(ctx, *source.Generate)
-	default:
-		s.public = source.Material.PublicOnly()
-		s.key, err = session.LoadKey(ctx, *source.Material)
+	if source != nil {
+		s.key, s.public, err = session.Key(ctx, *source)
 	}
 	if err != nil {
 		session.Close()
@@ -82,7 +74,7 @@ func (p engineProvider) Probe(ctx context.Context, source *provider.KeySource, t
 }
 
 type engineSession struct {
-	session *engine.Session
+	session engine.Probe
 	key     uint32
 	public  op.Key
 }

@@ -6,8 +6,8 @@ import (
 	"sync/atomic"
 	"time"
 
-	"github.com/p11accel/p11accel/engine"
 	"github.com/p11accel/p11accel/engine/op"
+	"github.com/p11accel/p11accel/engine/provider"
 	"github.com/p11accel/p11accel/kstat"
 )
 
@@ -30,7 +30,7 @@ type gateEntry struct {
 // Admit makes an Auditor an [engine.Gate]. It returns nil if the provider's
 // verdict for this work is hardware, or was so within the grace period. Work
 // that it has not seen before starts a probe, and is told to wait for it.
-func (a *Auditor) Admit(provider string, work engine.Workload) error {
+func (a *Auditor) Admit(provider string, work provider.Workload) error {
 	kind := Kind(work)
 	w, err := a.find(provider)
 	if err != nil {

@@ -6,14 +6,13 @@ import (
 	"strconv"
 	"strings"
 
-	"github.com/p11accel/p11accel/engine"
 	"github.com/p11accel/p11accel/engine/op"
 	"github.com/p11accel/p11accel/engine/provider"
 )
 
 // A Kind is the work that one verdict covers: a device may take one key size
 // and leave the next to software.
-type Kind engine.Workload
+type Kind provider.Workload
 
 const publicSuffix = "-public"
 
@@ -97,7 +96,7 @@ func (k Kind) valid() bool {
 }
 
 // stat names the tally that the work is added to.
-func (k Kind) stat() string { return engine.Workload(k).Stat() }
+func (k Kind) stat() string { return provider.Workload(k).Stat() }
 
 // KeySpec describes the key that the work needs. It is zero if there is none.
 func (k Kind) KeySpec() provider.KeySpec {
@@ -117,6 +116,6 @@ func (k Kind) KeySpec() provider.KeySpec {
 
 // sortKinds orders kinds as the algorithm table does, and drops repeats.
 func sortKinds(kinds []Kind) []Kind {
-	slices.SortFunc(kinds, func(a, b Kind) int { return engine.Workload(a).Compare(engine.Workload(b)) })
+	slices.SortFunc(kinds, func(a, b Kind) int { return provider.Workload(a).Compare(provider.Workload(b)) })
 	return slices.Compact(kinds)
 }

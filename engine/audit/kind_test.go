@@ -9,7 +9,6 @@ import (
 	"slices"
 	"testing"
 
-	"github.com/p11accel/p11accel/engine"
 	"github.com/p11accel/p11accel/engine/op"
 	"github.com/p11accel/p11accel/engine/provider"
 )
@@ -51,7 +50,7 @@ func TestProbeKeys(t *testing.T) {
 		if err != nil {
 			t.Fatal(err)
 		}
-		if checked, err := engine.CheckKey(key, true); err != nil || checked.Bits != spec.Bits {
+		if checked, err := provider.CheckKey(key, true); err != nil || checked.Bits != spec.Bits {
 			t.Errorf("%v: %d bits, %v", spec, checked.Bits, err)
 		}
 		if private, _ := key.PrivateKey(); spec.Type == op.KeyRSA && private.(*rsa.PrivateKey).Validate() != nil {

@@ -4,8 +4,10 @@ import (
 	"crypto/x509"
 	"crypto/x509/pkix"
 	"encoding/asn1"
+	"encoding/base64"
 	"encoding/pem"
 	"math/big"
+	"slices"
 
 	"github.com/p11accel/p11accel/engine/op"
 )
@@ -27,7 +29,17 @@ func Marshal(k op.Key) ([]byte, error) {
 		return nil, err
 	}
 	defer clear(der)
-	return pem.EncodeToMemory(&pem.Block{Type: label, Bytes: der}), nil
+	return encodePEM(label, der), nil
+}
+
+// encodePEM writes into one buffer. encoding/pem would leave copies of the key in those that it outgrew.
+func encodePEM(label string, der []byte) []byte {
+	begin, end := "-----BEGIN "+label+"-----\n", "-----END "+label+"-----\n"
+	text := append(make([]byte, 0, len(begin)+2*len(der)+8+len(end)), begin...)
+	for line := range slices.Chunk(der, 48) {
+		text = append(base64.StdEncoding.AppendEncode(text, line), '\n')
+	}
+	return append(text, end...)
 }
 
 // SPKI returns k's DER SubjectPublicKeyInfo, or nil for a DH or secret key.

@@ -144,6 +144,7 @@ const (
 // runs one task on it at a time, and always closes it.
 type Stream interface {
 	Copy(ctx context.Context) (Stream, error)
+	// Close does not wait for the device.
 	Close()
 }
 
@@ -178,8 +179,10 @@ type KeyStore interface {
 	DeleteKey(ctx context.Context, locator string) error
 }
 
-// A Retrier is a provider that stops logging in after a rejected PIN.
-type Retrier interface {
-	// Retry allows one more try, and returns how it went.
+// A Recoverer is a provider that keeps trying to start while it is down.
+type Recoverer interface {
+	// Refresh looks at the device now, or tries to start it, and returns how that went.
+	Refresh(ctx context.Context) error
+	// Retry is Refresh, and allows one more try of a PIN that was rejected.
 	Retry(ctx context.Context) error
 }

@@ -12,8 +12,8 @@ import (
 
 	"github.com/miekg/pkcs11"
 
-	"github.com/p11accel/p11accel/engine"
 	"github.com/p11accel/p11accel/engine/op"
+	"github.com/p11accel/p11accel/engine/scheme"
 	"github.com/p11accel/p11accel/hsm/uri"
 )
 
@@ -237,7 +237,7 @@ func (t *Token) choosePublic(s *session, k *key, publics []op.Key) (op.Key, erro
 			return op.Key{}, fmt.Errorf("the key does not sign: %w", err)
 		}
 		for _, public := range publics {
-			if engine.Verifies(public, request.Input, signature) {
+			if scheme.Verifies(public, request.Input, signature) {
 				return public, nil
 			}
 		}

@@ -4,16 +4,10 @@ import (
 	"bytes"
 	"debug/elf"
 	"errors"
+	"io/fs"
 	"os"
-	"os/user"
 	"slices"
-	"strconv"
 	"strings"
-
-	"github.com/p11accel/p11accel/engine"
-	"github.com/p11accel/p11accel/engine/keyfile"
-	"github.com/p11accel/p11accel/engine/op"
-	"github.com/p11accel/p11accel/hsm/uri"
 )
 
 // Check returns every problem that [Load] would, and also those of the files,
@@ -22,10 +16,10 @@ import (
 func Check(path string) Problems {
 	c, r := load(path)
 	k := checker{r}
-	k.group("socket_group", c.SocketGroup)
+	k.account("socket_group", account{"group", c.SocketGroup})
 	for i, l := range c.Listeners {
 		if s := setting("listeners").index(i).field("group"); r.has(s) {
-			k.group(s, l.Group)
+			k.account(s, account{"group", l.Group})
 		}
 	}
 	if info, err := os.Stat(c.StateDir); err == nil && !info.IsDir() && r.has("state_dir") {
@@ -34,57 +28,59 @@ func Check(path string) Problems {
 	for i, p := range c.Providers {
 		if s := setting("providers").index(i); p.Type != TypeCPU {
 			k.module(s.field("module"), p.Module)
-			k.pin(s.field("pin_file"), p.PINFile)
-			k.user(s.field("user"), p.User)
+			k.pin(s, p.PINFile)
+			k.account(s.field("user"), account{"user", p.User})
 		}
 	}
+	loader := Loader{Config: c, Accounts: new(Accounts)}
 	for i, key := range c.Keys {
-		k.key(c, key, setting("keys").index(i))
+		def, faults := loader.Define(key)
+		def.Wipe()
+		k.faults(setting("keys").index(i), faults)
 	}
 	return r.sorted()
 }
 
 type checker struct{ *report }
 
+func (k checker) faults(within setting, faults []Fault) {
+	for _, f := range faults {
+		if s := within.field(string(f.setting)); f.Severity == Warning {
+			k.warnf(s, "%v", f.Err)
+		} else {
+			k.fail(s, f.Err)
+		}
+	}
+}
+
+// fail reports an error, allowing for files that the daemon could open though this user cannot.
+func (k checker) fail(s setting, err error) {
+	switch file, ok := errors.AsType[*fs.PathError](err); {
+	case !ok:
+		k.errorf(s, "%v", err)
+	case strings.HasPrefix(file.Path, unitCredentials+"/") && os.Getenv("CREDENTIALS_DIRECTORY") == "":
+		k.warnf(s, "%s was not checked: systemd provides it to the running unit, from a LoadCredential line", file.Path)
+	case errors.Is(err, os.ErrPermission):
+		k.errorf(s, "%s: %v: check as root or as the daemon's user, who must be able to read it", file.Path, file.Err)
+	default:
+		k.errorf(s, "%s: %v", file.Path, file.Err)
+	}
+}
+
 // readable reports whether a setting names a file that can be looked into.
 func (k checker) readable(s setting, path string) bool {
 	if path == "" || k.faulty[s] {
 		return false
 	}
-	info, err := os.Stat(path)
-	if err == nil && !info.Mode().IsRegular() {
-		err = errors.New("not a regular file")
-	}
+	err := regular(path)
 	if err == nil {
 		var f *os.File
 		if f, err = os.Open(path); err == nil {
 			return f.Close() == nil
 		}
 	}
-	switch {
-	case strings.HasPrefix(path, unitCredentials+"/") && os.Getenv("CREDENTIALS_DIRECTORY") == "":
-		k.warnf(s, "%s was not checked: systemd provides it to the running unit, from a LoadCredential line", path)
-	case errors.Is(err, os.ErrPermission):
-		k.errorf(s, "%s: %v: check as root or as the daemon's user, who must be able to read it", path, cause(err))
-	default:
-		k.errorf(s, "%s: %v", path, cause(err))
-	}
+	k.fail(s, err)
 	return false
-}
-
-// secret is readable, and warns of a file that is readable by too many.
-func (k checker) secret(s setting, path string) bool {
-	ok := k.readable(s, path)
-	if ok {
-		k.private(s, path)
-	}
-	return ok
-}
-
-func (k checker) private(s setting, path string) {
-	if keyfile.Exposed(path) {
-		k.warnf(s, "every user of this host can read %s: remove that right with chmod o-r", path)
-	}
 }
 
 func (k checker) module(s setting, path string) {
@@ -110,10 +106,12 @@ func (k checker) module(s setting, path string) {
 	}
 }
 
-func (k checker) pin(s setting, path string) {
-	if !k.secret(s, path) {
+func (k checker) pin(entry setting, path string) {
+	s := entry.field("pin_file")
+	if !k.readable(s, path) {
 		return
 	}
+	k.faults(entry, exposure("pin_file", path))
 	pin, err := read(path)
 	defer clear(pin)
 	if err != nil {
@@ -123,67 +121,8 @@ func (k checker) pin(s setting, path string) {
 	}
 }
 
-func (k checker) key(c *Config, key Key, s setting) {
-	if key.Allow != nil {
-		for i, name := range key.Allow.Users {
-			k.user(s.field("allow").field("users").index(i), name)
-		}
-		for i, name := range key.Allow.Groups {
-			k.group(s.field("allow").field("groups").index(i), name)
-		}
+func (k checker) account(s setting, a account) {
+	if _, err := a.lookUp(); err != nil && a.name != "" {
+		k.errorf(s, "%v", err)
 	}
-	if wanted, err := uri.Parse(key.URI); err == nil && !slices.ContainsFunc(c.providersOf(key), func(p Provider) bool {
-		token, err := uri.ParseToken(p.Token)
-		return p.Type != TypeCPU && (err != nil || wanted.MayBeOn(token))
-	}) {
-		k.errorf(s.field("uri"), "%s names a token that none of the key's providers has: correct it, or leave the token out", wanted)
-	}
-	material, known := k.keyFile(key, s)
-	defer material.Wipe()
-	if known {
-		checked, err := engine.CheckKey(material, c.Legacy)
-		if checked.Wipe(); err != nil {
-			k.errorf(s.field("file"), "%s: %v", key.File, err)
-		}
-	}
-	if s := s.field("certificate"); k.readable(s, key.Certificate) {
-		if der, err := keyfile.ReadCertificate(key.Certificate); err != nil {
-			k.errorf(s, "%v", err)
-		} else if known && !keyfile.Certifies(der, material) {
-			k.errorf(s, "%s is for another key than %s", key.Certificate, key.File)
-		}
-	}
-}
-
-func (k checker) keyFile(key Key, s setting) (material op.Key, known bool) {
-	secretType, err := keyfile.SecretType(key.Type)
-	hasFile := k.readable(s.field("file"), key.File)
-	hasPassphrase := key.PassphraseFile == "" || k.secret(s.field("passphrase_file"), key.PassphraseFile)
-	if err != nil || !hasFile || !hasPassphrase {
-		return op.Key{}, false
-	}
-	if material, err = keyfile.Read(key.File, keyfile.Options{PassphraseFile: key.PassphraseFile, Type: secretType}); err != nil {
-		k.errorf(s.field("file"), "%v", err)
-		return op.Key{}, false
-	}
-	k.private(s.field("file"), key.File)
-	return material, true
-}
-
-func (k checker) user(s setting, name string) {
-	if _, err := user.Lookup(name); err != nil && isName(name) {
-		k.errorf(s, "this host has no user %.70q: give a name that `getent passwd` shows, or a number", name)
-	}
-}
-
-func (k checker) group(s setting, name string) {
-	if _, err := user.LookupGroup(name); err != nil && isName(name) {
-		k.errorf(s, "this host has no group %.70q: give a name that `getent group` shows, or a number", name)
-	}
-}
-
-// isName is false for a number, which needs no account: containers have their own.
-func isName(name string) bool {
-	_, err := strconv.ParseUint(name, 10, 32)
-	return err != nil && name != ""
 }

@@ -4,6 +4,7 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
+	"slices"
 	"strings"
 	"testing"
 
@@ -107,6 +108,24 @@ func TestEveryExampleLoads(t *testing.T) {
 			t.Error(err)
 		} else if len(c.Warnings) > 0 {
 			t.Error(c.Warnings)
+		}
+	}
+}
+
+func TestHolders(t *testing.T) {
+	for _, c := range []struct {
+		locator, token string
+		want           bool
+	}{
+		{"pkcs11:token=web;object=www", "web", true},
+		{"pkcs11:token=my;object=www", "my token", false},
+		{"pkcs11:object=www", "web", true},
+		{"pkcs11:serial=1;object=www", "web", true},
+		{"pkcs11:token=web;serial=1;object=www", "pkcs11:token=web;serial=2", false},
+	} {
+		loader := Loader{Config: &Config{Providers: []Provider{{Name: "cpu", Type: TypeCPU}, {Name: "card", Type: TypePKCS11, Token: c.token}}}}
+		if got, err := loader.Holders(c.locator, nil); slices.Equal(got, []string{"card"}) != c.want || (err == nil) != c.want {
+			t.Errorf("%s on %s: got %v, %v", c.locator, c.token, got, err)
 		}
 	}
 }

@@ -31,6 +31,7 @@ const (
 // paths made absolute.
 type Config struct {
 	File    string `mapstructure:"-"` // empty if no file was read
+	Empty   bool   `mapstructure:"-"` // the file has no settings
 	Version int    `mapstructure:"version"`
 
 	Socket      string      `mapstructure:"socket"` // empty if unset

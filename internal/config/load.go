@@ -56,6 +56,7 @@ func load(path string) (*Config, *report) {
 	if root == nil {
 		return c, r
 	}
+	c.Empty = len(root.Content) == 0
 	if line, version := versionOf(root); version > formatVersion {
 		r.errorAt(line, "the file has format version %d, and this p11accel reads version %d: upgrade p11accel", version, formatVersion)
 		return c, r

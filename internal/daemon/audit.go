@@ -7,7 +7,9 @@ import (
 
 	"github.com/p11accel/p11accel/engine"
 	"github.com/p11accel/p11accel/engine/audit"
+	"github.com/p11accel/p11accel/engine/keyring"
 	"github.com/p11accel/p11accel/engine/op"
+	"github.com/p11accel/p11accel/engine/provider"
 	"github.com/p11accel/p11accel/internal/config"
 	"github.com/p11accel/p11accel/ipc/control"
 	"github.com/p11accel/p11accel/kstat"
@@ -37,9 +39,10 @@ func (d *daemon) configureAudit(cfg *config.Config) {
 
 // expectWork has require_hardware probe now, before a request has to wait for it.
 func (d *daemon) expectWork() {
+	keys := d.engine.Keys.List(keyring.Daemon())
 	for _, p := range d.engine.Providers() {
-		for _, k := range d.engine.Keys(engine.Caller{Admin: true}) {
-			if kind, ok := workOf(k); ok && mayUse(k, p.Name) {
+		for _, k := range keys {
+			if kind, ok := workOf(k); ok && k.Rules.MayUse(p.Name) {
 				d.auditor.Expect(p.Name, kind)
 			}
 		}
@@ -48,17 +51,13 @@ func (d *daemon) expectWork() {
 }
 
 // workOf returns the private-key work of a key pair that has been found.
-func workOf(k engine.KeyStatus) (audit.Kind, bool) {
+func workOf(k keyring.Entry) (audit.Kind, bool) {
 	kind := audit.Kind{Algorithm: k.Info.Key.Type.Algorithm(), Bits: k.Info.Key.Bits}
 	return kind, kind.Algorithm != 0
 }
 
-func mayUse(k engine.KeyStatus, provider string) bool {
-	return k.Def.Providers == nil || slices.Contains(k.Def.Providers, provider)
-}
-
 // addVerdicts completes a status with what the audit knows.
-func (d *daemon) addVerdicts(s *control.DaemonStatus, caller engine.Caller) {
+func (d *daemon) addVerdicts(s *control.DaemonStatus, caller keyring.Principal) {
 	anyHardware := false
 	for i := range s.Providers {
 		p := &s.Providers[i]
@@ -85,15 +84,15 @@ func (d *daemon) addVerdicts(s *control.DaemonStatus, caller engine.Caller) {
 	if !anyHardware && d.refusedEverywhere(usualWork, func(string) bool { return true }) {
 		s.Problems = append(s.Problems, "require_hardware is set, and no provider has qualified for any work: run `p11accel verify`")
 	}
-	for _, k := range d.engine.Keys(caller) {
-		if kind, ok := workOf(k); ok && d.refusedEverywhere(kind, func(provider string) bool { return mayUse(k, provider) }) {
-			s.Problems = append(s.Problems, fmt.Sprintf("require_hardware refuses key %q on each of its providers: run `p11accel verify %s`", k.Def.Name, kind))
+	for _, k := range d.engine.Keys.List(caller) {
+		if kind, ok := workOf(k); ok && d.refusedEverywhere(kind, k.Rules.MayUse) {
+			s.Problems = append(s.Problems, fmt.Sprintf("require_hardware refuses key %q on each of its providers: run `p11accel verify %s`", k.Info.Name, kind))
 		}
 	}
 }
 
 func (d *daemon) refusedEverywhere(kind audit.Kind, among func(provider string) bool) bool {
-	return !slices.ContainsFunc(d.engine.Providers(), func(p engine.NamedProvider) bool {
-		return among(p.Name) && !errors.Is(d.auditor.Admit(p.Name, engine.Workload(kind)), op.ErrNotHardware)
+	return !slices.ContainsFunc(d.engine.Providers(), func(p *provider.Instance) bool {
+		return among(p.Name) && !errors.Is(d.auditor.Admit(p.Name, provider.Workload(kind)), op.ErrNotHardware)
 	})
 }

@@ -5,14 +5,14 @@ import (
 
 	"github.com/p11accel/p11accel/engine"
 	"github.com/p11accel/p11accel/engine/op"
-	"github.com/p11accel/p11accel/engine/provider"
+	"github.com/p11accel/p11accel/internal/config"
 	"github.com/p11accel/p11accel/ipc/control"
 	"github.com/p11accel/p11accel/ipc/control/evidence"
 )
 
 func (d *daemon) handleCommands() {
 	control.Handle(d.commands, control.Status, func(ctx context.Context, s *engine.Session, _ control.None) (control.DaemonStatus, error) {
-		d.findMissingKeys(ctx)
+		d.findKeys(ctx)
 		return d.status(s.Caller()), nil
 	})
 	control.Handle(d.commands, control.Pin, func(_ context.Context, s *engine.Session, provider string) (control.None, error) {
@@ -34,8 +34,8 @@ func (d *daemon) handleCommands() {
 // handleAdmin makes f answer c for root and the daemon's user only.
 func handleAdmin[In, Out any](d *daemon, c control.Command[In, Out], f func(context.Context, *engine.Session, In) (Out, error)) {
 	control.Handle(d.commands, c, func(ctx context.Context, s *engine.Session, in In) (out Out, err error) {
-		if caller := s.Caller(); !caller.Admin {
-			return out, op.ErrDenied.Errorf("user %d may not manage keys or providers: that is for root and the daemon's user", caller.UID)
+		if caller := s.Caller(); !caller.Admin() {
+			return out, op.ErrDenied.Errorf("%s may not manage keys or providers: that is for root and the daemon's user", caller)
 		}
 		return f(ctx, s, in)
 	})
@@ -45,7 +45,7 @@ func (d *daemon) handleProvider(c control.Command[string, control.None], f func(
 	handleAdmin(d, c, func(ctx context.Context, s *engine.Session, name string) (control.None, error) {
 		err := f(ctx, name)
 		if err == nil {
-			d.log.Info(string(c), "provider", name, "by", userName(s.Caller().UID))
+			d.log.Info(string(c), "provider", name, "by", config.UserName(s.Caller().UID()))
 		}
 		return control.None{}, err
 	})
@@ -56,9 +56,8 @@ func (d *daemon) retryProvider(ctx context.Context, name string) error {
 	if err != nil {
 		return err
 	}
-	retrier, ok := p.(provider.Retrier)
-	if !ok {
+	if p.Recoverer() == nil {
 		return op.ErrInvalid.Errorf("%s has no PIN to try", name)
 	}
-	return retrier.Retry(ctx)
+	return p.Recoverer().Retry(ctx)
 }

@@ -1,9 +1,14 @@
 // Package daemon wires the configuration, providers, engine and sockets
 // together, and reloads them. Start at [Run].
+//
+// The lock order is keyCommand, changing, then the engine's locks or the
+// sockets'. A request takes neither of the first two.
 package daemon
 
 import (
 	"context"
+	"errors"
+	"io/fs"
 	"os"
 	"os/signal"
 	"runtime"
@@ -16,8 +21,10 @@ import (
 
 	"github.com/p11accel/p11accel/engine"
 	"github.com/p11accel/p11accel/engine/audit"
+	"github.com/p11accel/p11accel/hsm"
 	"github.com/p11accel/p11accel/internal/config"
 	"github.com/p11accel/p11accel/internal/daemon/metrics"
+	"github.com/p11accel/p11accel/internal/daemon/state"
 	"github.com/p11accel/p11accel/internal/spawn"
 	"github.com/p11accel/p11accel/ipc/control"
 	"github.com/p11accel/p11accel/ipc/server"
@@ -45,14 +52,23 @@ type daemon struct {
 	server   *server.Server
 	commands control.Mux[*engine.Session]
 	refusals refusalLog
-	tokens   *tokens
-	state    *stateFolder
+	tokens   *hsm.Fleet
 	sockets  sockets
+	state    *state.Folder
+	// stateError is set when a daemon with no configuration file has nowhere to
+	// keep state. It can still serve transparent keys.
+	stateError error
 
-	// changing orders reloads and changes to keys.
+	// keyCommand orders the commands that change the state folder and the tokens.
+	keyCommand sync.Mutex
+	sweeper    sweeper
+
+	// changing orders reloads and changes to the keyring, and guards the next two.
 	changing sync.Mutex
+	accounts config.Accounts
 	metrics  *metrics.Server // nil if off
-	current  atomic.Pointer[setup]
+
+	current atomic.Pointer[setup]
 	// reloadError is why the last reload failed, or nil if it did not.
 	reloadError atomic.Pointer[error]
 }
@@ -78,6 +94,7 @@ func Run(options Options) error {
 	ctx, cancel := context.WithCancel(context.Background())
 	defer cancel()
 	go d.feedWatchdog(ctx)
+	go d.sweep(ctx)
 	go func() {
 		for range hangups {
 			d.reload()
@@ -91,12 +108,15 @@ func Run(options Options) error {
 func start(options Options, cfg *config.Config) (d *daemon, err error) {
 	d = &daemon{options: options, log: newLogger(cfg.Log), started: time.Now(), commands: control.Mux[*engine.Session]{}}
 	d.refusals.log = d.log
-	d.current.Store(&setup{cfg: cfg})
+	d.current.Store(&setup{config: cfg})
 
 	d.workers = usableCores()
 	runtime.GOMAXPROCS(d.workers + spareProcs)
 
-	if d.state, err = openStateFolder(cfg); err != nil {
+	d.state, err = state.Open(cfg.StateDir)
+	if _, inaccessible := errors.AsType[*fs.PathError](err); inaccessible && cfg.File == "" {
+		d.stateError = err
+	} else if err != nil {
 		return nil, err
 	}
 	if d.server, err = server.New(d, server.Options{Log: d.log, Refused: d.refusals.note}); err != nil {
@@ -105,31 +125,24 @@ func start(options Options, cfg *config.Config) (d *daemon, err error) {
 	if err = d.sockets.inherit(); err != nil {
 		return nil, err
 	}
-	d.engine = engine.New(engine.Options{Log: d.log, Workers: d.workers, Intake: d.server, Secret: d.state.secret})
+	d.engine = engine.New(engine.Options{Log: d.log, Workers: d.workers, Intake: d.server, Secret: d.state.Secret})
 	d.auditor = audit.New(d.log)
-	d.tokens = newTokens(d.log, cfg.StateDir)
+	d.tokens = hsm.NewFleet(d.log, cfg.StateDir)
 	d.handleCommands()
+	d.sweeper.wanted = make(chan struct{}, 1)
+	claimed, _ := d.claim() // without the folder it still serves, and a key command says why
 	if err = d.apply(cfg); err != nil {
 		return nil, err
 	}
+	ctx, cancel := context.WithTimeout(context.Background(), findTimeout)
+	defer cancel()
+	if !claimed || !d.settle(ctx) {
+		d.sweeper.wake()
+	}
+	d.sockets.start(d.server.Serve)
 	d.log.Info("ready", "version", options.Version, "socket", d.sockets.paths()[0], "workers", d.workers)
 	notifyReady()
 	return d, nil
-}
-
-func (d *daemon) reload() {
-	notifyReloading()
-	defer notifyReady()
-	cfg, err := d.options.Load()
-	if err == nil {
-		err = d.apply(cfg)
-	}
-	if err != nil {
-		d.reloadError.Store(&err)
-		d.log.Error("reload failed; the old configuration is still running", "error", err.Error())
-		return
-	}
-	d.log.Info("configuration reloaded")
 }
 
 // stop lets requests that have begun finish, unless a second signal comes.
@@ -137,13 +150,14 @@ func (d *daemon) stop(again <-chan os.Signal) {
 	notifyStopping()
 	d.log.Info("draining")
 	d.sockets.close()
-	ctx, cancel := context.WithTimeout(context.Background(), d.current.Load().cfg.Timeout+time.Second)
+	ctx, cancel := context.WithTimeout(context.Background(), d.config().Timeout+time.Second)
 	defer cancel()
 	done := make(chan struct{})
 	go func() {
 		defer close(done)
 		if d.server.Drain(ctx) == nil {
-			d.changing.Lock() // for good: no reload may follow
+			d.keyCommand.Lock() // both for good: no change may follow
+			d.changing.Lock()
 			d.auditor.Close()
 			d.engine.Close()
 			d.server.Close()

@@ -3,7 +3,6 @@ package daemon
 import (
 	"fmt"
 	"os"
-	"strconv"
 	"strings"
 	"sync"
 	"time"
@@ -11,6 +10,7 @@ import (
 	"github.com/hashicorp/go-hclog"
 
 	"github.com/p11accel/p11accel/internal/config"
+	"github.com/p11accel/p11accel/internal/plain"
 	"github.com/p11accel/p11accel/ipc/server"
 )
 
@@ -49,7 +49,7 @@ func (r *refusalLog) note(peer server.Peer, cause error) {
 	}
 	if r.counts[peer.UID] <= refusalBurst {
 		go func() {
-			r.log.Warn("refused", "user", userName(peer.UID), "uid", peer.UID, "process", processName(peer.PID), "pid", peer.PID, "reason", cause)
+			r.log.Warn("refused", "user", config.UserName(peer.UID), "uid", peer.UID, "process", processName(peer.PID), "pid", peer.PID, "reason", cause)
 		}()
 	}
 }
@@ -60,7 +60,7 @@ func (r *refusalLog) closeWindow(uid uint32) {
 	delete(r.counts, uid)
 	r.mu.Unlock()
 	if unlogged > 0 {
-		r.log.Warn("more refusals were not logged", "user", userName(uid), "uid", uid, "count", unlogged)
+		r.log.Warn("more refusals were not logged", "user", config.UserName(uid), "uid", uid, "count", unlogged)
 	}
 }
 
@@ -70,6 +70,5 @@ func processName(pid int) string {
 	if err != nil {
 		return "?"
 	}
-	quoted := strconv.Quote(strings.TrimSuffix(string(name), "\n"))
-	return quoted[1 : len(quoted)-1]
+	return plain.Text(strings.TrimSuffix(string(name), "\n"))
 }

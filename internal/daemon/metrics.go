@@ -3,7 +3,7 @@ package daemon
 import (
 	"context"
 
-	"github.com/p11accel/p11accel/engine"
+	"github.com/p11accel/p11accel/engine/keyring"
 	"github.com/p11accel/p11accel/internal/daemon/metrics"
 	"github.com/p11accel/p11accel/ipc/control"
 	"github.com/p11accel/p11accel/kstat"
@@ -13,8 +13,8 @@ import (
 type watched struct{ *daemon }
 
 func (w watched) Status(ctx context.Context) control.DaemonStatus {
-	w.findMissingKeys(ctx)
-	return w.status(engine.Caller{Admin: true})
+	w.findKeys(ctx)
+	return w.status(keyring.Daemon())
 }
 
 func (w watched) Counters(ctx context.Context) ([]kstat.Row, []string) {

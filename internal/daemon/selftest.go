@@ -27,7 +27,7 @@ var errWrongAnswer = errors.New("the result is wrong")
 // selfTests each run one operation on fresh input, and check it with Go's own code.
 var selfTests = []struct {
 	algorithm op.Algorithm
-	run       func(context.Context, *engine.Session) error
+	run       func(context.Context, engine.Probe) error
 }{
 	{op.RSA, testSignature(provider.KeySpec{Type: op.KeyRSA, Bits: 2048}, op.PadPKCS1)},
 	{op.ECDSA, testSignature(provider.KeySpec{Type: op.KeyP256, Bits: 256}, op.PadNone)},
@@ -37,15 +37,15 @@ var selfTests = []struct {
 }
 
 func (d *daemon) selfTest(ctx context.Context, _ *engine.Session, name string) (none control.None, err error) {
-	provider, err := d.engine.Provider(name)
+	p, err := d.engine.Provider(name)
 	if err != nil {
 		return none, err
 	}
-	state := provider.State()
+	state := p.State()
 	if state.Down != nil {
 		return none, state.Down
 	}
-	probe, err := d.engine.NewProbe(name)
+	probe, err := d.engine.NewProbe(name, true)
 	if err != nil {
 		return none, err
 	}
@@ -77,16 +77,16 @@ func randomBytes(n int) []byte {
 	return b
 }
 
-func testSignature(spec provider.KeySpec, padding op.Padding) func(context.Context, *engine.Session) error {
+func testSignature(spec provider.KeySpec, padding op.Padding) func(context.Context, engine.Probe) error {
 	throwaway := sync.OnceValues(func() (op.Key, error) { return cpu.Generate(spec) })
-	return func(ctx context.Context, s *engine.Session) error {
+	return func(ctx context.Context, s engine.Probe) error {
 		key, err := throwaway()
 		if err != nil {
 			return err
 		}
 		handle, err := s.LoadKey(ctx, key)
 		if err != nil {
-			if handle, key, err = s.GenerateKey(ctx, spec); err != nil {
+			if handle, key, err = s.Key(ctx, provider.KeySource{Generate: &spec}); err != nil {
 				return err
 			}
 		}
@@ -109,7 +109,7 @@ func testSignature(spec provider.KeySpec, padding op.Padding) func(context.Conte
 	}
 }
 
-func expect(ctx context.Context, s *engine.Session, request op.Request, want []byte) error {
+func expect(ctx context.Context, s engine.Probe, request op.Request, want []byte) error {
 	result, err := s.Do(ctx, engine.Call{Request: request})
 	if err == nil && !bytes.Equal(result.Output, want) {
 		return errWrongAnswer
@@ -117,7 +117,7 @@ func expect(ctx context.Context, s *engine.Session, request op.Request, want []b
 	return err
 }
 
-func testCipher(ctx context.Context, s *engine.Session) error {
+func testCipher(ctx context.Context, s engine.Probe) error {
 	r := op.Request{Algorithm: op.AES128CBC, Verb: op.Encrypt, Secret: randomBytes(16), IV: randomBytes(16), Input: randomBytes(1024)}
 	block, err := aes.NewCipher(r.Secret)
 	if err != nil {
@@ -128,13 +128,13 @@ func testCipher(ctx context.Context, s *engine.Session) error {
 	return expect(ctx, s, r, want)
 }
 
-func testDigest(ctx context.Context, s *engine.Session) error {
+func testDigest(ctx context.Context, s engine.Probe) error {
 	input := randomBytes(1024)
 	want := sha256.Sum256(input)
 	return expect(ctx, s, op.Request{Algorithm: op.SHA256, Verb: op.Digest, Input: input}, want[:])
 }
 
-func testRandom(ctx context.Context, s *engine.Session) error {
+func testRandom(ctx context.Context, s engine.Probe) error {
 	_, err := s.Do(ctx, engine.Call{Request: op.Request{Algorithm: op.RAND, Verb: op.Generate, Size: 32}})
 	return err
 }

@@ -13,6 +13,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/p11accel/p11accel/internal/config"
+	"github.com/p11accel/p11accel/internal/daemon/state"
 	"github.com/p11accel/p11accel/ipc"
 )
 
@@ -35,7 +36,7 @@ func listen(want config.Listener) (*socket, error) {
 		return nil, err
 	}
 	folder := filepath.Dir(want.Path)
-	if err := makeReachable(folder); err != nil {
+	if err := state.MakeReachable(folder); err != nil {
 		return nil, fmt.Errorf("cannot make the folder for socket %s: %w; choose another place with --socket", want.Path, err)
 	}
 	defer lockFolder(folder)()
@@ -52,7 +53,7 @@ func listen(want config.Listener) (*socket, error) {
 		return nil, fmt.Errorf("cannot listen on %s: %w; choose another place with --socket", want.Path, errors.Unwrap(err))
 	}
 	s := &socket{listener: listener}
-	if err = s.permit(want, draft); err == nil {
+	if err = permit(permission{s, want, draft}); err == nil {
 		err = unix.Rename(draft, want.Path)
 	}
 	if err == nil {
@@ -66,37 +67,56 @@ func listen(want config.Listener) (*socket, error) {
 	return s, nil
 }
 
-// makeReachable makes missing folders that anyone may enter, whatever the
-// umask: the socket's own mode decides who connects.
-func makeReachable(folder string) error {
-	if _, err := os.Stat(folder); !errors.Is(err, fs.ErrNotExist) {
-		return err
-	}
-	if err := makeReachable(filepath.Dir(folder)); err != nil {
-		return err
-	}
-	if err := os.MkdirAll(folder, 0o755); err != nil {
-		return err
-	}
-	return os.Chmod(folder, 0o755)
+// A permission is the group and mode that a socket, now at path, is to get.
+type permission struct {
+	socket *socket
+	want   config.Listener
+	path   string
 }
 
-// permit gives the socket, now at path, want's group and mode.
-func (s *socket) permit(want config.Listener, path string) error {
-	if want == s.Listener {
-		return nil
-	}
-	if want.Group != "" || s.Group != "" {
-		gid, err := groupID(cmp.Or(want.Group, fmt.Sprint(os.Getegid())))
-		if err != nil {
-			return fmt.Errorf("socket %s: %w", want.Path, err)
+// permit makes all the changes or none. Groups come first, since they may be
+// refused, so that a change that fails has never widened a mode.
+func permit(changes ...permission) (err error) {
+	for _, c := range changes {
+		var was unix.Stat_t
+		if err := unix.Lstat(c.path, &was); err != nil {
+			return fmt.Errorf("socket %s: %w", c.want.Path, err)
 		}
-		if err := unix.Lchown(path, -1, int(gid)); err != nil {
-			return fmt.Errorf("cannot give socket %s to group %s: %w; make the daemon's user a member of it", want.Path, want.Group, err)
+		defer func() {
+			if err != nil { // it was so a moment ago, so it can be again
+				_, _ = unix.Lchown(c.path, -1, int(was.Gid)), unix.Chmod(c.path, was.Mode&0o777)
+			}
+		}()
+	}
+	gids := make([]int, len(changes))
+	for i, c := range changes {
+		if gids[i], err = c.group(); err != nil {
+			return fmt.Errorf("socket %s: %w", c.want.Path, err)
 		}
 	}
-	s.Listener = want
-	return os.Chmod(path, want.Mode)
+	for i, c := range changes {
+		if err := unix.Lchown(c.path, -1, gids[i]); err != nil {
+			return fmt.Errorf("cannot give socket %s to group %s: %w; make the daemon's user a member of it", c.want.Path, c.want.Group, err)
+		}
+	}
+	for _, c := range changes {
+		if err := os.Chmod(c.path, c.want.Mode); err != nil {
+			return err
+		}
+	}
+	for _, c := range changes {
+		c.socket.Listener = c.want
+	}
+	return nil
+}
+
+// group is -1 if the socket is to keep the one that it was made with.
+func (c permission) group() (int, error) {
+	if c.want.Group == "" && c.socket.Group == "" {
+		return -1, nil
+	}
+	gid, err := config.GroupID(cmp.Or(c.want.Group, fmt.Sprint(os.Getegid())))
+	return int(gid), err
 }
 
 // lockFolder keeps two daemons that start together from both finding one

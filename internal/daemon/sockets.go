@@ -21,6 +21,7 @@ import (
 type sockets struct {
 	mu     sync.Mutex
 	open   []*socket
+	serve  func(*net.UnixListener) // nil until start
 	closed bool
 }
 
@@ -40,39 +41,78 @@ func (s *sockets) inherit() error {
 	return nil
 }
 
-// prepare opens the sockets that config adds. Nothing is accepted or closed
-// until the result is passed to commit.
-func (s *sockets) prepare(cfg *config.Config) (next []*socket, err error) {
+// inherited is called with s.mu held.
+func (s *sockets) inherited() []*socket {
+	return slices.DeleteFunc(slices.Clone(s.open), func(one *socket) bool { return one.file != nil })
+}
+
+// wanted lists the sockets that the daemon is to make itself.
+func (s *sockets) wanted(cfg *config.Config) []config.Listener {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	next = slices.DeleteFunc(slices.Clone(s.open), func(old *socket) bool { return old.file != nil })
-	wanted := cfg.Listeners
-	if cfg.Socket != "" || len(next) == 0 {
-		main := config.Listener{Path: cmp.Or(cfg.Socket, ipc.DefaultSocket), Mode: cfg.SocketMode, Group: cfg.SocketGroup}
-		wanted = append([]config.Listener{main}, wanted...)
+	if cfg.Socket == "" && len(s.inherited()) > 0 {
+		return cfg.Listeners
 	}
+	main := config.Listener{Path: cmp.Or(cfg.Socket, ipc.DefaultSocket), Mode: cfg.SocketMode, Group: cfg.SocketGroup}
+	return append([]config.Listener{main}, cfg.Listeners...)
+}
+
+// main returns the path by which people know this daemon.
+func (s *sockets) main(cfg *config.Config) string {
+	if paths := s.paths(); cfg.Socket == "" && len(paths) > 0 {
+		return paths[0]
+	}
+	return absolute(cmp.Or(cfg.Socket, ipc.DefaultSocket))
+}
+
+// prepare opens the sockets that are not open yet, and changes no other. Its
+// result is for commit or abandon, even with an error.
+func (s *sockets) prepare(wanted []config.Listener) (next []*socket, err error) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	next = s.inherited()
 	for _, want := range wanted {
-		samePath := func(other *socket) bool { return other.Path == want.Path }
-		if slices.ContainsFunc(next, samePath) {
+		if slices.ContainsFunc(next, at(want.Path)) {
 			continue
 		}
-		var opened *socket
-		if i := slices.IndexFunc(s.open, samePath); i >= 0 && s.open[i].inPlace() {
-			opened, err = s.open[i], s.open[i].permit(want, want.Path)
-		} else {
-			opened, err = listen(want)
+		if i := slices.IndexFunc(s.open, at(want.Path)); i >= 0 && s.open[i].inPlace() {
+			next = append(next, s.open[i])
+			continue
 		}
+		opened, err := listen(want)
 		if err != nil {
-			closeExcept(next, s.open)
-			return nil, err
+			return next, err
 		}
 		next = append(next, opened)
 	}
 	return next, nil
 }
 
-// commit serves next, and closes the rest. Connections outlive their listener.
-func (s *sockets) commit(next []*socket, serve func(*net.UnixListener)) {
+func at(path string) func(*socket) bool { return func(s *socket) bool { return s.Path == path } }
+
+// permit gives every prepared socket its wanted group and mode, or leaves all as they were.
+func (s *sockets) permit(next []*socket, wanted []config.Listener) error {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	var changes []permission
+	for _, one := range next {
+		i := slices.IndexFunc(wanted, func(want config.Listener) bool { return want.Path == one.Path })
+		if one.file != nil && wanted[i] != one.Listener {
+			changes = append(changes, permission{socket: one, want: wanted[i], path: one.Path})
+		}
+	}
+	return permit(changes...)
+}
+
+// abandon closes the sockets that prepare opened.
+func (s *sockets) abandon(next []*socket) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	closeExcept(next, s.open)
+}
+
+// commit keeps next, and closes the rest. Connections outlive their listener.
+func (s *sockets) commit(next []*socket) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	if s.closed {
@@ -81,10 +121,22 @@ func (s *sockets) commit(next []*socket, serve func(*net.UnixListener)) {
 	}
 	closeExcept(s.open, next)
 	s.open = next
-	for _, one := range next {
-		if !one.serving {
+	s.serveNew()
+}
+
+// start accepts connections, on later sockets too.
+func (s *sockets) start(serve func(*net.UnixListener)) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.serve = serve
+	s.serveNew()
+}
+
+func (s *sockets) serveNew() {
+	for _, one := range s.open {
+		if !one.serving && s.serve != nil {
 			one.serving = true
-			go serve(one.listener)
+			go s.serve(one.listener)
 		}
 	}
 }
@@ -100,14 +152,18 @@ func (s *sockets) paths() (paths []string) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	for _, one := range s.open {
-		// Whoever reads this may be in another folder.
-		path, err := filepath.Abs(one.Path)
-		if err != nil || strings.HasPrefix(one.Path, "@") {
-			path = one.Path
-		}
-		paths = append(paths, path)
+		paths = append(paths, absolute(one.Path))
 	}
 	return paths
+}
+
+// absolute is for a reader who may be in another folder.
+func absolute(socket string) string {
+	path, err := filepath.Abs(socket)
+	if err != nil || strings.HasPrefix(socket, "@") {
+		return socket
+	}
+	return path
 }
 
 func closeExcept(all, keep []*socket) {

@@ -1,27 +1,29 @@
 package daemon
 
 import (
+	"cmp"
 	"fmt"
 	"os"
 	"slices"
 
 	"github.com/p11accel/p11accel/engine"
+	"github.com/p11accel/p11accel/engine/keyring"
 	"github.com/p11accel/p11accel/engine/op"
 	"github.com/p11accel/p11accel/internal/config"
 	"github.com/p11accel/p11accel/ipc/control"
 )
 
 // status is the daemon as one caller may see it.
-func (d *daemon) status(caller engine.Caller) control.DaemonStatus {
-	now, usage := d.current.Load(), d.engine.Usage()
-	cfg := now.cfg
+func (d *daemon) status(caller keyring.Principal) control.DaemonStatus {
+	now, usage := d.current.Load(), d.engine.Usage(caller)
+	cfg := now.config
 	s := control.DaemonStatus{
 		Version: d.options.Version, PID: os.Getpid(), Started: d.started, ConfigFile: cfg.File,
 		Sockets: d.sockets.paths(), Workers: d.workers,
 		Policy: cfg.Policy, Legacy: cfg.Legacy, RequireHardware: cfg.RequireHardware,
 		Problems: []string{}, Warnings: []string{}, Fallbacks: byStat(d.engine.Fallbacks()),
 		TransparentKeys: usage.TransparentKeys, Streams: usage.Streams, Connections: usage.Connections,
-		Callers: callersOf(usage, caller),
+		Callers: callersOf(usage),
 	}
 	for _, p := range d.engine.Status() {
 		row := providerStatus(p, cfg)
@@ -35,23 +37,26 @@ func (d *daemon) status(caller engine.Caller) control.DaemonStatus {
 	}
 	markFastest(s.Providers)
 	d.addVerdicts(&s, caller)
-	for _, k := range d.keyRows(caller) {
-		if s.NamedKeys++; k.Problem != "" {
-			s.Problems = append(s.Problems, k.Problem)
+	for _, k := range d.engine.Keys.List(caller) {
+		if s.NamedKeys++; k.Problem != nil {
+			s.Problems = append(s.Problems, k.Problem.Error())
 		}
 	}
 	if failure := d.reloadError.Load(); failure != nil {
 		problem := "the last reload failed, and the configuration before it is still running"
-		if caller.Admin { // the cause may name other users' keys
+		if caller.Admin() { // the cause may name other users' keys
 			problem += ": " + (*failure).Error()
 		}
 		s.Problems = append(s.Problems, problem)
 	}
-	if caller.Admin {
-		s.Warnings = append(append(s.Warnings, cfg.Warnings...), now.keys.warnings...)
+	if caller.Admin() {
+		s.Warnings = append(append(s.Warnings, cfg.Warnings...), now.warnings...)
+		if unsettled := d.sweeper.warnings.Load(); unsettled != nil {
+			s.Warnings = append(s.Warnings, *unsettled...)
+		}
 	}
-	if d.state.unusable != nil {
-		s.Warnings = append(s.Warnings, fmt.Sprintf("named keys cannot be added: %v", d.state.unusable))
+	if err := cmp.Or(d.stateError, d.state.Rival()); err != nil {
+		s.Warnings = append(s.Warnings, fmt.Sprintf("named keys cannot be added: %v", err))
 	}
 	s.Degraded = len(s.Problems) > 0
 	return s
@@ -114,14 +119,11 @@ func markFastest(providers []control.ProviderStatus) {
 	}
 }
 
-func callersOf(usage engine.Usage, asker engine.Caller) []control.Caller {
+func callersOf(usage engine.Usage) []control.Caller {
 	callers, names := []control.Caller{}, map[uint32]string{}
 	for _, c := range usage.Callers {
-		if !asker.Admin && c.UID != asker.UID {
-			continue
-		}
 		if names[c.UID] == "" {
-			names[c.UID] = userName(c.UID)
+			names[c.UID] = config.UserName(c.UID)
 		}
 		callers = append(callers, control.Caller{
 			UID: c.UID, User: names[c.UID], PID: c.PID, Process: processName(c.PID),

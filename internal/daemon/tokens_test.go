@@ -17,33 +17,12 @@ import (
 	"time"
 
 	"github.com/p11accel/p11accel/engine/op"
-	"github.com/p11accel/p11accel/internal/config"
 	"github.com/p11accel/p11accel/internal/testkit/daemontest"
 	"github.com/p11accel/p11accel/internal/testkit/hsmtest"
 	"github.com/p11accel/p11accel/ipc"
 	"github.com/p11accel/p11accel/ipc/control"
 	"github.com/p11accel/p11accel/ipc/link"
 )
-
-func TestLocatorServes(t *testing.T) {
-	for _, c := range []struct {
-		locator, token string
-		want           bool
-	}{
-		{"pkcs11:token=web;object=www", "web", true},
-		{"pkcs11:token=my;object=www", "my token", false},
-		{"pkcs11:object=www", "web", true},
-		{"pkcs11:serial=1;object=www", "web", true},
-		{"pkcs11:token=web;serial=1;object=www", "pkcs11:token=web;serial=2", false},
-	} {
-		if got, err := locatorServes(c.locator, config.Provider{Module: "m.so", Token: c.token}); got != c.want || err != nil {
-			t.Errorf("%s on %s: got %v, %v", c.locator, c.token, got, err)
-		}
-	}
-	if got, err := locatorServes("pkcs11:object=www", config.Provider{Type: "cpu"}); got || err != nil {
-		t.Errorf("on cpu: got %v, %v", got, err)
-	}
-}
 
 // A tokenRig is a real daemon whose cards all hold the key "www".
 type tokenRig struct {

@@ -106,7 +106,7 @@ func (w *Work) place(span ipc.Span) (err error) {
 // Abandoned reports that the caller has gone, so that the work can be dropped.
 func (w *Work) Abandoned() bool { return w.conn.closed.Load() }
 
-// Finish sends the reply, and wipes the request. It does not block.
+// Finish sends the reply, and wipes the request and the result. It does not block.
 func (w *Work) Finish(result op.Result, err error) {
 	w.output.Result = result
 	if room := w.Room[:cap(w.Room)]; w.Shared && len(room) > 0 && err == nil {
@@ -118,7 +118,15 @@ func (w *Work) Finish(result op.Result, err error) {
 		w.output.SharedLength, w.output.Result.Output = uint32(len(result.Output)), nil
 	}
 	w.conn.finished(w.header, w.cost, &w.output, err)
+	if !within(result.Output, w.Room) { // the room is wiped with the request, or is the client's
+		clear(result.Output)
+	}
 	w.free()
+}
+
+func within(part, whole []byte) bool {
+	offset := uintptr(unsafe.Pointer(unsafe.SliceData(part))) - uintptr(unsafe.Pointer(unsafe.SliceData(whole)))
+	return offset < uintptr(cap(whole))
 }
 
 func (w *Work) free() {

@@ -1,0 +1,74 @@
+package keyring
+
+import (
+	"fmt"
+	"math"
+
+	"github.com/p11accel/p11accel/engine/op"
+)
+
+// A Principal is whom a request is for. The zero value is nobody, and may do nothing.
+type Principal struct {
+	role   role
+	uid    uint32
+	groups []uint32
+}
+
+type role uint8
+
+const (
+	nobody role = iota
+	user
+	administrator
+)
+
+// User returns a user of this host.
+func User(uid uint32, groups ...uint32) Principal {
+	return Principal{role: user, uid: uid, groups: groups}
+}
+
+// Administrator returns a user who may use every key, and manage keys and providers.
+func Administrator(uid uint32) Principal { return Principal{role: administrator, uid: uid} }
+
+// Daemon returns the principal of the daemon's own work, which shares no user's limits.
+func Daemon() Principal { return Administrator(math.MaxUint32) }
+
+// Check refuses the zero Principal.
+func (p Principal) Check() error {
+	if p.role == nobody {
+		return op.ErrDenied.Errorf("the caller is not known")
+	}
+	return nil
+}
+
+// Admin reports whether p is an [Administrator].
+func (p Principal) Admin() bool { return p.role == administrator }
+
+// UID returns the user's number.
+func (p Principal) UID() uint32 { return p.uid }
+
+// Sees reports whether p may know what another principal is doing.
+func (p Principal) Sees(other Principal) bool {
+	return p.Admin() || p.role == user && other.role == user && p.uid == other.uid
+}
+
+func (p Principal) String() string {
+	if p.role == nobody {
+		return "an unknown caller"
+	}
+	return fmt.Sprintf("user %d", p.uid)
+}
+
+// A Limit bounds how many of something callers hold. Zero is no bound.
+type Limit struct{ Total, PerUser int }
+
+// Check compares what one principal and everyone hold, the new one included, with the limit of that setting.
+func (l Limit) Check(who Principal, mine, total int64, what, setting string) error {
+	if l.PerUser > 0 && mine > int64(l.PerUser) {
+		return op.ErrOverloaded.Errorf("%s already has %d %s: use fewer, or raise limits.%s_per_user", who, l.PerUser, what, setting)
+	}
+	if l.Total > 0 && total > int64(l.Total) {
+		return op.ErrOverloaded.Errorf("the daemon already has %d %s: use fewer, or raise limits.%s", l.Total, what, setting)
+	}
+	return nil
+}

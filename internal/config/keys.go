@@ -1,0 +1,177 @@
+package config
+
+import (
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+	"slices"
+
+	"github.com/p11accel/p11accel/engine/keyfile"
+	"github.com/p11accel/p11accel/engine/keyring"
+	"github.com/p11accel/p11accel/engine/op"
+	"github.com/p11accel/p11accel/engine/provider"
+	"github.com/p11accel/p11accel/hsm/uri"
+)
+
+// A Fault is something wrong with one of a key's settings.
+type Fault struct {
+	Err      error
+	Severity Severity
+	setting  setting // within the key
+}
+
+// A Severity says what a Fault costs.
+type Severity int
+
+// The severities.
+const (
+	Mistake Severity = iota // the key cannot be defined as it is written
+	Lapse                   // an account that it allows has been deleted; it can still serve
+	Warning
+)
+
+// A Loader reads keys into definitions. The daemon and `config check` both
+// use it, so that they cannot disagree.
+type Loader struct {
+	Config   *Config
+	Accounts *Accounts
+}
+
+// Define reads a configured key. Whatever the faults, the caller wipes the definition or hands it on.
+func (l Loader) Define(k Key) (def keyring.Definition, faults []Fault) {
+	def = keyring.Definition{Name: k.Name, Locator: k.URI, Rules: keyring.Rules{Uses: k.Uses}, Origin: keyring.Origin{Location: k.URI + k.File}}
+	if len(k.Providers) > 0 {
+		def.Providers = k.Providers
+	}
+	def.Allow, faults = l.Allow(k.Allow)
+	sound := func(s setting, err error) bool {
+		if err != nil {
+			faults = append(faults, Fault{Err: err, setting: s})
+		}
+		return err == nil
+	}
+	var err error
+	if k.Certificate != "" && sound("certificate", regular(k.Certificate)) {
+		def.Certificate, err = keyfile.ReadCertificate(k.Certificate)
+		sound("certificate", err)
+	}
+	if k.URI != "" {
+		def.Holders, err = l.Holders(k.URI, def.Providers)
+		sound("uri", err)
+		return def, faults
+	}
+
+	secretType, err := keyfile.SecretType(k.Type)
+	readable := sound("type", err)
+	for _, f := range []struct {
+		setting setting
+		path    string
+	}{{"file", k.File}, {"passphrase_file", k.PassphraseFile}} {
+		if f.path != "" && !sound(f.setting, regular(f.path)) {
+			readable = false
+		}
+	}
+	if !readable || k.File == "" {
+		return def, faults
+	}
+	material, err := keyfile.Read(k.File, keyfile.Options{PassphraseFile: k.PassphraseFile, Type: secretType})
+	if !sound("file", err) {
+		return def, faults
+	}
+	if err := l.SetMaterial(&def, material); errors.Is(err, errOtherKey) {
+		sound("certificate", fmt.Errorf("%s is for another key than %s", k.Certificate, k.File))
+	} else if err != nil {
+		sound("file", fmt.Errorf("%s: %w", k.File, err))
+	} else {
+		faults = slices.Concat(faults, exposure("file", k.File), exposure("passphrase_file", k.PassphraseFile))
+	}
+	return def, faults
+}
+
+var errOtherKey = op.ErrInvalid.Errorf("the certificate is for another key")
+
+// SetMaterial gives def a checked copy of material, which it wipes.
+func (l Loader) SetMaterial(def *keyring.Definition, material op.Key) error {
+	defer material.Wipe()
+	checked, err := provider.CheckKey(material, l.Config.Legacy)
+	if err != nil {
+		return err
+	}
+	if err := Certifies(def.Certificate, checked); err != nil {
+		checked.Wipe()
+		return err
+	}
+	def.Material = &checked
+	return nil
+}
+
+// Certifies refuses a certificate that is for another key. It may be nil.
+func Certifies(certificate []byte, k op.Key) error {
+	if certificate != nil && !keyfile.Certifies(certificate, k) {
+		return errOtherKey
+	}
+	return nil
+}
+
+// Allow resolves an allow list, leaving out those that it cannot. A deleted
+// account keeps its place, since its programs may still run or the directory
+// be only away, unless its number has gone to another.
+func (l Loader) Allow(allow *Allow) (_ *keyring.Allow, faults []Fault) {
+	if allow == nil {
+		return nil, nil
+	}
+	resolve := func(kind string, names []string) (ids []uint32) {
+		for i, name := range names {
+			found := l.Accounts.resolve(account{kind, name})
+			if found.err == nil || found.vacant {
+				ids = append(ids, found.id)
+			}
+			if found.err != nil {
+				fault := Fault{Err: found.err, setting: setting("allow").field(kind + "s").index(i)}
+				if found.gone {
+					fault.Severity = Lapse
+				}
+				faults = append(faults, fault)
+			}
+		}
+		return ids
+	}
+	resolved := &keyring.Allow{Users: resolve("user", allow.Users), Groups: resolve("group", allow.Groups)}
+	return resolved, faults
+}
+
+// Holders returns which of some providers, or of all if among is nil, may have
+// the key that a URI names. Each has the last word, since only it knows all of its token's attributes.
+func (l Loader) Holders(locator string, among []string) (holders []string, err error) {
+	wanted, err := uri.Parse(locator)
+	if err != nil {
+		return nil, err
+	}
+	for _, p := range l.Config.providersOf(Key{Providers: among}) {
+		// A token that does not parse has been reported already.
+		if token, err := uri.ParseToken(p.Token); p.Type != TypeCPU && (err != nil || wanted.MayBeOn(token)) {
+			holders = append(holders, p.Name)
+		}
+	}
+	if holders == nil {
+		return nil, fmt.Errorf("%s names a token that none of the key's providers has: add a pkcs11 provider for that token, or correct the uri", wanted)
+	}
+	return holders, nil
+}
+
+// regular refuses what is not a file, since opening a pipe may wait for ever.
+func regular(path string) error {
+	info, err := os.Stat(path)
+	if err == nil && !info.Mode().IsRegular() {
+		return &fs.PathError{Op: "open", Path: path, Err: errors.New("not a regular file")}
+	}
+	return err
+}
+
+func exposure(s setting, path string) []Fault {
+	if path == "" || !keyfile.Exposed(path) {
+		return nil
+	}
+	return []Fault{{Err: fmt.Errorf("every user of this host can read %s: remove that right with chmod o-r", path), Severity: Warning, setting: s}}
+}

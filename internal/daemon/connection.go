@@ -1,0 +1,95 @@
+package daemon
+
+import (
+	"context"
+	"os"
+
+	"github.com/p11accel/p11accel/engine"
+	"github.com/p11accel/p11accel/engine/keyring"
+	"github.com/p11accel/p11accel/engine/op"
+	"github.com/p11accel/p11accel/ipc"
+	"github.com/p11accel/p11accel/ipc/server"
+)
+
+// A connection turns one caller's frames into calls on the engine.
+type connection struct {
+	daemon  *daemon
+	session *engine.Session
+}
+
+// Connect implements [server.Handler].
+func (d *daemon) Connect(peer server.Peer) (server.Session, ipc.Welcome, error) {
+	welcome, cfg := ipc.Welcome{Daemon: d.options.Version, Algorithms: d.engine.Algorithms()}, d.config()
+	if cfg.RequireHardware {
+		welcome.Flags |= ipc.RequireHardware
+	}
+	if cfg.Legacy {
+		welcome.Flags |= ipc.Legacy
+	}
+	if d.engine.LacksRawRSA() {
+		welcome.Flags |= ipc.NoRawRSA
+	}
+	who := keyring.User(peer.UID, peer.Groups...)
+	if peer.UID == 0 || int(peer.UID) == os.Geteuid() {
+		who = keyring.Administrator(peer.UID)
+	}
+	session, err := d.engine.NewSession(engine.Caller{
+		Principal: who, PID: peer.PID, Client: peer.Client, Refused: func(err error) { d.refusals.note(peer, err) },
+	})
+	if err != nil {
+		return nil, welcome, err
+	}
+	return &connection{d, session}, welcome, nil
+}
+
+func (c *connection) Start(w *server.Work) {
+	c.session.Start(engine.Call{
+		Key: w.Key, Update: w.Update, Stream: w.Stream, Final: w.Final, Timeout: w.Timeout,
+		Request: w.Request, Room: w.Room, Shared: w.Shared, Reply: w,
+	})
+}
+
+func (c *connection) Answer(ctx context.Context, request ipc.Request) (ipc.Message, error) {
+	reply, err := c.answer(ctx, request)
+	c.session.NoteFailure(err)
+	return reply, err
+}
+
+func (c *connection) answer(ctx context.Context, request ipc.Request) (ipc.Message, error) {
+	switch r := request.(type) {
+	case *ipc.OpenKey:
+		id, info, err := c.session.OpenKey(ctx, r.Name, r.ID)
+		return &ipc.OpenedKey{Handle: id, Info: info}, err
+	case *ipc.LoadKey:
+		return handle(c.session.LoadKey(ctx, r.Key))
+	case *ipc.Release:
+		return &ipc.Empty{}, c.session.Release(r.Value)
+	case *ipc.ListKeys:
+		return c.listKeys(ctx), nil
+	case *ipc.OpenStream:
+		return handle(c.session.OpenStream(r.Key, r.Request))
+	case *ipc.CopyStream:
+		return handle(c.session.CopyStream(ctx, r.Value))
+	case *ipc.Fallbacks:
+		return &ipc.Empty{}, c.session.ReportFallbacks(r.Algorithm, r.Verb, r.Count)
+	case *ipc.Control:
+		result, err := c.daemon.commands.Answer(ctx, c.session, r.Command, r.JSON)
+		return &ipc.Document{JSON: result}, err
+	}
+	return nil, op.ErrUnsupported.Errorf("the daemon does not serve frames of type %d", request.Type())
+}
+
+func handle(id uint32, err error) (ipc.Message, error) { return &ipc.Handle{Value: id}, err }
+
+func (c *connection) listKeys(ctx context.Context) *ipc.KeyList {
+	c.daemon.findKeys(ctx)
+	list := new(ipc.KeyList)
+	for _, k := range c.daemon.engine.Keys.List(c.session.Caller()) {
+		if k.Info.ID != nil {
+			list.Keys = append(list.Keys, k.Info)
+		}
+	}
+	return list
+}
+
+func (c *connection) Close() { c.session.Close() }

@@ -1,0 +1,102 @@
+package state
+
+import (
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+	"path/filepath"
+)
+
+// draftPrefix starts the name of a file that is not yet whole.
+const draftPrefix = ".draft"
+
+func errDamaged(path string) error {
+	return fmt.Errorf("%s is damaged: restore it from a backup, or remove it", path)
+}
+
+func readJSON[T secretFile | Record](path string, into *T) error {
+	data, err := os.ReadFile(path)
+	if err != nil {
+		return err
+	}
+	defer clear(data)
+	var head struct{ Version int }
+	if json.Unmarshal(data, &head) == nil && head.Version > version {
+		return fmt.Errorf("%s %w (format %d; this one reads up to %d): upgrade p11accel", path, ErrNewer, head.Version, version)
+	}
+	if head.Version < 1 || json.Unmarshal(data, into) != nil {
+		return errDamaged(path)
+	}
+	return nil
+}
+
+// writeNew makes a durable file or none, and wipes data.
+func writeNew(path string, data []byte) error {
+	defer clear(data)
+	file, err := os.OpenFile(path, os.O_WRONLY|os.O_CREATE|os.O_EXCL, 0o600)
+	if err != nil {
+		return err
+	}
+	_, err = file.Write(data)
+	if err = errors.Join(err, file.Sync(), file.Close(), syncFolder(filepath.Dir(path))); err != nil {
+		os.Remove(path)
+	}
+	return err
+}
+
+// link gives a file a second, durable name or none, and never replaces one.
+func link(existing, path string) error {
+	if err := os.Link(existing, path); err != nil {
+		return err
+	}
+	err := syncFolder(filepath.Dir(path))
+	if err != nil {
+		os.Remove(path)
+	}
+	return err
+}
+
+func remove(path string) error {
+	if err := os.Remove(path); errors.Is(err, fs.ErrNotExist) {
+		return nil
+	} else if err != nil {
+		return err
+	}
+	return syncFolder(filepath.Dir(path))
+}
+
+func makeFolder(path string) error {
+	if err := os.Mkdir(path, 0o700); errors.Is(err, fs.ErrExist) {
+		return nil
+	} else if err != nil {
+		return err
+	}
+	_ = syncFolder(filepath.Dir(path)) // the daemon may have no right to read what is above its folder
+	return nil
+}
+
+func syncFolder(path string) error {
+	folder, err := os.Open(path)
+	if err != nil {
+		return err
+	}
+	defer folder.Close()
+	return folder.Sync()
+}
+
+// MakeReachable makes missing folders that anyone may enter, whatever the
+// umask: the mode of what is put in them decides who may use it.
+func MakeReachable(folder string) error {
+	if _, err := os.Stat(folder); !errors.Is(err, fs.ErrNotExist) {
+		return err
+	}
+	if err := MakeReachable(filepath.Dir(folder)); err != nil {
+		return err
+	}
+	if err := os.MkdirAll(folder, 0o755); err != nil {
+		return err
+	}
+	return os.Chmod(folder, 0o755)
+}
