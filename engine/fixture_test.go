@@ -84,11 +84,12 @@ type deviceKey struct {
 	provider.Key
 	device  *device
 	private *rsa.PrivateKey
+	mark    []byte
 }
 
 func (k deviceKey) Facts() provider.KeyFacts {
 	facts := k.Key.Facts()
-	facts.Forms = k.device.forms
+	facts.Forms, facts.Mark = k.device.forms, k.mark
 	return facts
 }
 

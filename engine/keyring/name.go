@@ -11,7 +11,7 @@ import (
 // retiredGrace is how long a replaced key stays after its last holder lets
 // go. A proxy's workers connect only when they first need the key, which may
 // be after the daemon's reload and before the proxy's.
-var retiredGrace = 10 * time.Minute
+const retiredGrace = 10 * time.Minute
 
 // A name is a named key through its reloads. Ring.mu guards all of it.
 type name struct {
