@@ -92,7 +92,7 @@ func TestAKeyFileThatOthersCanReadDrawsAWarning(t *testing.T) {
 	d := daemontest.New(t, daemontest.Options{Config: wwwKey, Files: map[string][]byte{"www.key": pem}})
 	ok(t, os.Chmod(filepath.Join(d.Dir, "www.key"), 0o644))
 	ok(t, d.Reload(t.Context()))
-	if status := d.MustRun(t, "status"); !strings.Contains(status, "every user of this host can read") || !strings.Contains(d.Log(), "other users can read") {
+	if status := d.MustRun(t, "status"); !strings.Contains(status, "every user of this host can read") || !strings.Contains(d.Log(), "every user of this host can read") {
 		t.Errorf("status:\n%s", status)
 	}
 }
