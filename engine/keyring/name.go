@@ -26,7 +26,8 @@ type name struct {
 
 // define takes over key, which is def's material, if it has any.
 func (n *name) define(def Definition, key *Key) {
-	if def.unread() && n.def != nil && !n.unread() {
+	// A record that cannot be read does not keep the configured key that used to hide it.
+	if def.unread() && n.def != nil && !n.unread() && n.def.Origin.Stored == def.Origin.Stored {
 		kept := *n.def
 		kept.Fault = def.Fault
 		confirmed := n.current != nil && n.current.own == n.def
@@ -42,7 +43,7 @@ func (n *name) define(def Definition, key *Key) {
 		return
 	}
 	// A key on a token keeps its own rules until a search shows that the locator still means it.
-	if n.current != nil && n.current.key.source.Locator != def.Locator {
+	if n.current != nil && (def.unread() || n.current.key.source.Locator != def.Locator) {
 		n.retireCurrent()
 	}
 	n.publish()
