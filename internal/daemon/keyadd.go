@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"os"
 	"regexp"
 
 	"github.com/p11accel/p11accel/engine"
@@ -104,6 +105,9 @@ func (d *daemon) checkNameFree(name string) error {
 		return op.ErrExists.Errorf("key %q already exists: choose another name, or run `p11accel key delete %s` first", name, name)
 	case taken:
 		return op.ErrExists.Errorf("key %q already exists in the configuration: choose another name", name)
+	}
+	if _, err := os.Lstat(d.state.RecordPath(name)); err == nil {
+		return op.ErrExists.Errorf("key %q already exists in %s, which has not been loaded: choose another name, or reload", name, d.state.RecordPath(name))
 	}
 	return nil
 }
