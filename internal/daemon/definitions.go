@@ -9,6 +9,7 @@ import (
 	"github.com/p11accel/p11accel/engine/keyfile"
 	"github.com/p11accel/p11accel/engine/keyring"
 	"github.com/p11accel/p11accel/engine/op"
+	"github.com/p11accel/p11accel/hsm/uri"
 	"github.com/p11accel/p11accel/internal/config"
 	"github.com/p11accel/p11accel/internal/daemon/state"
 )
@@ -140,6 +141,9 @@ func (d *daemon) define(name string, r state.Record, loader config.Loader) (def 
 		}
 	}
 	if r.URI != "" {
+		if _, err := uri.Parse(r.URI); err != nil { // damage, and not a move to another key
+			return def, fmt.Errorf("%s: %w", d.state.RecordPath(name), err)
+		}
 		def.Holders, err = holdersOf(r, loader)
 		def.Fault = errors.Join(def.Fault, err)
 		return def, nil
