@@ -7,6 +7,8 @@ import (
 	"io/fs"
 	"os"
 	"path/filepath"
+	"reflect"
+	"strings"
 )
 
 // draftPrefix starts the name of a file that is not yet whole.
@@ -22,15 +24,35 @@ func readJSON[T secretFile | Record](path string, into *T) error {
 		return err
 	}
 	defer clear(data)
+	return decode(path, data, into)
+}
+
+func decode[T secretFile | Record](path string, data []byte, into *T) error {
 	var head struct{ Version int }
 	if json.Unmarshal(data, &head) == nil && head.Version > version {
 		return fmt.Errorf("%s %w (format %d; this one reads up to %d): upgrade p11accel", path, ErrNewer, head.Version, version)
 	}
-	if head.Version < 1 || json.Unmarshal(data, into) != nil {
+	if head.Version < 1 || !hasOnlyFieldsOf[T](data) || json.Unmarshal(data, into) != nil {
 		return errDamaged(path)
 	}
 	return nil
 }
+
+// hasOnlyFieldsOf keeps a garbled "users" from reading as a key for everyone.
+// A json.Decoder could tell too, but would keep a copy of the key.
+func hasOnlyFieldsOf[T any](data []byte) bool {
+	var fields map[string]skipped
+	err := json.Unmarshal(data, &fields)
+	for field := range reflect.TypeFor[T]().Fields() {
+		name, _, _ := strings.Cut(field.Tag.Get("json"), ",")
+		delete(fields, name)
+	}
+	return err == nil && len(fields) == 0
+}
+
+type skipped struct{}
+
+func (*skipped) UnmarshalJSON([]byte) error { return nil }
 
 // writeNew makes a durable file or none, and wipes data.
 func writeNew(path string, data []byte) error {
