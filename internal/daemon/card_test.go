@@ -1,16 +1,20 @@
 package daemon_test
 
 import (
+	"context"
 	"crypto"
 	"crypto/ecdsa"
 	"crypto/elliptic"
 	"crypto/rand"
+	"crypto/rsa"
+	"crypto/sha256"
 	"errors"
 	"fmt"
 	"os/exec"
 	"strings"
 	"syscall"
 	"testing"
+	"time"
 
 	"golang.org/x/sys/unix"
 
@@ -18,7 +22,9 @@ import (
 	"github.com/p11accel/p11accel/internal/meter"
 	"github.com/p11accel/p11accel/internal/testkit/daemontest"
 	"github.com/p11accel/p11accel/internal/testkit/hsmtest"
+	"github.com/p11accel/p11accel/ipc"
 	"github.com/p11accel/p11accel/ipc/client"
+	"github.com/p11accel/p11accel/ipc/control"
 )
 
 func TestAStoredKeyNeverGivesAWrongSignature(t *testing.T) {
@@ -101,5 +107,64 @@ func TestChildrenGetNoCapabilitiesAndNoPIN(t *testing.T) {
 	}
 	if workers != 1 {
 		t.Errorf("found %d workers", workers)
+	}
+}
+
+func TestEitherOfTwoCardsCanBePulled(t *testing.T) {
+	t.Parallel()
+	for name, second := range map[string]func(*testing.T, *hsmtest.TestCard) *hsmtest.TestCard{
+		"one module":  func(_ *testing.T, first *hsmtest.TestCard) *hsmtest.TestCard { return first.Sibling("two") },
+		"two modules": func(t *testing.T, _ *hsmtest.TestCard) *hsmtest.TestCard { return hsmtest.Simulated(t, "two") },
+	} {
+		t.Run(name, func(t *testing.T) {
+			t.Parallel()
+			first := hsmtest.Simulated(t, "one")
+			pullEach(t, first, second(t, first))
+		})
+	}
+}
+
+func pullEach(t *testing.T, cards ...*hsmtest.TestCard) {
+	id, _ := newIdentity(t)
+	for _, card := range cards {
+		ok(t, card.Import("www", id.Key))
+		card.Set(hsmtest.LatencyMicros, 5000) // so that requests are inside it when it goes
+	}
+	d := daemontest.New(t, daemontest.Options{Config: "policy: balanced\nproviders:\n" + cardProvider("a", cards[0]) + cardProvider("b", cards[1]) +
+		`keys: [{name: www, uri: "pkcs11:object=www"}]`})
+	key, bare := openKey(t, d.Socket, "www"), dial(t, d) // unlike the client, a link never tries again
+	handle := openHandle(t, bare)
+	signsPSS := func() error {
+		digest := sha256.Sum256([]byte(rand.Text()))
+		request := op.Request{Algorithm: op.RSA, Verb: op.Sign, Padding: op.PadPSS, Hash: crypto.SHA256, Size: 32, Input: digest[:]}
+		var out ipc.Output
+		if err := bare.Call(context.Background(), &ipc.Operate{Key: handle, Timeout: time.Minute, Request: request}, &out); err != nil {
+			return err
+		}
+		return rsa.VerifyPSS(key.Public().(*rsa.PublicKey), crypto.SHA256, digest[:], out.Result.Output, nil)
+	}
+	l := startLoad(t, d, 4, func() error { return errors.Join(signs(key), signsPSS()) })
+	works := func(i int) {
+		goal, tally := cards[i].Get(hsmtest.Operations)+20, statusOf(t, d).Providers[i].Operations["rsaprivate"]
+		ok(t, d.Await(t.Context(), func() bool { return cards[i].Get(hsmtest.Operations) > goal }))
+		awaitStatus(t, d, bare, func(s control.DaemonStatus) bool { return s.Providers[i].Operations["rsaprivate"] > tally })
+	}
+	for i, card := range cards {
+		works(i)
+		card.Set(hsmtest.Removed, 1)
+		awaitStatus(t, d, bare, func(s control.DaemonStatus) bool {
+			return s.Providers[i].State == control.Down && s.Providers[i].Reason != ""
+		})
+		l.goesOn()
+		card.Set(hsmtest.Removed, 0)
+		works(i)
+	}
+
+	d.MustRun(t, "provider", "disable", "a")
+	drained := d.MustTally(t, "a", "rsaprivate")
+	l.goesOn()
+	l.stop()
+	if a, b := d.MustTally(t, "a", "rsaprivate"), d.MustTally(t, "b", "rsaprivate"); a != drained || a+b != 2*l.done.Load() {
+		t.Errorf("a did %d, then %d; b did %d; callers got %d", drained, a, b, 2*l.done.Load())
 	}
 }

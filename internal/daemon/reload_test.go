@@ -85,39 +85,6 @@ func TestRenewalFailsNoHandshake(t *testing.T) {
 	ok(t, d.Await(t.Context(), func() bool { return browser.Handshakes(t.Context(), 1, 1).Err() == nil }))
 }
 
-func TestEitherOfTwoCardsCanBePulled(t *testing.T) {
-	t.Parallel()
-	id, _ := newIdentity(t)
-	cards := []*hsmtest.TestCard{hsmtest.Simulated(t, "one"), hsmtest.Simulated(t, "two")}
-	for _, card := range cards {
-		ok(t, card.Import("www", id.Key))
-	}
-	d := daemontest.New(t, daemontest.Options{Config: "policy: balanced\nproviders:\n" + cardProvider("a", cards[0]) + cardProvider("b", cards[1]) +
-		`keys: [{name: www, uri: "pkcs11:object=www"}]`})
-	key := openKey(t, d.Socket, "www")
-	l := startLoad(t, d, 4, func() error { return signs(key) })
-	works := func(card *hsmtest.TestCard) {
-		goal := card.Get(hsmtest.Operations) + 20
-		ok(t, d.Await(t.Context(), func() bool { return card.Get(hsmtest.Operations) > goal }))
-	}
-	for i, card := range cards {
-		works(card)
-		card.Set(hsmtest.Removed, 1)
-		ok(t, d.Await(t.Context(), func() bool { return statusOf(t, d).Providers[i].State == "down" }))
-		l.goesOn()
-		card.Set(hsmtest.Removed, 0)
-		works(card)
-	}
-
-	d.MustRun(t, "provider", "disable", "a")
-	drained := d.MustTally(t, "a", "rsaprivate")
-	l.goesOn()
-	l.stop()
-	if a, b := d.MustTally(t, "a", "rsaprivate"), d.MustTally(t, "b", "rsaprivate"); a != drained || a+b != l.done.Load() {
-		t.Errorf("a did %d, then %d; b did %d; callers got %d", drained, a, b, l.done.Load())
-	}
-}
-
 func TestSIGTERMDrains(t *testing.T) {
 	t.Parallel()
 	_, pem := newIdentity(t)

@@ -141,28 +141,6 @@ func TestTokenFaultsFailNoRequest(t *testing.T) {
 	}
 }
 
-func TestEitherTokenCanBePulled(t *testing.T) {
-	t.Parallel()
-	first := hsmtest.Simulated(t, "card0")
-	cards := []*hsmtest.TestCard{first, first.Sibling("card1")}
-	for _, c := range cards {
-		c.Set(hsmtest.LatencyMicros, 5000)
-	}
-	r := newTokenRig(t, cards...)
-	var faults []func()
-	for i, c := range cards {
-		faults = append(faults, func() {
-			c.Set(hsmtest.Removed, 1)
-			r.await(func() bool { return r.provider(i).Reason != "" })
-		}, func() {
-			before := r.provider(i).Operations["rsaprivate"]
-			c.Set(hsmtest.Removed, 0)
-			r.await(func() bool { return r.provider(i).Operations["rsaprivate"] > before })
-		})
-	}
-	r.underLoad(faults...)
-}
-
 func TestStuckWorkerEndsWithItsDaemon(t *testing.T) {
 	t.Parallel()
 	card := hsmtest.Simulated(t, "card0")
