@@ -32,6 +32,7 @@ const (
 	HangNext  Switch = "hang_next"  // this many operations wait for [Card.Release]
 	CrashNext Switch = "crash_next" // this many operations kill their process
 	WrongNext Switch = "wrong_next" // this many private-key results have a bit flipped
+	LoseKeys  Switch = "lose_keys"  // an object that is to be stored is reported as made, and is not kept
 
 	PINLimit    Switch = "pin_limit"    // wrong PINs in a row that lock the token
 	PINFailures Switch = "pin_failures" // how many there have been; one short of the limit is the final try

@@ -65,6 +65,8 @@ CK_RV sim_adopt_object(struct sim_session *session, CK_OBJECT_HANDLE *object, CK
 	CK_BBOOL stored;
 	if (rv != CKR_OK || (rv = is_stored(session, *object, &stored)) != CKR_OK)
 		return rv;
+	if (stored && session->token->state->lose_keys)
+		sim_softhsm->C_DestroyObject(session->real, *object);
 	return number_object(session->token, object, stored ? 0 : session->handle);
 }
 
