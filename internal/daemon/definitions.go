@@ -94,10 +94,11 @@ func (d *daemon) storedNames() (names []string, lost error) {
 	if err == nil {
 		return names, nil
 	}
-	if names = d.storedInRing(); names == nil && (errors.Is(err, fs.ErrNotExist) || d.stateError != nil) {
-		return nil, nil
+	names = d.storedInRing()
+	if neverUsed := names == nil && (errors.Is(err, fs.ErrNotExist) || d.stateError != nil); !neverUsed {
+		lost = fmt.Errorf("the state folder's keys cannot be read (%w): restore them and reload, for a restart would lose them", err)
 	}
-	return names, fmt.Errorf("the state folder's keys cannot be read (%w): restore them and reload, for a restart would lose them", err)
+	return names, lost
 }
 
 func (d *daemon) storedInRing() (names []string) {
