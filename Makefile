@@ -78,6 +78,7 @@ test: setup-test
 test-system: setup-test
 	$(MAKE) -s -j2 build release
 	$(GO) test -tags system -vet=off -count=1 -run Release $(TESTFLAGS) ./internal/release
+	$(GO) test -tags system -vet=off -count=1 -run System $(TESTFLAGS) ./internal/daemon
 	@if command -v $(MICROMAMBA) >/dev/null; then $(MAKE) test-conda; else \
 		echo "== micromamba is not installed, so the newest nginx and OpenSSL were not tested"; fi
 

@@ -6,7 +6,6 @@ import (
 	"fmt"
 	"net"
 	"os"
-	"runtime"
 	"sync"
 	"time"
 
@@ -45,7 +44,6 @@ type Device interface {
 
 // A Child is the worker's end of the socketpair.
 type Child struct {
-	free     chan *server.Work // the goroutines that have no work receive from it
 	commands control.Mux[*Child]
 
 	mu      sync.RWMutex
@@ -60,9 +58,6 @@ type entry struct {
 	key    provider.Key
 	stream provider.Stream
 }
-
-// spareProcs matches a token's default number of sessions.
-const spareProcs = 64
 
 // Serve answers the daemon until it closes the socketpair, and then ends the
 // process, even if calls are stuck. It returns only if it cannot start.
@@ -83,7 +78,7 @@ func Serve(service Service) error {
 	if err != nil {
 		return err
 	}
-	c := &Child{free: make(chan *server.Work), commands: control.Mux[*Child]{}, entries: map[uint32]entry{}}
+	c := &Child{commands: control.Mux[*Child]{}, entries: map[uint32]entry{}}
 	control.Handle(c.commands, pulse, func(context.Context, *Child, control.None) (time.Duration, error) { return service.Stalled(), nil })
 	control.Handle(c.commands, probe, answerProbe)
 	control.Handle(c.commands, load, answerLoad)
@@ -95,9 +90,6 @@ func Serve(service Service) error {
 	if err := s.ServeConn(conn.(*net.UnixConn)); err != nil {
 		return err
 	}
-	// A call into the module holds one of Go's processors. Without some to
-	// spare, the runtime keeps taking them back, at the cost of a thread switch each.
-	runtime.GOMAXPROCS(max(runtime.GOMAXPROCS(0), spareProcs))
 	go s.Run()
 	for hangUp := []unix.PollFd{{Fd: socketFD, Events: unix.POLLRDHUP}}; hangUp[0].Revents == 0; {
 		_, _ = unix.Poll(hangUp, -1) // only a signal makes it fail
@@ -220,18 +212,7 @@ func (h handler) Connect(server.Peer) (server.Session, ipc.Welcome, error) {
 // Close leaves the ending to Serve, which does not wait for stuck work.
 func (handler) Close() {}
 
-// Start reuses a goroutine if one is free, since a new one would have to grow its stack again.
-func (h handler) Start(work *server.Work) {
-	select {
-	case h.free <- work:
-	default:
-		go func() {
-			for ; ; work = <-h.free {
-				h.run(work)
-			}
-		}()
-	}
-}
+func (h handler) Start(work *server.Work) { go h.run(work) }
 
 func (h handler) run(work *server.Work) {
 	handle := work.Key

@@ -10,10 +10,8 @@ package epoll
 import (
 	"encoding/binary"
 	"fmt"
-	"runtime"
 	"sync"
 	"sync/atomic"
-	"time"
 	"unsafe"
 
 	"golang.org/x/sys/unix"
@@ -36,10 +34,9 @@ type Poller struct {
 
 // A scratch is one goroutine's memory while it polls.
 type scratch struct {
-	events  [64]unix.EpollEvent
-	ready   []readiness
-	input   [transport.ScratchSize]byte
-	yielded time.Time
+	events [64]unix.EpollEvent
+	ready  []readiness
+	input  [transport.ScratchSize]byte
 }
 
 type readiness struct {
@@ -83,9 +80,6 @@ func (p *Poller) Poll(wait bool) {
 	s := p.scratch.Get().(*scratch)
 	defer p.scratch.Put(s)
 
-	if wait {
-		s.yield()
-	}
 	n := p.wait(s.events[:], wait)
 	if p.closed.Load() {
 		p.signal()
@@ -99,16 +93,6 @@ func (p *Poller) Poll(wait bool) {
 		r.receiver.Ready(r.events, s.input[:])
 	}
 	clear(s.ready)
-}
-
-// yield passes through Go's scheduler now and then. A goroutine that has not
-// for 10 ms loses its processor at its next sleep, after which the runtime's
-// monitor wakes every 20 µs for a while: that cost more than the requests did.
-func (s *scratch) yield() {
-	if time.Since(s.yielded) > 4*time.Millisecond {
-		runtime.Gosched()
-		s.yielded = time.Now()
-	}
 }
 
 func (p *Poller) wait(events []unix.EpollEvent, sleep bool) int {
