@@ -45,6 +45,7 @@ type Device interface {
 // A Child is the worker's end of the socketpair.
 type Child struct {
 	commands control.Mux[*Child]
+	running  sync.RWMutex // read-held by each command, and taken before mu
 
 	mu      sync.RWMutex
 	last    uint32
@@ -96,6 +97,7 @@ func Serve(service Service) error {
 	}
 	// unix.Exit runs no exit handler, which could wait for a stuck call.
 	time.AfterFunc(exitGrace, func() { unix.Exit(1) })
+	c.running.Lock() // a key that is cut off half written could not be found to be removed
 	c.mu.Lock()
 	for handle, e := range c.entries {
 		if handle == e.owner {
@@ -233,6 +235,8 @@ func (h handler) run(work *server.Work) {
 func (h handler) Answer(ctx context.Context, request ipc.Request) (ipc.Message, error) {
 	switch r := request.(type) {
 	case *ipc.Worker:
+		h.running.RLock()
+		defer h.running.RUnlock()
 		result, err := h.commands.Answer(ctx, h.Child, r.Command, r.JSON)
 		return &ipc.Document{JSON: result}, err
 	case *ipc.Batch:
