@@ -86,7 +86,7 @@ func (c Capability) Takes(bits int) bool {
 	return bits >= c.MinBits && (c.MaxBits == 0 || bits <= c.MaxBits)
 }
 
-// A KeySource says where a provider gets a key. Exactly one field is set.
+// A KeySource says where a provider gets a key. Exactly one of Material, Locator and Generate is set.
 type KeySource struct {
 	// Material is a validated key to hold in memory or as a session object.
 	// It has no private parts if only public operations are wanted.
@@ -94,6 +94,9 @@ type KeySource struct {
 	Material *op.Key
 	// Locator finds a key that the provider stores, such as a pkcs11: URI.
 	Locator string
+	// MaxAge lets a Locator be reported missing on the word of a listing of the
+	// device that began no longer ago than this, so that many keys share one listing.
+	MaxAge time.Duration
 	// Generate asks for a throwaway key, gone when it is closed.
 	Generate *KeySpec
 }

@@ -35,6 +35,10 @@ type DaemonStatus struct {
 	Degraded bool     `json:"degraded"`
 	Problems []string `json:"problems"`
 	Warnings []string `json:"warnings"`
+	// Ready is false while there is no work that the daemon could do.
+	Ready bool `json:"ready"`
+	// Refusals counts the requests and connections that failed or were refused, by each of [Reasons].
+	Refusals map[string]uint64 `json:"refusals"`
 
 	Providers []ProviderStatus `json:"providers"`
 	// Fallbacks counts, by statistic, what libraries say they computed themselves.
@@ -122,4 +126,5 @@ type Caller struct {
 	Client      string `json:"client"`
 	Connections int    `json:"connections"`
 	Operations  uint64 `json:"operations"`
+	Failures    uint64 `json:"failures"` // requests that failed or were refused
 }
