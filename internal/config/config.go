@@ -44,6 +44,8 @@ type Config struct {
 	Policy          string        `mapstructure:"policy"` // ordered, balanced or fastest
 	RequireHardware bool          `mapstructure:"require_hardware"`
 	Timeout         time.Duration `mapstructure:"timeout"` // of one request
+	// OutageWait is the part of a provider's outage during which requests wait for it. Zero means that they never do.
+	OutageWait time.Duration `mapstructure:"outage_wait"`
 
 	Log     Log     `mapstructure:"log"`
 	Metrics Metrics `mapstructure:"metrics"`
@@ -147,6 +149,7 @@ func Default() *Config {
 		StateDir:   defaultStateDir(),
 		Policy:     "ordered",
 		Timeout:    15 * time.Second,
+		OutageWait: 10 * time.Second,
 		Log:        Log{Level: "info", Format: "text"},
 		Audit:      Audit{Enabled: true, Interval: 5 * time.Second, Recheck: 10 * time.Minute, Grace: 2 * time.Minute},
 		Limits: Limits{

@@ -154,6 +154,12 @@ func TestFilesAsPeopleSaveThem(t *testing.T) {
 
 const card = "providers:\n  - name: a\n    type: pkcs11\n    module: m.so\n    token: web\n"
 
+func TestOutageWait(t *testing.T) {
+	for content, want := range map[string]time.Duration{"legacy: no": 10 * time.Second, "outage_wait: 0": 0, "outage_wait: 1m": time.Minute} {
+		equal(t, mustLoad(t, t.TempDir(), content).OutageWait, want)
+	}
+}
+
 func TestLabelsStayText(t *testing.T) {
 	for _, label := range []string{"007", "1e3", "0x10", "1.50", "no", "true", "2024-01-02", "12:30", "1_000", ".inf", "123456789012345678901234"} {
 		c := mustLoad(t, t.TempDir(), strings.Replace(card, "web", label, 1))
@@ -216,6 +222,7 @@ func TestEachFaultIsReportedOnceAtItsLine(t *testing.T) {
 		{"legacy: maybe", 1, "true or false"},
 		{"timeout: 15", 1, "with its unit"},
 		{"timeout: 0", 1, "out of range"},
+		{"outage_wait: 25h", 1, "out of range"},
 		{"policy: balance", 1, `did you mean "balanced"?`},
 		{"metrics: {listen: 9611}", 1, "HOST:PORT"},
 		{"limits: {keys: 0}", 1, "does not mean unlimited"},

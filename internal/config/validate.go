@@ -41,6 +41,9 @@ func (v validator) validate(c *Config) {
 	v.oneOf("log.format", &c.Log.Format, "text", "json")
 	v.address("metrics.listen", c.Metrics.Listen)
 	v.duration("timeout", c.Timeout)
+	if c.OutageWait != 0 {
+		v.duration("outage_wait", c.OutageWait)
+	}
 	v.duration("audit.interval", c.Audit.Interval)
 	v.duration("audit.recheck", c.Audit.Recheck)
 	v.limits(c.Limits)
