@@ -204,5 +204,5 @@ func writeKstatJSON(w io.Writer, rows []kstat.Row) error {
 			}
 		}
 	}
-	return json.NewEncoder(w).Encode(out)
+	return jsonEncoder(w).Encode(out)
 }

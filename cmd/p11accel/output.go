@@ -10,8 +10,11 @@ import (
 	"github.com/p11accel/p11accel/internal/plain"
 )
 
+// jsonEncoder is how every command writes JSON, since it may be read on a terminal.
+func jsonEncoder(w io.Writer) *json.Encoder { return json.NewEncoder(plain.JSON(w)) }
+
 func printJSON[T any](w io.Writer, value T) error {
-	encoder := json.NewEncoder(w)
+	encoder := jsonEncoder(w)
 	encoder.SetIndent("", "  ")
 	encoder.SetEscapeHTML(false)
 	return encoder.Encode(value)

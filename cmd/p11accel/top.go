@@ -2,7 +2,6 @@ package main
 
 import (
 	"context"
-	"encoding/json"
 	"fmt"
 	"os"
 	"slices"
@@ -66,7 +65,7 @@ not a terminal, frames are printed one after another.`,
 
 func printFrame(g *globals, frame top.Frame) error {
 	if g.json {
-		return json.NewEncoder(os.Stdout).Encode(frame)
+		return jsonEncoder(os.Stdout).Encode(frame)
 	}
 	screen := top.ScreenOf(os.Stdout)
 	screen.Height = 0

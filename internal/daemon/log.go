@@ -2,6 +2,7 @@ package daemon
 
 import (
 	"fmt"
+	"io"
 	"os"
 	"strings"
 	"sync"
@@ -15,11 +16,15 @@ import (
 )
 
 func newLogger(settings config.Log) hclog.Logger {
+	var output io.Writer = os.Stderr
+	if settings.Format == "json" {
+		output = plain.JSON(output)
+	}
 	return hclog.New(&hclog.LoggerOptions{
 		Name:       "p11accel",
 		Level:      hclog.LevelFromString(settings.Level),
 		JSONFormat: settings.Format == "json",
-		Output:     os.Stderr,
+		Output:     output,
 	})
 }
 
