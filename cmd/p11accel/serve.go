@@ -30,7 +30,7 @@ A proxy's workers must be able to open the socket: give it their group.`,
 		Example: "  p11accel serve --socket-group www-data\n  p11accel serve --config " + config.DefaultFile,
 		Args:    argsAsInUse,
 		RunE: func(*cobra.Command, []string) error {
-			return daemon.Run(daemon.Options{Version: version, Load: func() (*config.Config, error) { return flags.load(g) }})
+			return daemon.Run(daemon.Options{Version: version, ConfigFile: flags.cfg, Load: func() (*config.Config, error) { return flags.load(g) }})
 		},
 	}
 	cmd.Flags().StringVar(&flags.cfg, "config", "", "the configuration `FILE`")

@@ -37,6 +37,8 @@ const spareProcs = 2
 // Options say how to run.
 type Options struct {
 	Version string
+	// ConfigFile is what Load reads, if anything, for callers to check when the start fails.
+	ConfigFile string
 	// Load returns the configuration, at start and on each reload.
 	// Its Socket is empty only if nothing names one.
 	Load func() (*config.Config, error)
@@ -83,12 +85,13 @@ func Run(options Options) error {
 	signal.Notify(stops, unix.SIGTERM, unix.SIGINT)
 	signal.Ignore(unix.SIGPIPE) // a closed log must not end the daemon
 
+	ended := noteStart(options.ConfigFile)
 	cfg, err := options.Load()
 	if err != nil {
-		return err
+		return ended(err)
 	}
 	d, err := start(options, cfg)
-	if err != nil {
+	if ended(err) != nil {
 		return err
 	}
 	ctx, cancel := context.WithCancel(context.Background())
