@@ -18,11 +18,17 @@ const (
 	longestPause = 100 * time.Millisecond
 )
 
+// denialMoment is how long a socket that this user has opened before may deny
+// it and still be waited for. systemd sets a new socket's owner after making it.
+const denialMoment = 2 * time.Second
+
 // A connection is one of the links that a Client has over its life.
 type connection struct {
 	*link.Link
 	euid      int
 	untrusted error // why no key may be sent to this peer
+	// firstDenial is when the socket first denied a successor to this connection.
+	firstDenial atomic.Pointer[time.Time]
 
 	sharing gate
 	shared  atomic.Bool // the daemon has mapped the client's arena
@@ -35,6 +41,17 @@ type connection struct {
 // usable reports whether conn is up and still speaks for the right user.
 func (conn *connection) usable() bool {
 	return conn != nil && !isDone(conn.Done()) && conn.euid == os.Geteuid()
+}
+
+// denialMayPass reports whether err, from dialling a successor, is a denial worth
+// waiting out. All calls share one moment, so that a lasting one delays only the first.
+func (conn *connection) denialMayPass(err error) bool {
+	if !errors.Is(err, os.ErrPermission) || conn.euid != os.Geteuid() {
+		return false
+	}
+	now := time.Now()
+	conn.firstDenial.CompareAndSwap(nil, &now)
+	return now.Sub(*conn.firstDenial.Load()) < denialMoment
 }
 
 // connect returns a usable connection, dialling at most once.
@@ -92,7 +109,7 @@ func (c *Client) retry(ctx context.Context, attempt func(context.Context, *conne
 	var giveUp time.Time
 	for pause := time.Duration(0); ; pause = min(max(2*pause, firstPause), longestPause) {
 		conn, err := c.connect(ctx)
-		away := errors.Is(err, op.ErrUnavailable)
+		away := errors.Is(err, op.ErrUnavailable) || c.current.Load().denialMayPass(err)
 		if err == nil {
 			err = attempt(ctx, conn)
 			away = errors.Is(err, link.ErrBroken)

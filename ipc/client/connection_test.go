@@ -7,7 +7,9 @@ import (
 	"crypto/rand"
 	"crypto/rsa"
 	"crypto/sha256"
+	"errors"
 	"io"
+	"net"
 	"os"
 	"strconv"
 	"strings"
@@ -18,6 +20,7 @@ import (
 
 	"github.com/p11accel/p11accel/engine/op"
 	"github.com/p11accel/p11accel/internal/testkit/daemontest"
+	"github.com/p11accel/p11accel/ipc"
 	"github.com/p11accel/p11accel/ipc/client"
 )
 
@@ -109,6 +112,71 @@ func TestAbandonedStreamsAreReleased(t *testing.T) {
 	cancel()
 	check(t, d.Await(t.Context(), func() bool { return another() == nil }))
 	wantError(t, stream.Close(), context.Canceled)
+}
+
+func TestOnlyAMomentOfDenialIsRiddenOut(t *testing.T) {
+	if os.Geteuid() != 0 {
+		t.Skip("changing user needs root")
+	}
+	d := daemontest.New(t, daemontest.Options{})
+	// The client goes by a link of its user's own, which can lead into a closed folder.
+	dir := must(os.MkdirTemp("", "p11accel"))
+	defer os.RemoveAll(dir)
+	check(t, os.Chown(dir, 65534, 65534))
+	check(t, os.Symlink(d.Socket, dir+"/s"))
+	become := func(uid int) { check(t, syscall.Seteuid(uid)) }
+	defer become(0)
+	shutOut := func() {
+		become(0)
+		check(t, d.Restart(t.Context()))
+		check(t, os.Chmod(dir, 0))
+		become(65534)
+	}
+
+	become(65534)
+	c := must(client.Dial(t.Context(), client.Options{Socket: dir + "/s", ReconnectWait: time.Hour, Timeout: time.Minute}))
+	defer c.Close()
+	shutOut()
+	wantError(t, second(client.Dial(t.Context(), client.Options{Socket: dir + "/s"})), op.ErrDenied)
+	time.AfterFunc(100*time.Millisecond, func() { _ = os.Chmod(dir, 0o700) })
+	check(t, second(c.Keys(t.Context())))
+
+	shutOut()
+	wantError(t, second(c.Keys(t.Context())), op.ErrDenied)
+	// A call that waited would run into its deadline.
+	ctx, cancel := context.WithTimeout(t.Context(), time.Second)
+	defer cancel()
+	if _, err := c.Keys(ctx); !errors.Is(err, op.ErrDenied) || errors.Is(err, op.ErrDeadline) {
+		t.Errorf("a later call got %v", err)
+	}
+}
+
+func TestTheDaemonsUnavailableIsFinal(t *testing.T) {
+	socket := t.TempDir() + "/s"
+	listener := must(net.Listen("unix", socket))
+	defer listener.Close()
+	requests := make(chan int)
+	go func() {
+		conn, n := must(listener.Accept()), 0
+		defer conn.Close()
+		for head := make([]byte, ipc.HeaderSize); second(io.ReadFull(conn, head)) == nil; {
+			header := must(ipc.ParseHeader(head, ipc.MaxReply))
+			must(io.CopyN(io.Discard, conn, int64(header.Length)))
+			if header.Type == ipc.TypeHello {
+				must(conn.Write(ipc.AppendFrame(nil, header.ID, header.Type|ipc.Reply, &ipc.Welcome{Version: ipc.MaxVersion})))
+				continue
+			}
+			n++
+			must(conn.Write(ipc.AppendError(nil, header.ID, header.Type|ipc.Reply, op.ErrUnavailable.Errorf("card0 is down"))))
+		}
+		requests <- n
+	}()
+	c := must(client.Dial(t.Context(), client.Options{Socket: socket}))
+	wantError(t, second(c.Do(t.Context(), nil, sha256Request)), op.ErrUnavailable)
+	check(t, c.Close())
+	if n := <-requests; n != 1 {
+		t.Errorf("one call made %d requests", n)
+	}
 }
 
 func TestChangeOfUser(t *testing.T) {

@@ -21,8 +21,13 @@ import (
 // serviceUser is the account that packages run the daemon as.
 const serviceUser = "p11accel"
 
+// A shutOutError is the kernel's refusal, as opposed to the daemon's.
+type shutOutError struct{ error }
+
+func (e shutOutError) Unwrap() []error { return []error{e.error, os.ErrPermission} }
+
 // Dial connects to the daemon. A socket that this user may not open is
-// op.ErrDenied, and one with no daemon op.ErrUnavailable.
+// op.ErrDenied and os.ErrPermission, and one with no daemon op.ErrUnavailable.
 func Dial(ctx context.Context, path, client string) (*Link, error) {
 	if err := ipc.CheckSocketPath(path); err != nil {
 		return nil, err
@@ -39,7 +44,7 @@ func Dial(ctx context.Context, path, client string) (*Link, error) {
 		case errno == unix.EAGAIN: // the backlog is full
 			time.Sleep(5 * time.Millisecond)
 		case errno == unix.EACCES:
-			return nil, op.ErrDenied.Errorf("cannot open %s: %v: join the socket's group, or change socket_group or socket_mode", path, errno)
+			return nil, shutOutError{op.ErrDenied.Errorf("cannot open %s: %v: join the socket's group, or change socket_group or socket_mode", path, errno)}
 		default:
 			return nil, op.ErrUnavailable.Errorf("no daemon at %s: %v: start `p11accel serve`, or name its socket in P11ACCEL_SOCKET", path, errno)
 		}

@@ -1,4 +1,5 @@
 #include "call.h"
+#include "denial.h"
 #include "waiter.h"
 
 #include <errno.h>
@@ -38,6 +39,7 @@ static bool dial_path(struct p11a_conn *conn, const char *path, size_t len)
         fcntl(conn->fd, F_SETFL, 0) != 0 || setsockopt(conn->fd, SOL_SOCKET, SO_RCVTIMEO, &tick, sizeof tick) != 0 ||
         getsockopt(conn->fd, SOL_SOCKET, SO_PEERCRED, &peer, &peer_size) != 0)
         return false;
+    p11a_denial_end(address.sun_path);
     conn->peer = peer.uid;
     conn->path = (struct p11a_bytes){(const uint8_t *)path, len};
     return true;
@@ -60,7 +62,7 @@ static bool dial(struct p11a_call *call)
     p11a_conn_close(call->conn);
 
     if (cause == EACCES || cause == EPERM)
-        return p11a_fail(call->error, P11A_ERR_DENIED,
+        return p11a_fail(call->error, p11a_denial_may_pass() ? P11A_ERR_UNAVAILABLE : P11A_ERR_DENIED,
                          "user %u may not open the daemon's socket %s: permission denied; "
                          "add the user to the socket's group, or change socket_mode",
                          (unsigned)call->conn->user, sockets);
@@ -128,9 +130,10 @@ static void return_connection(struct p11a_call *call)
 
 bool p11a_call_retry(struct p11a_call *call)
 {
-    if (call->error->code != P11A_ERR_UNAVAILABLE)
+    /* On a connection that still stands it is the daemon's answer, and the daemon has done the waiting. */
+    if (call->error->code != P11A_ERR_UNAVAILABLE || call->conn->greeted)
         return false;
-    if (call->reused && call->conn->fd < 0)
+    if (call->reused)
         return true;
 
     int64_t wake = p11a_now() + call->backoff_ms;

@@ -11,6 +11,7 @@ import (
 	"path/filepath"
 	"runtime"
 	"strings"
+	"sync/atomic"
 	"syscall"
 	"testing"
 
@@ -65,6 +66,23 @@ func TestWithDaemon(t *testing.T) {
 func TestChangeOfUser(t *testing.T) {
 	needRoot(t)
 	scenario.Run(t, scenario.Daemon(t, ""), "client", "change-of-user")
+}
+
+func TestOnlyAMomentOfDenialIsRiddenOut(t *testing.T) {
+	needRoot(t)
+	scenario.Run(t, scenario.Daemon(t, ""), "client", "denials")
+}
+
+func TestTheDaemonsUnavailableIsFinal(t *testing.T) {
+	var requests atomic.Int32
+	socket := pretend(t, os.Geteuid(), func(byte) string {
+		requests.Add(1)
+		return "00000000 ID 86050000"
+	})
+	must(t, daemontest.Run(scenario.Command(t, "client", "provider-away", "P11ACCEL_SOCKET="+socket)).Err)
+	if n := requests.Load(); n != 2 {
+		t.Errorf("two calls made %d requests", n)
+	}
 }
 
 func TestChroot(t *testing.T) {

@@ -333,6 +333,55 @@ static void change_of_user(void)
     in_child(as_nobody);
 }
 
+static void set_socket_mode(mode_t mode)
+{
+    const uid_t user = geteuid();
+    CHECK(seteuid(0) == 0 && chmod(getenv("P11ACCEL_SOCKET"), mode) == 0 && seteuid(user) == 0);
+}
+
+/* With a fallback a call never waits, so its error shows whether another would have. */
+static bool denial_is_final(void)
+{
+    CHECK(!try_mac(NULL, (struct p11a_options){.has_fallback = true}) && strstr(error.message, "socket_mode"));
+    CHECK(error.code == P11A_ERR_DENIED || error.code == P11A_ERR_UNAVAILABLE);
+    return error.code == P11A_ERR_DENIED;
+}
+
+static void worker_that_had_access(void)
+{
+    set_socket_mode(0600);
+    pid_t mender = fork();
+    if (mender == 0) {
+        usleep(200 * 1000);
+        _exit(chmod(getenv("P11ACCEL_SOCKET"), 0666));
+    }
+    CHECK(seteuid(NOBODY) == 0);
+    CHECK(try_digest(8));
+    CHECK(waitpid(mender, NULL, 0) == mender);
+
+    p11a_disconnect();
+    set_socket_mode(0600);
+    CHECK(!denial_is_final());
+    CHECK(FAILS(try_digest(8), P11A_ERR_DENIED));
+    CHECK(denial_is_final());
+}
+
+static void worker_that_never_had_access(void)
+{
+    CHECK(seteuid(NOBODY) == 0);
+    CHECK(denial_is_final());
+}
+
+static void denials(void)
+{
+    set_socket_mode(0666);
+    CHECK(p11a_connect(&error));
+    in_child(worker_that_had_access);
+    p11a_disconnect();
+    CHECK(p11a_connect(&error));
+    in_child(worker_that_never_had_access);
+}
+
 static void in_jail(void)
 {
     CHECK(chroot(getenv("JAIL")) == 0 && chdir("/") == 0);
@@ -345,7 +394,7 @@ static void jail(void)
     in_child(in_jail);
 }
 
-/* These two face a listener that the Go test plays itself. */
+/* These face a listener that the Go test plays itself. */
 static void untrusted(void)
 {
     struct p11a_key *key = new_secret(secret);
@@ -354,6 +403,12 @@ static void untrusted(void)
     CHECK(p11a_configure("trust", "65534", &error));
     CHECK(FAILS(try_mac(key, (struct p11a_options){0}), P11A_ERR_EXISTS));
     p11a_key_free(key);
+}
+
+static void provider_away(void)
+{
+    CHECK(FAILS(try_mac(NULL, (struct p11a_options){0}), P11A_ERR_UNAVAILABLE));
+    CHECK(FAILS(try_mac(NULL, (struct p11a_options){0}), P11A_ERR_UNAVAILABLE));
 }
 
 static void garbled(void)
@@ -367,7 +422,7 @@ int main(int argc, char **argv)
         {"names", names}, {"threads", threads}, {"forks", forks}, {"reused-descriptors", reused_descriptors},
         {"churn", churn}, {"restart", restart}, {"key-replaced", key_replaced}, {"timeouts", timeouts},
         {"large-input", large_input}, {"streams", streams}, {"change-of-user", change_of_user}, {"jail", jail},
-        {"untrusted", untrusted}, {"garbled", garbled},
+        {"untrusted", untrusted}, {"garbled", garbled}, {"denials", denials}, {"provider-away", provider_away},
     };
     CHECK(p11a_init("test", &error));
     int status = run_scenario(scenarios, COUNT(scenarios), argv[argc > 1]);
