@@ -35,6 +35,7 @@ var comparisons = []comparison{
 	{"handshake", "processor time of a TLS handshake, against the proxy alone", compareHandshakes},
 	{"softhsm", "SoftHSM through the daemon, against SoftHSM directly", compareSoftHSM},
 	{"p11kit", "the PKCS#11 module, against p11-kit server", compareP11Kit},
+	{"search", "the PKCS#11 module's first search of 20,000 keys", measureSearch},
 	{"libp11", "nginx with a token's key, against libp11", compareLibp11},
 	{"async", "HAProxy with ssl-mode-async, against without", compareAsync},
 	{"cards", "two simulated cards, against one", compareCards},

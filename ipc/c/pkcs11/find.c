@@ -35,24 +35,31 @@ static bool may_match_named(const CK_ATTRIBUTE *template, CK_ULONG len)
     return true;
 }
 
+static void collect(struct p11a_buffer *found, const struct p11m_table *objects, const CK_ATTRIBUTE *template, CK_ULONG len)
+{
+    for (size_t i = objects->len; i-- > 0;) { /* backwards, since results are taken from the end */
+        const struct p11m_row *row = &objects->rows[i];
+        if (matches(row->object, template, len))
+            p11a_buffer_append(found, (struct p11a_bytes){(const uint8_t *)&row->handle, sizeof row->handle});
+    }
+}
+
 static CK_RV search(struct p11m_session *session, const CK_ATTRIBUTE *template, CK_ULONG len)
 {
     if (session->searching)
         return CKR_OPERATION_ACTIVE;
     if (!p11m_template_is_readable(template, len))
         return CKR_ARGUMENTS_BAD;
-    CK_RV rv = may_match_named(template, len) ? p11m_named_refresh() : CKR_OK;
+    const bool named = may_match_named(template, len);
+    CK_RV rv = named ? p11m_named_refresh() : CKR_OK;
     if (rv != CKR_OK)
         return rv;
 
     p11a_buffer_clear(&session->found);
     p11m_lock();
-    const struct p11m_table *objects = p11m_objects_locked();
-    for (size_t i = objects->len; i-- > 0;) { /* backwards, since results are taken from the end */
-        const struct p11m_row *row = &objects->rows[i];
-        if (matches(row->object, template, len))
-            p11a_buffer_append(&session->found, (struct p11a_bytes){(const uint8_t *)&row->handle, sizeof row->handle});
-    }
+    collect(&session->found, p11m_session_objects_locked(), template, len);
+    if (named)
+        collect(&session->found, p11m_named_objects_locked(), template, len);
     p11m_unlock();
     session->searching = !session->found.failed;
     return session->searching ? CKR_OK : CKR_HOST_MEMORY;

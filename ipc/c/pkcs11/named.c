@@ -1,5 +1,6 @@
 /* The daemon's named keys, as token objects. */
 #include "certificate.h"
+#include "index.h"
 #include "layout.h"
 #include "object.h"
 #include "table.h"
@@ -65,27 +66,19 @@ static bool describe(struct p11m_object *object, const struct p11a_key_info *inf
     return true;
 }
 
-/*
- * Lists object, or keeps the handle of an equal one. Keys come in the same order
- * every time, so the search starts where the last one ended.
- */
-static CK_RV list_locked(struct p11m_object *object, size_t *cursor)
+/* Lists object, or keeps the handle of an equal one. */
+static CK_RV list_locked(struct p11m_object *object, const struct p11m_index *known)
 {
-    const struct p11m_table *objects = p11m_objects_locked();
+    struct p11m_object *old = p11m_index_find(known, object);
     CK_OBJECT_HANDLE handle;
 
-    for (size_t tried = 0; tried < objects->len; tried++) {
-        struct p11m_object *old = objects->rows[(*cursor)++ % objects->len].object;
-        if (old->retired && old->uses == object->uses &&
-            p11m_equal(p11a_buffer_bytes(&old->attributes), p11a_buffer_bytes(&object->attributes))) {
-            old->retired = false;
-            return CKR_OK;
-        }
-    }
-    return p11m_object_add_locked(object, &handle);
+    if (!old)
+        return p11m_object_add_locked(object, &handle);
+    old->retired = false;
+    return CKR_OK;
 }
 
-static CK_RV list_key_locked(const struct p11a_key_info *info, size_t *cursor)
+static CK_RV list_key_locked(const struct p11a_key_info *info, const struct p11m_index *known)
 {
     const CK_OBJECT_CLASS classes[] = {
         p11a_is_secret(info->key.type) ? CKO_SECRET_KEY : CKO_PRIVATE_KEY, CKO_PUBLIC_KEY, CKO_CERTIFICATE,
@@ -97,7 +90,7 @@ static CK_RV list_key_locked(const struct p11a_key_info *info, size_t *cursor)
         if (!object)
             return CKR_HOST_MEMORY;
         if (describe(object, info, classes[i]))
-            rv = list_locked(object, cursor);
+            rv = list_locked(object, known);
         p11m_object_free(object);
     }
     return rv;
@@ -107,18 +100,19 @@ CK_RV p11m_named_refresh(void)
 {
     struct p11a_key_list list;
     struct p11a_error error;
-    size_t cursor = 0;
-    CK_RV rv = CKR_OK;
+    struct p11m_index known;
 
     if (!p11a_list_keys(&list, &error))
         return p11m_failure(0, &error);
     p11m_lock();
-    const struct p11m_table *objects = p11m_objects_locked();
-    for (size_t i = 0; i < objects->len; i++)
-        objects->rows[i].object->retired = objects->rows[i].object->session == CK_INVALID_HANDLE;
+    const struct p11m_table *objects = p11m_named_objects_locked();
+    CK_RV rv = p11m_index_build(&known, objects) ? CKR_OK : CKR_HOST_MEMORY;
+    for (size_t i = 0; rv == CKR_OK && i < objects->len; i++)
+        objects->rows[i].object->retired = true;
     for (size_t i = 0; rv == CKR_OK && i < list.count; i++)
-        rv = list_key_locked(&list.keys[i], &cursor);
+        rv = list_key_locked(&list.keys[i], &known);
     p11m_unlock();
+    p11m_index_free(&known);
     p11a_key_list_free(&list);
     return rv;
 }

@@ -1,4 +1,4 @@
-/* The table of objects, and the keys behind them. */
+/* The tables of objects, and the keys behind them. */
 #include "layout.h"
 #include "object.h"
 #include "table.h"
@@ -6,11 +6,28 @@
 #include <stdlib.h>
 #include <string.h>
 
-static struct p11m_table objects;
+/* Apart, so that what a session does with its own objects costs the same however many named keys there are. */
+static struct p11m_table named_objects, session_objects;
 
-const struct p11m_table *p11m_objects_locked(void)
+const struct p11m_table *p11m_named_objects_locked(void)
 {
-    return &objects;
+    return &named_objects;
+}
+
+const struct p11m_table *p11m_session_objects_locked(void)
+{
+    return &session_objects;
+}
+
+static struct p11m_table *table_of(CK_SESSION_HANDLE owner)
+{
+    return owner == CK_INVALID_HANDLE ? &named_objects : &session_objects;
+}
+
+static struct p11m_row *find_locked(CK_OBJECT_HANDLE handle)
+{
+    struct p11m_row *row = p11m_table_find_locked(&session_objects, handle);
+    return row ? row : p11m_table_find_locked(&named_objects, handle);
 }
 
 struct p11m_object *p11m_object_new(void)
@@ -34,16 +51,18 @@ CK_RV p11m_object_add_locked(struct p11m_object *object, CK_OBJECT_HANDLE *handl
 {
     if (object->attributes.failed)
         return CKR_HOST_MEMORY;
-    CK_RV rv = p11m_table_add_locked(&objects, (struct p11m_row){.object = object}, handle);
-    if (rv == CKR_OK)
+    CK_RV rv = p11m_table_add_locked(table_of(object->session), (struct p11m_row){.object = object}, handle);
+    if (rv == CKR_OK) {
         object->references++;
+        named_objects.last_handle = session_objects.last_handle = *handle;
+    }
     return rv;
 }
 
 struct p11m_object *p11m_object_get(CK_OBJECT_HANDLE handle)
 {
     p11m_lock();
-    struct p11m_row *row = p11m_table_find_locked(&objects, handle);
+    struct p11m_row *row = find_locked(handle);
     struct p11m_object *object = row ? row->object : NULL;
     if (object)
         object->references++;
@@ -53,8 +72,10 @@ struct p11m_object *p11m_object_get(CK_OBJECT_HANDLE handle)
 
 static void remove_locked(struct p11m_row *row)
 {
-    p11m_object_free(row->object);
-    p11m_table_remove_locked(&objects, row);
+    struct p11m_object *object = row->object;
+
+    p11m_table_remove_locked(table_of(object->session), row);
+    p11m_object_free(object);
 }
 
 CK_RV p11m_object_destroy(CK_OBJECT_HANDLE handle)
@@ -63,7 +84,7 @@ CK_RV p11m_object_destroy(CK_OBJECT_HANDLE handle)
     bool named = false;
 
     p11m_lock();
-    struct p11m_row *row = p11m_table_find_locked(&objects, handle);
+    struct p11m_row *row = find_locked(handle);
     if (!row) {
         rv = CKR_OBJECT_HANDLE_INVALID;
     } else if (p11m_get_flag(&row->object->attributes, CKA_DESTROYABLE)) {
@@ -78,9 +99,16 @@ CK_RV p11m_object_destroy(CK_OBJECT_HANDLE handle)
 
 void p11m_objects_drop_locked(CK_SESSION_HANDLE session)
 {
-    for (size_t i = objects.len; i-- > 0;)
-        if (objects.rows[i].object->session == session)
-            remove_locked(&objects.rows[i]);
+    struct p11m_table *table = table_of(session);
+    size_t kept = 0;
+
+    for (size_t i = 0; i < table->len; i++) {
+        if (table->rows[i].object->session == session)
+            p11m_object_free(table->rows[i].object);
+        else
+            table->rows[kept++] = table->rows[i];
+    }
+    table->len = kept;
 }
 
 static bool is_rsa_secret(CK_ATTRIBUTE_TYPE type)

@@ -39,8 +39,9 @@ CK_RV p11m_object_destroy(CK_OBJECT_HANDLE handle);
 /* Removes the objects with this owner. */
 void p11m_objects_drop_locked(CK_SESSION_HANDLE session);
 
-/* The table itself, to walk under the lock. */
-const struct p11m_table *p11m_objects_locked(void);
+/* The tables themselves, to walk under the lock. */
+const struct p11m_table *p11m_named_objects_locked(void);
+const struct p11m_table *p11m_session_objects_locked(void);
 
 /* Whether an attribute is key material that the caller may not read or search by. */
 bool p11m_object_hides(const struct p11m_object *object, CK_ATTRIBUTE_TYPE type);
