@@ -26,7 +26,7 @@ OPENSSL_CONF and other settings that the proxy starts with.
 It changes nothing and tries no PIN. It exits 1 if there is a failure.`,
 		Example: "  sudo p11accel doctor /etc/nginx/nginx.conf\n  p11accel doctor --user haproxy",
 		RunE: func(cmd *cobra.Command, proxies []string) (err error) {
-			options.Socket, options.Proxies = g.socket, proxies
+			options.Socket, options.Proxies, options.Notices = g.socket, proxies, cmd.ErrOrStderr()
 			findings := doctor.Examine(cmd.Context(), options)
 			if g.json {
 				err = printJSON(cmd.OutOrStdout(), findings)

@@ -7,10 +7,10 @@ import (
 	"fmt"
 	"os"
 	"strings"
-	"time"
 
 	"github.com/spf13/cobra"
 
+	"github.com/p11accel/p11accel/cmd/p11accel/internal/reach"
 	"github.com/p11accel/p11accel/internal/plain"
 	"github.com/p11accel/p11accel/ipc"
 	"github.com/p11accel/p11accel/ipc/client"
@@ -26,9 +26,6 @@ const (
 	exitFailure = 1
 	exitUsage   = 2 // also a daemon that cannot be reached
 )
-
-// dialTimeout covers a daemon that systemd is only now starting.
-const dialTimeout = 30 * time.Second
 
 func main() { os.Exit(run(os.Args[1:])) }
 
@@ -133,6 +130,7 @@ func usageError(format string, args ...any) error {
 type globals struct {
 	socket string
 	json   bool
+	brief  bool // no flag: see [reach.Options]
 }
 
 // reports gives cmd the --json flag.
@@ -144,26 +142,21 @@ func (g *globals) reports(cmd *cobra.Command) *cobra.Command {
 func (g *globals) socketPath() string { return ipc.SocketPath(g.socket, "") }
 
 func (g *globals) dial(ctx context.Context) (*link.Link, error) {
-	return connect(ctx, g.socketPath(), func(ctx context.Context, socket string) (*link.Link, error) {
+	return connect(ctx, g, func(ctx context.Context, socket string) (*link.Link, error) {
 		return link.Dial(ctx, socket, "cli")
 	})
 }
 
 // client is dial for a command that uses a key.
 func (g *globals) client(ctx context.Context) (*client.Client, error) {
-	return connect(ctx, g.socketPath(), func(ctx context.Context, socket string) (*client.Client, error) {
+	return connect(ctx, g, func(ctx context.Context, socket string) (*client.Client, error) {
 		return client.Dial(ctx, client.Options{Socket: socket})
 	})
 }
 
 // connect reaches the daemon, or fails with the exit code for that.
-func connect[C any](ctx context.Context, socket string, dial func(context.Context, string) (*C, error)) (*C, error) {
-	ctx, cancel := context.WithTimeout(ctx, dialTimeout)
-	defer cancel()
-	c, err := dial(ctx, socket)
-	if errors.Is(err, context.DeadlineExceeded) {
-		err = fmt.Errorf("the daemon at %s did not answer within %s: see its log", socket, dialTimeout)
-	}
+func connect[C any](ctx context.Context, g *globals, dial func(context.Context, string) (*C, error)) (*C, error) {
+	c, err := reach.Dial(ctx, reach.Options{Socket: g.socketPath(), Brief: g.brief, Notices: os.Stderr}, dial)
 	if err != nil {
 		return nil, &exitError{exitUsage, err}
 	}

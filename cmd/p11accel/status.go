@@ -1,6 +1,7 @@
 package main
 
 import (
+	"cmp"
 	"fmt"
 	"io"
 	"maps"
@@ -21,6 +22,7 @@ func newStatusCommand(g *globals) *cobra.Command {
 		Long:  "Show the daemon's providers, verdicts and problems. Exit 1 if it is degraded.",
 		Args:  argsAsInUse,
 		RunE: func(cmd *cobra.Command, _ []string) error {
+			g.brief = true
 			status, err := ask(cmd.Context(), g, control.Status, control.None{})
 			if err != nil {
 				return err
@@ -76,8 +78,12 @@ func printStatus(w io.Writer, s control.DaemonStatus) error {
 		}
 	}
 
-	if len(s.Fallbacks)+len(s.Warnings)+len(s.Problems) > 0 {
+	refusals := refusalLines(s)
+	if len(refusals)+len(s.Fallbacks)+len(s.Warnings)+len(s.Problems) > 0 {
 		fmt.Fprintln(w)
+	}
+	for _, line := range refusals {
+		fmt.Fprintln(w, "failed or refused:", plain.Text(line))
 	}
 	for _, stat := range slices.Sorted(maps.Keys(s.Fallbacks)) {
 		fmt.Fprintf(w, "fallback: libraries report %d %s operations done on the host instead\n", s.Fallbacks[stat], stat)
@@ -89,6 +95,29 @@ func printStatus(w io.Writer, s control.DaemonStatus) error {
 		fmt.Fprintln(w, "problem:", plain.Text(problem))
 	}
 	return nil
+}
+
+// namedCallers is how many of the callers with the most failures status names.
+const namedCallers = 5
+
+// refusalLines gives the failures since the start by reason, and then by connected caller.
+func refusalLines(s control.DaemonStatus) (lines []string) {
+	var reasons []string
+	for _, reason := range slices.Sorted(maps.Keys(s.Refusals)) {
+		if n := s.Refusals[reason]; n > 0 {
+			reasons = append(reasons, fmt.Sprintf("%d %s", n, reason))
+		}
+	}
+	if len(reasons) > 0 {
+		lines = append(lines, strings.Join(reasons, ", "))
+	}
+	callers := slices.SortedStableFunc(slices.Values(s.Callers), func(a, b control.Caller) int { return cmp.Compare(b.Failures, a.Failures) })
+	for _, c := range callers[:min(len(callers), namedCallers)] {
+		if c.Failures > 0 {
+			lines = append(lines, fmt.Sprintf("%d from %s (pid %d) of user %s (uid %d)", c.Failures, c.Process, c.PID, c.User, c.UID))
+		}
+	}
+	return lines
 }
 
 func speedRow(provider string, s control.Speed) []string {

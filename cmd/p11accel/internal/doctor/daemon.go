@@ -5,14 +5,17 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"io"
 	"os"
 	"os/user"
 	"path/filepath"
 	"slices"
 	"strconv"
+	"strings"
 	"syscall"
 	"time"
 
+	"github.com/p11accel/p11accel/cmd/p11accel/internal/reach"
 	"github.com/p11accel/p11accel/engine/op"
 	"github.com/p11accel/p11accel/internal/config"
 	"github.com/p11accel/p11accel/ipc"
@@ -34,7 +37,9 @@ func (e *exam) checkDaemon(o Options) {
 		configured = cfg.Socket
 	}
 	e.socket = ipc.SocketPath(o.Socket, configured)
-	e.checkSocket()
+	if known := e.checkSocket(o.Notices); o.Config == "" && known != "" {
+		file = known
+	}
 	for _, name := range o.Users {
 		e.checkReach(e.socket, account{user: name})
 	}
@@ -44,11 +49,17 @@ func (e *exam) checkDaemon(o Options) {
 	e.checkConfig(file)
 }
 
-func (e *exam) checkSocket() {
+// checkSocket returns the configuration of a daemon that does not answer, if it left word of it.
+func (e *exam) checkSocket(notices io.Writer) (configFile string) {
 	e.check = "socket"
+	l, err := reach.Dial(e.ctx, reach.Options{Socket: e.socket, Brief: true, Notices: notices},
+		func(ctx context.Context, socket string) (*link.Link, error) { return link.Dial(ctx, socket, "doctor") })
+	if silence, ok := errors.AsType[*reach.SilenceError](err); ok {
+		e.report(Failure, silence.Fix, "%s", strings.ReplaceAll(silence.Cause, "\n", "; "))
+		return silence.ConfigFile
+	}
 	ctx, cancel := context.WithTimeout(e.ctx, patience)
 	defer cancel()
-	l, err := link.Dial(ctx, e.socket, "doctor")
 	var status control.DaemonStatus
 	var keys ipc.KeyList
 	if err == nil {
@@ -71,6 +82,7 @@ func (e *exam) checkSocket() {
 			e.report(Warning, "run the daemon as the user p11accel, or set P11ACCEL_TRUST for each proxy", "libraries will refuse it: %v", err)
 		}
 	}
+	return ""
 }
 
 func (e *exam) checkConfig(file string) {

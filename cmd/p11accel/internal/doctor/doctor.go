@@ -6,6 +6,7 @@ package doctor
 import (
 	"context"
 	"fmt"
+	"io"
 
 	"github.com/p11accel/p11accel/engine/op"
 	"github.com/p11accel/p11accel/internal/config"
@@ -38,6 +39,8 @@ type Options struct {
 	Config  string   // empty for the running daemon's, or the default if that exists
 	Users   []string // who else must be able to open the socket
 	Proxies []string // configuration files of proxies, or of OpenSSL
+
+	Notices io.Writer // if set, is told when a daemon that is starting is waited for
 }
 
 // An exam is one run. What could not be learned stays nil.

@@ -19,6 +19,8 @@ type Frame struct {
 	Callers   []Caller   `json:"callers"`
 	// Fallbacks is the rate at which libraries report computing for themselves.
 	Fallbacks float64 `json:"fallbacks_per_second"`
+	// Refusals has the rate of each reason that requests failed or were refused for.
+	Refusals map[string]float64 `json:"refusals_per_second"`
 
 	status control.DaemonStatus
 }
@@ -45,7 +47,8 @@ type Provider struct {
 // Caller is one process's part of a Frame.
 type Caller struct {
 	control.Caller
-	Rate float64 `json:"operations_per_second"`
+	Rate        float64 `json:"operations_per_second"`
+	FailureRate float64 `json:"failures_per_second"`
 }
 
 // A History turns successive statuses into frames.
@@ -63,7 +66,12 @@ func (h *History) Add(status control.DaemonStatus, now time.Time) Frame {
 		}
 		return float64(is-was) / seconds
 	}
-	f := Frame{Time: now, Callers: []Caller{}, status: status}
+	f := Frame{Time: now, Callers: []Caller{}, Refusals: map[string]float64{}, status: status}
+	for reason, n := range status.Refusals {
+		if r := rate(n, before.Refusals[reason]); r > 0 {
+			f.Refusals[reason] = r
+		}
+	}
 	for statistic, n := range status.Fallbacks {
 		f.Fallbacks += rate(n, before.Fallbacks[statistic])
 	}
@@ -87,10 +95,10 @@ func (h *History) Add(status control.DaemonStatus, now time.Time) Frame {
 	}
 	for _, is := range status.Callers {
 		was := find(before.Callers, func(c control.Caller) bool { return c.PID == is.PID && c.UID == is.UID && c.Client == is.Client })
-		f.Callers = append(f.Callers, Caller{is, rate(is.Operations, was.Operations)})
+		f.Callers = append(f.Callers, Caller{is, rate(is.Operations, was.Operations), rate(is.Failures, was.Failures)})
 	}
 	slices.SortStableFunc(f.Callers, func(a, b Caller) int {
-		return cmp.Or(cmp.Compare(b.Rate, a.Rate), cmp.Compare(b.Operations, a.Operations))
+		return cmp.Or(cmp.Compare(b.Rate+b.FailureRate, a.Rate+a.FailureRate), cmp.Compare(b.Operations, a.Operations))
 	})
 	h.last = f
 	return f

@@ -34,6 +34,9 @@ func (s Screen) Render(f Frame) []string {
 	for _, problem := range f.status.Problems[:min(len(f.status.Problems), 3)] {
 		lines = append(lines, "problem: "+problem)
 	}
+	if len(f.Refusals) > 0 {
+		lines = append(lines, "failing:"+listRates(f.Refusals))
+	}
 	if f.Fallbacks > 0 {
 		lines = append(lines, "fallback: libraries computed "+amount(f.Fallbacks)+" a second on the host")
 	}
@@ -71,11 +74,12 @@ func (s Screen) providerTable(providers []Provider) []string {
 }
 
 func (s Screen) callerTable(callers []Caller) []string {
-	rows := [][]string{{"CALLER", ">OPS/S", "USER", ">PID", "THROUGH", ">CONNECTIONS", ">TOTAL"}}
+	rows := [][]string{{"CALLER", ">OPS/S", ">FAIL/S", "USER", ">PID", "THROUGH", ">CONNECTIONS", ">TOTAL", ">FAILED"}}
 	for _, c := range callers {
-		rows = append(rows, []string{c.Process, amount(c.Rate), c.User, fmt.Sprint(c.PID), c.Client, fmt.Sprint(c.Connections), fmt.Sprint(c.Operations)})
+		rows = append(rows, []string{c.Process, amount(c.Rate), amount(c.FailureRate), c.User, fmt.Sprint(c.PID), c.Client,
+			fmt.Sprint(c.Connections), fmt.Sprint(c.Operations), fmt.Sprint(c.Failures)})
 	}
-	return s.table(rows, 4)
+	return s.table(rows, 5)
 }
 
 // table aligns rows under their headings, to the right where one starts with ">".
@@ -110,10 +114,7 @@ func (s Screen) details(p Provider) []string {
 	if p.Simulated {
 		title += " (simulated)"
 	}
-	busiest := slices.SortedFunc(maps.Keys(p.Rates), func(a, b string) int { return cmp.Or(cmp.Compare(p.Rates[b], p.Rates[a]), cmp.Compare(a, b)) })
-	for _, statistic := range busiest {
-		title += fmt.Sprintf("  %s %s/s", statistic, amount(p.Rates[statistic]))
-	}
+	title += listRates(p.Rates)
 	room := max(s.Width-len("  latency  ")-len("  max 999.9ms"), 4)
 	rates, delays := last(p.rates, room), last(p.delays, room)
 	lines := []string{
@@ -128,6 +129,14 @@ func (s Screen) details(p Provider) []string {
 		}
 	}
 	return lines
+}
+
+// listRates puts the highest first, so that a narrow screen cuts the least.
+func listRates(rates map[string]float64) (list string) {
+	for _, name := range slices.SortedFunc(maps.Keys(rates), func(a, b string) int { return cmp.Or(cmp.Compare(rates[b], rates[a]), cmp.Compare(a, b)) }) {
+		list += fmt.Sprintf("  %s %s/s", name, amount(rates[name]))
+	}
+	return list
 }
 
 func last[T any](values []T, n int) []T { return values[max(len(values)-n, 0):] }

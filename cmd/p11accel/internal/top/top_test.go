@@ -38,6 +38,24 @@ func TestRatesComeFromDifferences(t *testing.T) {
 	}
 }
 
+func TestFailuresShow(t *testing.T) {
+	failing := func(n uint64) control.DaemonStatus {
+		s := after(0)
+		s.Refusals = map[string]uint64{"denied": n, "unavailable": 2 * n, "deadline": 5}
+		s.Callers = append(s.Callers, control.Caller{Process: "nginx", User: "web", PID: 10, Failures: 3 * n})
+		return s
+	}
+	var h History
+	h.Add(failing(100), epoch)
+	f := h.Add(failing(120), epoch.Add(time.Second))
+	page := strings.Join(strings.Fields(strings.Join(Screen{Width: 100}.Render(f), " ")), " ")
+	for _, want := range []string{"failing: unavailable 40/s denied 20/s PROVIDER", "FAILED nginx 0 60 web 10 0 0 360"} {
+		if !strings.Contains(page, want) {
+			t.Errorf("no %q in %s", want, page)
+		}
+	}
+}
+
 func TestEveryScreenSizeIsRespected(t *testing.T) {
 	var h History
 	var f Frame
