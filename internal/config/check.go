@@ -34,6 +34,9 @@ func Check(path string) Problems {
 	}
 	loader := Loader{Config: c, Accounts: new(Accounts)}
 	for i, key := range c.Keys {
+		if r.stopped {
+			break
+		}
 		def, faults := loader.Define(key)
 		def.Wipe()
 		k.faults(setting("keys").index(i), faults)

@@ -28,7 +28,7 @@ func (v validator) providers(c *Config) {
 		v.errorf("providers", "the list is empty: add a provider, or remove the setting to have just cpu")
 	}
 	seen := map[string]setting{}
-	for i := range c.Providers {
+	for i := 0; i < len(c.Providers) && !v.stopped; i++ {
 		p, s := &c.Providers[i], setting("providers").index(i)
 		v.require(s.field("name"), p.Name, "give the provider a name, such as card0")
 		if !providerName.MatchString(p.Name) {
@@ -111,8 +111,11 @@ func (v validator) faultyBelow(s setting) bool {
 }
 
 func (v validator) keys(c *Config) {
-	seen := map[string]setting{}
-	for i := range c.Keys {
+	seen := make(map[string]setting, len(c.Keys))
+	all := c.providersThat(func(Provider) bool { return true })
+	tokens := c.providersThat(func(p Provider) bool { return p.Type != TypeCPU })
+	open := c.openToAll()
+	for i := 0; i < len(c.Keys) && !v.stopped; i++ {
 		k, s := &c.Keys[i], setting("keys").index(i)
 		v.require(s.field("name"), k.Name, "give the key a name, such as www")
 		if len(k.Name) > maxKeyName || plain.Text(k.Name) != k.Name || strings.TrimSpace(k.Name) != k.Name {
@@ -120,23 +123,23 @@ func (v validator) keys(c *Config) {
 		}
 		v.unique(s.field("name"), k.Name, seen)
 		k.Uses = cmp.Or(k.Uses, op.DefaultUses)
-		v.keyProviders(c, k, s)
-		v.keySource(c, k, s)
+		v.keyProviders(c, all, k, s)
+		v.keySource(tokens, k, s)
 		v.path(s.field("certificate"), &k.Certificate)
-		if k.Allow == nil && c.openToAll() {
+		if k.Allow == nil && open {
 			v.warnf(s, "every user of this host may use key %q: give it an allow, or narrow the socket's mode", k.Name)
 		}
 	}
 }
 
-func (v validator) keyProviders(c *Config, k *Key, s setting) {
+func (v validator) keyProviders(c *Config, all providerSet, k *Key, s setting) {
 	s = s.field("providers")
-	if v.has(s) && len(k.Providers) == 0 {
+	if len(k.Providers) == 0 && v.has(s) {
 		v.errorf(s, "the list is empty: name a provider, or remove the setting to use them all")
 	}
 	seen := map[string]setting{}
 	for i, name := range k.Providers {
-		if !slices.ContainsFunc(c.Providers, func(p Provider) bool { return p.Name == name }) {
+		if !all[name] && !v.stopped {
 			var names []string
 			for _, p := range c.Providers {
 				names = append(names, p.Name)
@@ -147,7 +150,7 @@ func (v validator) keyProviders(c *Config, k *Key, s setting) {
 	}
 }
 
-func (v validator) keySource(c *Config, k *Key, s setting) {
+func (v validator) keySource(tokens providerSet, k *Key, s setting) {
 	switch {
 	case k.URI != "" && k.File != "":
 		v.errorf(s.field("file"), "the key has both uri and file: keep one")
@@ -166,13 +169,30 @@ func (v validator) keySource(c *Config, k *Key, s setting) {
 		} else if !u.NamesObject() {
 			v.errorf(s.field("uri"), "it names no key: add object=LABEL or id=BYTES")
 		}
-		onlyCPU := !slices.ContainsFunc(c.providersOf(*k), func(p Provider) bool { return p.Type != TypeCPU })
-		if onlyCPU && !v.faultyBelow(s.field("providers")) {
+		if !tokens.serves(*k) && !v.faultyBelow(s.field("providers")) {
 			v.errorf(s.field("uri"), "the key is in a token, but none of its providers is one: add a provider of type pkcs11")
 		}
 	case !v.faulty[s.field("uri")] && !v.faulty[s.field("file")]:
 		v.errorf(s.field("file"), "missing: give the key's file, or its uri in a token")
 	}
+}
+
+// A providerSet holds names, so that checking a key does not mean searching the providers.
+type providerSet map[string]bool
+
+func (c *Config) providersThat(match func(Provider) bool) providerSet {
+	set := providerSet{}
+	for _, p := range c.Providers {
+		if match(p) {
+			set[p.Name] = true
+		}
+	}
+	return set
+}
+
+// serves reports whether one of the set may use the key.
+func (set providerSet) serves(k Key) bool {
+	return len(k.Providers) == 0 && len(set) > 0 || slices.ContainsFunc(k.Providers, func(name string) bool { return set[name] })
 }
 
 func (c *Config) providersOf(k Key) []Provider {

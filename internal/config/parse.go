@@ -4,59 +4,54 @@ import (
 	"bytes"
 	"errors"
 	"io"
-	"regexp"
-	"sort"
 	"strings"
+	"unicode"
+	"unicode/utf8"
 
 	"go.yaml.in/yaml/v3"
-	"golang.org/x/text/encoding/unicode"
+	utf "golang.org/x/text/encoding/unicode"
 	"golang.org/x/text/transform"
 )
 
-var (
-	lineEnds = strings.NewReplacer("\r\r\n", "\n", "\r\n", "\n", "\r", "\n")
-	// idleIndent is on a line with no setting, where a tab harms no one.
-	idleIndent = regexp.MustCompile(`(?m)^[\t\pZ]+(#|$)`)
-	yamlPrefix = regexp.MustCompile(`^yaml: (line \d+: )?`)
-)
+// smallFile is the most that the library reads in a few milliseconds.
+const smallFile = 32 << 10
 
-// unseenFaults break the syntax in ways that are hard to see on the line, or from the parser's message.
-var unseenFaults = []struct {
-	pattern *regexp.Regexp
-	message string
-}{
-	{regexp.MustCompile(`^[ -]*\t`), "the line is indented with a tab, which YAML forbids: use spaces"},
-	{regexp.MustCompile(`^[ -]*(\w+:?)?[^\PZ ]`), "the line has a no-break space, as text from a web page may: use plain spaces"},
-	{regexp.MustCompile("^ *```"), "the line is a Markdown fence, copied with the example: remove it"},
-}
-
-// syntaxHints go with the parser's messages, which name a symptom.
-var syntaxHints = []struct{ symptom, fix string }{
-	{"mapping values are not allowed", "check the indentation, put a space after each setting's colon, and quote a value that holds one"},
-	{"did not find expected key", "check the indentation and the quotes"},
-	{"did not find expected '-'", "check the indentation"},
-	{"could not find expected ':'", "write each setting as NAME: VALUE"},
-	{"unexpected end of stream", "close the quotes"},
-	{"did not find expected ','", "close the bracket"},
-	{"escape", "use single quotes around a backslash"},
-	{"control characters", "save the file as plain text"},
-	{"cannot start any token", "put the value in quotes"},
-	{"alphabetic or numeric", "put a value that starts with * or & in quotes"},
-}
-
-// parse returns the file's one YAML document, or nil after reporting why not.
-func parse(data []byte, r *report) *yaml.Node {
+// parse returns the file's one YAML document, or an absent node after reporting why not.
+func parse(data []byte, r *report) node {
 	text := plainText(data)
-	documents, err := parseDocuments(text)
+	if len(text) > maxFile {
+		r.errorAt(0, "%v", errTooLarge)
+		return node{}
+	}
+	s := skimmed{rest: text}
+	if len(text) > smallFile {
+		s = skim(text)
+	}
+	if s.entries > 2*maxKeys {
+		r.errorAt(0, "the file lists too many keys: the limit is %d", maxKeys)
+		return node{}
+	}
+	input := &feed{text: s.rest}
+	documents, err := parseDocuments(input, s.runs)
+	// What looked like entries was something else, such as the inside of a long value.
+	if err == nil && len(s.runs) > 0 {
+		input = &feed{text: text, values: input.values}
+		documents, err = parseDocuments(input, nil)
+	}
 	switch {
+	case input.spent:
+		r.errorAt(strings.Count(input.text[:input.read], "\n")+1,
+			"the file has over %d values or %d MiB besides its simply written keys: give each key a name, and no anchor, tag or value of several lines",
+			maxLibraryValues, maxLibraryText>>20)
+		return node{}
 	case err != nil:
-		reportSyntax(text, err, r)
-		return nil
+		reportSyntax(input.text, input.read, err, r)
+		return node{}
 	case len(documents) == 0:
 		r.warnf("", "there are no settings, so the only provider is cpu and no keys are configured")
-		return &yaml.Node{Kind: yaml.MappingNode}
+		return node{kind: mappingNode}
 	case len(documents) > 1:
-		r.errorAt(documents[1].Line, "a second YAML document starts here: remove the --- above it")
+		r.errorAt(int(documents[1].line), "a second YAML document starts here: remove the --- above it")
 	}
 	return documents[0]
 }
@@ -64,62 +59,115 @@ func parse(data []byte, r *report) *yaml.Node {
 // plainText turns what editors save into UTF-8 with line feeds. Bytes of some
 // other encoding become U+FFFD, which is a fault only outside comments.
 func plainText(data []byte) string {
-	encoding := unicode.UTF8
+	encoding := utf.UTF8
 	if len(data) >= 2 && data[0] != 0 && data[1] == 0 {
-		encoding = unicode.UTF16(unicode.LittleEndian, unicode.IgnoreBOM)
+		encoding = utf.UTF16(utf.LittleEndian, utf.IgnoreBOM)
 	} else if len(data) >= 2 && data[0] == 0 && data[1] != 0 {
-		encoding = unicode.UTF16(unicode.BigEndian, unicode.IgnoreBOM)
+		encoding = utf.UTF16(utf.BigEndian, utf.IgnoreBOM)
 	}
-	// These decoders replace what they cannot read, and never fail.
-	data, _, _ = transform.Bytes(unicode.BOMOverride(encoding.NewDecoder()), data)
-	data = bytes.ToValidUTF8(data, []byte("\uFFFD"))
+	if encoding != utf.UTF8 || !utf8.Valid(data) {
+		// These decoders replace what they cannot read, which can treble its size.
+		decoded := transform.NewReader(bytes.NewReader(data), utf.BOMOverride(encoding.NewDecoder()))
+		data, _ = io.ReadAll(io.LimitReader(decoded, maxFile+utf8.UTFMax))
+	}
+	if !utf8.Valid(data) {
+		data = bytes.ToValidUTF8(data, []byte("\uFFFD"))
+	}
 	// Files that were joined have a byte-order mark inside; DOS ends one with Ctrl-Z.
-	text := strings.TrimSuffix(strings.ReplaceAll(string(data), "\uFEFF", ""), "\x1a")
-	return idleIndent.ReplaceAllString(lineEnds.Replace(text), "$1")
+	return tidyLines(strings.TrimSuffix(strings.ReplaceAll(string(data), "\uFEFF", ""), "\x1a"))
 }
 
-// parseDocuments leaves out empty documents.
-func parseDocuments(text string) ([]*yaml.Node, error) {
-	var documents []*yaml.Node
-	for decoder := yaml.NewDecoder(strings.NewReader(text)); ; {
+// tidyLines ends lines with line feeds, and drops the indentation of those
+// with no setting, where a tab harms no one.
+func tidyLines(text string) string {
+	var tidy strings.Builder
+	tidy.Grow(len(text))
+	for at := 0; at < len(text); at++ {
+		start := at
+		for at < len(text) && text[at] != '\n' && text[at] != '\r' {
+			at++
+		}
+		line := text[start:at]
+		if bare := strings.TrimLeftFunc(line, isIndent); bare == "" || bare[0] == '#' {
+			line = bare
+		}
+		tidy.WriteString(line)
+		if at < len(text) {
+			tidy.WriteByte('\n')
+		}
+		if strings.HasPrefix(text[at:], "\r\r\n") {
+			at += 2
+		} else if strings.HasPrefix(text[at:], "\r\n") {
+			at++
+		}
+	}
+	return tidy.String()
+}
+
+func isIndent(r rune) bool {
+	return r == ' ' || r == '\t' || r >= utf8.RuneSelf && unicode.Is(unicode.Z, r)
+}
+
+// A feed gives the library a line at a time, which shows where it stopped, and
+// cuts it off before it has built too much.
+type feed struct {
+	text         string
+	read, values int
+	spent        bool
+}
+
+func (f *feed) Read(p []byte) (int, error) {
+	if f.read == len(f.text) {
+		return 0, io.EOF
+	}
+	if f.spent = f.read >= maxLibraryText || f.values > maxLibraryValues; f.spent {
+		return 0, io.ErrShortBuffer
+	}
+	n := 0
+	for said := false; n < len(p) && f.read < len(f.text) && (!said || p[n-1] != '\n'); n, f.read = n+1, f.read+1 {
+		p[n] = f.text[f.read]
+		said = said || p[n] != '\n'
+		f.values += f.valuesAt(f.read)
+	}
+	return n, nil
+}
+
+// valuesAt estimates the values that a byte begins, from the marks that YAML needs between them.
+func (f *feed) valuesAt(i int) int {
+	beforeBlank := i+1 == len(f.text) || f.text[i+1] <= ' ' || f.text[i+1] >= utf8.RuneSelf
+	switch f.text[i] {
+	case ',', '[', '{', '#':
+		return 1
+	case '-':
+		if beforeBlank {
+			return 1
+		}
+	case ':', '?':
+		if beforeBlank {
+			return 2
+		}
+	}
+	return 0
+}
+
+// parseDocuments stops at the second document, and leaves out empty ones. It
+// removes from runs those that it puts back.
+func parseDocuments(input *feed, runs map[string][]node) ([]node, error) {
+	var documents []node
+	c := converter{anchors: map[*yaml.Node][]node{}, runs: runs}
+	for decoder := yaml.NewDecoder(input); len(documents) < 2; {
 		var document yaml.Node
 		if err := decoder.Decode(&document); errors.Is(err, io.EOF) {
 			return documents, nil
 		} else if err != nil {
 			return nil, err
 		}
-		if len(document.Content) > 0 && !isNull(document.Content[0]) {
-			documents = append(documents, document.Content[0])
-		}
-	}
-}
-
-func reportSyntax(text string, err error, r *report) {
-	lines := strings.SplitAfter(text, "\n")
-	for i, line := range lines {
-		for _, fault := range unseenFaults {
-			if fault.pattern.MatchString(line) {
-				r.errorAt(i+1, "%s", fault.message)
+		for _, content := range document.Content {
+			if root := c.convert(content); root.kind != nullNode {
+				documents = append(documents, root)
 			}
 		}
 	}
-	if len(r.problems) > 0 {
-		return
-	}
-	// The parser names the line where the enclosing block starts, or none. The
-	// line at fault is the first with which it fails in the same way.
-	line := sort.Search(len(lines), func(n int) bool {
-		_, same := parseDocuments(strings.Join(lines[:n], ""))
-		return same != nil && same.Error() == err.Error()
-	})
-	message := yamlPrefix.ReplaceAllString(err.Error(), "")
-	for _, hint := range syntaxHints {
-		if strings.Contains(message, hint.symptom) {
-			message += ": " + hint.fix
-			break
-		}
-	}
-	r.errorAt(line, "not valid YAML: %s", message)
+	clear(runs) // the rest is not read
+	return documents, nil
 }
-
-func isNull(n *yaml.Node) bool { return n.Kind == yaml.ScalarNode && n.ShortTag() == "!!null" }

@@ -6,8 +6,6 @@ import (
 	"reflect"
 	"slices"
 	"strings"
-
-	"go.yaml.in/yaml/v3"
 )
 
 // synonyms are names that people try, and that spelling alone would not find.
@@ -19,11 +17,11 @@ var synonyms = map[string]string{
 }
 
 // unknown reports a name that is not among those known at s.
-func (w *walker) unknown(key *yaml.Node, known map[string]reflect.Type, s setting) {
+func (w *walker) unknown(e entry, known map[string]reflect.Type, s setting) {
 	// What follows a colon or = that lacks its space is a value, and could be a PIN.
-	name := key.Value
+	name := e.name
 	if end := strings.IndexAny(name, ":="); end >= 0 {
-		w.errorAt(key.Line, "%.60s: write it as NAME: VALUE, with a space after the colon", s.field(name[:end]))
+		w.errorAt(e.line, "%.60s: write it as NAME: VALUE, with a space after the colon", s.field(name[:end]))
 		w.faulty[s.field(name[:end])] = true
 		return
 	}
@@ -45,7 +43,7 @@ func (w *walker) unknown(key *yaml.Node, known map[string]reflect.Type, s settin
 	if s != "" {
 		place = string(s) + ": "
 	}
-	w.errorAt(key.Line, "%sunknown setting %.60q: %s", place, name, hint)
+	w.errorAt(e.line, "%sunknown setting %.60q: %s", place, name, hint)
 }
 
 // homesOf says where in t a setting of this name may stand.
@@ -69,7 +67,11 @@ func homesOf(name string, t reflect.Type, here string) []string {
 
 // choose lists the choices for a word that is not one, and points at a likely one.
 func choose(word string, choices []string) string {
-	list := "choose from " + strings.Join(choices, ", ")
+	const most = 20
+	list := "choose from " + strings.Join(choices[:min(len(choices), most)], ", ")
+	if len(choices) > most {
+		list += fmt.Sprintf(" and %d more", len(choices)-most)
+	}
 	if guess, near := nearest(word, choices); near {
 		return fmt.Sprintf("did you mean %q? Otherwise %s", guess, list)
 	}
@@ -82,7 +84,7 @@ func nearest(word string, choices []string) (guess string, near bool) {
 	word = strings.ToLower(word[:min(len(word), 64)])
 	best := -1
 	for _, choice := range choices {
-		if d := distance(word, strings.ToLower(choice)); best < 0 || d < best {
+		if d := distance(word, strings.ToLower(choice[:min(len(choice), 64)])); best < 0 || d < best {
 			guess, best = choice, d
 		}
 	}
@@ -99,23 +101,24 @@ func nearest(word string, choices []string) (guess string, near bool) {
 
 // distance counts the insertions, deletions, changes and swaps that turn a into b.
 func distance(a, b string) int {
-	d := make([][]int, len(a)+1)
-	for i := range d {
-		d[i] = make([]int, len(b)+1)
-		for j := range d[i] {
+	// Three rows of the usual table are enough.
+	older, old, row := make([]int, len(b)+1), make([]int, len(b)+1), make([]int, len(b)+1)
+	for i := range len(a) + 1 {
+		older, old, row = old, row, older
+		for j := range row {
 			if i == 0 || j == 0 {
-				d[i][j] = i + j
+				row[j] = i + j
 				continue
 			}
-			change := d[i-1][j-1]
+			change := old[j-1]
 			if a[i-1] != b[j-1] {
 				change++
 			}
-			d[i][j] = min(change, d[i-1][j]+1, d[i][j-1]+1)
+			row[j] = min(change, old[j]+1, row[j-1]+1)
 			if i > 1 && j > 1 && a[i-1] == b[j-2] && a[i-2] == b[j-1] {
-				d[i][j] = min(d[i][j], d[i-2][j-2]+1)
+				row[j] = min(row[j], older[j-2]+1)
 			}
 		}
 	}
-	return d[len(a)][len(b)]
+	return row[len(b)]
 }

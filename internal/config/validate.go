@@ -76,7 +76,10 @@ func (v validator) socketPath(s setting, path *string) {
 var credentialPath = regexp.MustCompile(`^(\$CREDENTIALS_DIRECTORY|\$\{CREDENTIALS_DIRECTORY\})/(.*)`)
 
 func (v validator) path(s setting, path *string) {
-	credential := credentialPath.FindStringSubmatch(*path)
+	var credential []string
+	if strings.HasPrefix(*path, "$") {
+		credential = credentialPath.FindStringSubmatch(*path)
+	}
 	switch {
 	case *path == "":
 	case credential != nil:
@@ -168,8 +171,9 @@ func (v validator) hardware(c *Config) {
 		v.warnf("require_hardware", "no provider could ever qualify as hardware, so every request would be refused: give a pkcs11 provider a profile or counters")
 		return
 	}
+	withCounters := c.providersThat(counted)
 	for i, k := range c.Keys {
-		if !slices.ContainsFunc(c.providersOf(k), counted) {
+		if !withCounters.serves(k) {
 			v.warnf(setting("keys").index(i), "require_hardware would refuse every use of key %q: none of its providers has counters", k.Name)
 		}
 	}
