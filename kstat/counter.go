@@ -114,7 +114,7 @@ func (c *Counter) In(snap Snapshot) (Sample, error) {
 		if r.err != nil {
 			return Sample{}, r.err
 		}
-		found := len(matched)
+		found, births := len(matched), r.births()
 		for _, row := range r.rows {
 			if !c.selectors[i].Match(row) {
 				continue
@@ -123,7 +123,7 @@ func (c *Counter) In(snap Snapshot) (Sample, error) {
 			if err != nil {
 				return Sample{}, fmt.Errorf("%s from %s is malformed: %w", row.ID(), r.device.source, err)
 			}
-			sample.Parts = append(sample.Parts, Part{Identity: r.identity(row), Value: value})
+			sample.Parts = append(sample.Parts, Part{Identity: r.origins + row.ID() + births[row.kstat()], Value: value})
 			matched = append(matched, row)
 		}
 		if len(matched) == found {
@@ -154,15 +154,15 @@ func (c *Counter) nameFor(rows []Row) string {
 	return module + ":::" + statistic
 }
 
-// identity includes crtime, which changes when Solaris re-creates a kstat.
-func (r reading) identity(row Row) string {
-	id := r.origins + row.ID()
-	for _, other := range r.rows {
-		if other.Statistic == "crtime" && other.group() == row.group() {
-			return id + "@" + other.Value
+// births gives each kstat's crtime, which changes when Solaris re-creates it.
+func (r reading) births() map[kstatID]string {
+	births := map[kstatID]string{}
+	for _, row := range slices.Backward(r.rows) {
+		if row.Statistic == "crtime" {
+			births[row.kstat()] = fmt.Sprintf("@%.64s", row.Value)
 		}
 	}
-	return id
+	return births
 }
 
 // Total sums the instances.

@@ -58,7 +58,13 @@ func parseMatches(text, pattern string) ([]Row, error) {
 	}
 	var rows []Row
 	seen := map[string]int{}
-	for _, match := range re.FindAllStringSubmatch(text, -1) {
+	// Each match has room for every group, and few patterns have more than four.
+	most := 4 * maxRows / max(4, len(names)-1)
+	matches := re.FindAllStringSubmatch(text, most+1)
+	if len(matches) > most {
+		return nil, errTooManyRows
+	}
+	for _, match := range matches {
 		for i, name := range names {
 			if name == "" || match[i] == "" {
 				continue

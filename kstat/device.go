@@ -3,6 +3,8 @@ package kstat
 import (
 	"cmp"
 	"context"
+	"crypto/sha256"
+	"encoding/hex"
 	"errors"
 	"fmt"
 	"maps"
@@ -82,7 +84,7 @@ type Snapshot struct {
 type reading struct {
 	device *device
 	rows   []Row
-	// origins names the files read, to tell when a card comes or goes.
+	// origins is a digest of the names of the files read, to tell when a card comes or goes.
 	origins string
 	err     error
 }
@@ -117,18 +119,25 @@ func fill(ctx context.Context, src *source, readings []*reading) (garbled bool) 
 		*r = reading{device: r.device, err: err}
 		if err == nil {
 			r.err = r.parse(docs)
-			garbled = garbled || r.err != nil
+			garbled = garbled || r.err != nil && !errors.Is(r.err, errTooManyRows)
 		}
 	}
 	return garbled
 }
 
 func (r *reading) parse(docs []document) error {
-	var all []Row
+	var all merger
+	var count rowCount
+	origins := sha256.New()
 	name := r.device.profile.name
 	for _, doc := range docs {
 		rows, err := r.device.profile.parse(doc.text, r.device.spec)
-		if err != nil {
+		if err == nil {
+			err = count.add(rows)
+		}
+		if errors.Is(err, errTooManyRows) {
+			return fmt.Errorf("%s brings the reading to %w", doc.origin, err)
+		} else if err != nil {
 			return fmt.Errorf("%s is malformed for profile %s: %w", doc.origin, name, err)
 		}
 		// The daemon's own tallies are never evidence, whoever relays them.
@@ -138,33 +147,51 @@ func (r *reading) parse(docs []document) error {
 		} else if len(rows) == 0 {
 			return fmt.Errorf("%s is malformed for profile %s: no counters in %s: check the profile", doc.origin, name, excerpt(doc.text))
 		}
-		all = Merge(all, rows)
-		r.origins += doc.origin + "\n"
+		all.add(rows)
+		origins.Write([]byte(doc.origin + "\n"))
 	}
-	r.rows = all
+	r.rows, r.origins = all.rows, hex.EncodeToString(origins.Sum(nil)[:8])+" "
 	return nil
 }
 
 // Merge adds the rows of one more file or provider to all. Each counts its
 // devices from zero, so instances that clash are moved up.
 func Merge(all, rows []Row) []Row {
-	taken, next := map[string]bool{}, 0
-	for _, r := range all {
-		taken[r.group()] = true
-		next = max(next, r.Instance+1)
+	m := merger{rows: all}
+	m.add(rows)
+	return m.rows
+}
+
+// A merger does a series of merges without going over the earlier rows each time.
+type merger struct {
+	rows []Row
+	// taken and next describe the first noted rows.
+	noted int
+	taken map[kstatID]bool
+	next  int
+}
+
+func (m *merger) add(rows []Row) {
+	if m.taken == nil {
+		m.taken = map[kstatID]bool{}
 	}
-	if !slices.ContainsFunc(rows, func(r Row) bool { return taken[r.group()] }) {
-		return append(all, rows...)
+	for _, r := range m.rows[m.noted:] {
+		m.taken[r.kstat()] = true
+		m.next = max(m.next, r.Instance+1)
 	}
-	for _, r := range rows {
+	m.noted = len(m.rows)
+	m.rows = append(m.rows, rows...)
+	if !slices.ContainsFunc(rows, func(r Row) bool { return m.taken[r.kstat()] }) {
+		return
+	}
+	for i, r := range rows {
 		if numbered := r.renumbered(r.Instance); numbered.Name == r.Name {
-			r = r.renumbered(r.Instance + next)
+			r = r.renumbered(r.Instance + m.next)
 		} else {
-			r.Instance += next
+			r.Instance += m.next
 		}
-		all = append(all, r)
+		m.rows[m.noted+i] = r
 	}
-	return all
 }
 
 // Rows returns what could be read, and an error for the rest.

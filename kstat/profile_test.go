@@ -235,6 +235,9 @@ func FuzzProfiles(f *testing.F) {
 			t.Fatal(err)
 		}
 		r := reading{device: &device{spec: spec, profile: p}}
+		if !strings.Contains(text, "\r") {
+			sameWithAnyLineEnds(t, spec, text)
+		}
 		if err := r.parse([]document{{"a", text}, {"b", text}}); err != nil {
 			if message := err.Error(); printable(message) != message {
 				t.Errorf("control characters in %q", message)

@@ -49,6 +49,14 @@ func (r Row) group() string {
 	return r.Module + ":" + strconv.Itoa(r.Instance) + ":" + r.Name
 }
 
+type kstatID struct {
+	module, name string
+	instance     int
+}
+
+// kstat is group in a form that costs no memory.
+func (r Row) kstat() kstatID { return kstatID{r.Module, r.Name, r.Instance} }
+
 // MarkSimulated labels rows as no real device's, and adds a statistic that says
 // so to each kstat.
 func MarkSimulated(rows []Row) []Row {

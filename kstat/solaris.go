@@ -39,6 +39,9 @@ func parseSolaris(text string, _ Spec) ([]Row, error) {
 			rows = append(rows, row)
 		}
 	}
+	if err := new(rowCount).add(rows); err != nil {
+		return nil, err
+	}
 	spreadClasses(rows)
 	return rows, nil
 }

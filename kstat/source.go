@@ -1,7 +1,6 @@
 package kstat
 
 import (
-	"bytes"
 	"context"
 	"errors"
 	"fmt"
@@ -17,15 +16,9 @@ import (
 	"github.com/p11accel/p11accel/internal/spawn"
 )
 
-const (
-	// maxOutput has room for /proc/interrupts on a machine with 512 CPUs.
-	maxOutput = 8 << 20
-	// pipeGrace is how long a finished command's children may hold its output
-	// open, as the master of a shared SSH connection does.
-	pipeGrace = 500 * time.Millisecond
-)
-
-var errTooLong = fmt.Errorf("more than %d MiB of output: narrow it to the device's counters", maxOutput>>20)
+// pipeGrace is how long a finished command's children may hold its output
+// open, as the master of a shared SSH connection does.
+const pipeGrace = 500 * time.Millisecond
 
 // A document is the content of one file, or a command's output.
 type document struct {
@@ -74,6 +67,11 @@ func (s *source) read(ctx context.Context) ([]document, error) {
 			read = s.runCommand
 		}
 		docs, err := read(limited)
+		if err == nil {
+			if err = tidy(docs); err != nil {
+				docs, err = nil, fmt.Errorf("%s has %w", s, err)
+			}
+		}
 		done <- result{docs, err}
 	}()
 	select {
@@ -103,13 +101,17 @@ func (s *source) readFiles(ctx context.Context) ([]document, error) {
 	if len(names) == 0 {
 		return nil, explainFileError(s.path, whyNoMatch(s.path))
 	}
-	docs := make([]document, len(names))
+	if len(names) > maxFiles {
+		return nil, fmt.Errorf("%s matches %w", s, errTooManyFiles)
+	}
+	docs, room := make([]document, len(names)), maxOutput
 	for i, name := range names {
-		text, err := readFile(ctx, name)
+		text, err := readFile(ctx, name, room)
 		if err != nil {
 			return nil, explainFileError(name, err)
 		}
 		docs[i] = document{printable(name), text}
+		room -= len(text)
 	}
 	return docs, nil
 }
@@ -140,7 +142,10 @@ func explainFileError(name string, err error) error {
 	return fmt.Errorf("cannot read %s: %w", name, err)
 }
 
-func readFile(ctx context.Context, name string) (string, error) {
+func readFile(ctx context.Context, name string, limit int) (string, error) {
+	if err := ctx.Err(); err != nil {
+		return "", err
+	}
 	// O_NONBLOCK keeps the open of a FIFO from waiting for a writer.
 	f, err := os.OpenFile(name, os.O_RDONLY|syscall.O_NONBLOCK|syscall.O_NOCTTY, 0)
 	if err != nil {
@@ -148,7 +153,7 @@ func readFile(ctx context.Context, name string) (string, error) {
 	}
 	defer f.Close()
 	defer context.AfterFunc(ctx, func() { f.Close() })()
-	out := cappedBuffer{limit: maxOutput}
+	out := cappedBuffer{limit: limit}
 	if _, err := io.Copy(&out, f); err != nil {
 		return "", err
 	}
@@ -191,12 +196,13 @@ type cappedBuffer struct {
 	// overflow, if set, is called when the limit is passed.
 	overflow func()
 
-	text bytes.Buffer
+	text strings.Builder
 	full bool
 }
 
 func (b *cappedBuffer) Write(p []byte) (int, error) {
 	room := b.limit - b.text.Len()
+	b.text.Grow(min(room, len(p))) // which doubles, and so leaves less garbage than Write
 	b.text.Write(p[:min(room, len(p))])
 	if len(p) <= room || b.lossy {
 		return len(p), nil
