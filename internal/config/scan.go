@@ -55,6 +55,8 @@ func (s *scanner) blankAt(i int) bool { return s.byteAt(i) == ' ' || s.byteAt(i)
 func (s *scanner) afterBlank() bool   { return s.at == 0 || s.blankAt(s.at-1) }
 func (s *scanner) atDash() bool       { return s.peek() == '-' && s.blankAt(s.at+1) }
 
+func (s *scanner) firstOnLine() bool { return strings.TrimRight(s.text[s.lineStart:s.at], " ") == "" }
+
 // column is -1 at the end, which closes every block.
 func (s *scanner) column() int {
 	if s.at >= len(s.text) {
@@ -125,7 +127,7 @@ func (s *scanner) endLine() bool {
 	if s.at == len(s.text) {
 		return true
 	}
-	return s.line > line && s.peek() > ' ' && strings.TrimLeft(s.text[s.lineStart:s.at], " ") == ""
+	return s.line > line && s.peek() > ' ' && s.firstOnLine()
 }
 
 func (s *scanner) push(n node) bool {

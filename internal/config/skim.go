@@ -39,7 +39,7 @@ func skim(text string) skimmed {
 			s.newLine()
 		case c == '#' && s.afterBlank():
 			s.at += len(s.restOfLine())
-		case s.atDash() && strings.TrimLeft(text[s.lineStart:s.at], " ") == "":
+		case s.atDash() && s.firstOnLine():
 			column := s.column()
 			s.takeRun(func() bool { return s.atDash() && s.column() == column }, "- ")
 		case c == '[' || c == ',':
