@@ -35,7 +35,7 @@ func Listen(address string, source Source) (*Server, error) {
 		return nil, fmt.Errorf("metrics.listen: %w", err)
 	}
 	return &Server{Address: address, listener: listener, http: http.Server{
-		Handler: handler(source), MaxHeaderBytes: 16 << 10,
+		Handler: handler(source), MaxHeaderBytes: 16 << 10, ConnState: new(roster).track,
 		ReadTimeout: requestTimeout, WriteTimeout: 2 * requestTimeout, IdleTimeout: 2 * time.Minute,
 	}}, nil
 }
