@@ -1,6 +1,8 @@
 package server
 
 import (
+	"context"
+
 	"github.com/p11accel/p11accel/engine/op"
 	"github.com/p11accel/p11accel/ipc"
 )
@@ -16,34 +18,35 @@ func (c *conn) answer(header ipc.Header, body []byte) error {
 	case *ipc.Hello:
 		return c.greet(header, r)
 	case *ipc.ShareMemory:
-		c.reply(header, &ipc.Empty{}, c.share(int(r.Size)))
+		c.reply(header, &ipc.Empty{}, c.refuse(c.share(int(r.Size))))
 	case *ipc.Release, *ipc.Fallbacks:
 		reply, err := c.session.Answer(c.ctx, request)
 		c.reply(header, reply, err)
 	default:
 		cost := charge{buffered: len(body), answering: 1}
 		c.started(cost)
+		c.account.user.answering.Add(1)
 		go func() {
-			reply, err := c.answerInTurn(request)
-			c.finished(header, cost, reply, err)
+			c.answerInTurn(header, cost, request)
 			clear(body)
 		}()
 	}
 	return nil
 }
 
-// answerInTurn runs only a few of a user's commands and listings at once.
-// They are outside the handler's queue, and may cost as much as there are keys.
-func (c *conn) answerInTurn(request ipc.Request) (ipc.Message, error) {
-	if t, running := request.Type(), c.account.user.commands; t == ipc.TypeControl || t == ipc.TypeListKeys {
-		select {
-		case running <- struct{}{}:
-			defer func() { <-running }()
-		case <-c.ctx.Done():
-			return nil, c.ctx.Err()
-		}
+// answerInTurn keeps its place in a lane until the reply has been queued, and so counted.
+func (c *conn) answerInTurn(header ipc.Header, cost charge, request ipc.Request) {
+	user := c.account.user
+	var reply ipc.Message
+	err := context.Canceled
+	if l := user.laneFor(header.Type); l == nil {
+		reply, err = c.session.Answer(c.ctx, request)
+	} else if c.enter(l) {
+		defer l.leave()
+		reply, err = c.session.Answer(c.ctx, request)
 	}
-	return c.session.Answer(c.ctx, request)
+	user.answering.Add(-1)
+	c.finished(header, cost, reply, err)
 }
 
 func (c *conn) greet(header ipc.Header, hello *ipc.Hello) error {

@@ -3,10 +3,12 @@ package server
 import (
 	"context"
 	"errors"
+	"fmt"
 	"sync"
 	"sync/atomic"
 	"time"
 
+	"github.com/p11accel/p11accel/engine/op"
 	"github.com/p11accel/p11accel/ipc"
 	"github.com/p11accel/p11accel/ipc/server/internal/transport"
 )
@@ -21,8 +23,8 @@ const (
 )
 
 var (
-	errStalled  = errors.New("stalled: it left a frame unfinished or a reply unread")
-	errHoarding = errors.New("too many unread replies")
+	errStalled  = op.ErrDeadline.Errorf("stalled: it left a frame unfinished or a reply unread")
+	errHoarding = op.ErrOverloaded.Errorf("too many unread replies")
 )
 
 // A conn is one connection. Its transport, memory and session last until
@@ -47,6 +49,7 @@ type conn struct {
 	pendingBytes int
 	answering    int
 	paused       bool
+	reported     bool // its refusal has gone to Options.Refused
 	midFrame     bool // also before Hello
 	lastFrame    time.Time
 	stall        *time.Timer // non-nil while armed
@@ -61,13 +64,16 @@ func newConn(s *service, t transport.Conn, peer Peer) *conn {
 }
 
 func (c *conn) begin() error {
+	if c.account.refusal != nil { // now, since it may never say Hello
+		c.report(c.account.refusal)
+	}
 	err := c.transport.Start(c)
-	if !c.keep {
-		c.drop(c.account.refusal)
+	if err != nil {
+		c.report(op.ErrOverloaded.Errorf("cannot watch another connection: %w", err))
 	}
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	if err != nil {
+	if err != nil || !c.keep {
 		c.closeLocked()
 	}
 	c.armStall()
@@ -121,6 +127,10 @@ func (c *conn) backedUp() bool {
 	if (c.blocked || c.pending >= fewPending) && (c.account.full() || c.account.crowded()) {
 		return true
 	}
+	// Even a few requests add up over thousands of connections.
+	if c.pending > 0 && c.account.swamped() || c.answering > 0 && c.account.answeringMany() {
+		return true
+	}
 	return c.pending >= maxPending || c.pendingBytes >= maxPendingBytes ||
 		c.answering >= c.service.policy.maxAnswering || len(c.unsent) >= maxUnsent
 }
@@ -145,9 +155,10 @@ func (c *conn) started(cost charge) {
 func (c *conn) finished(request ipc.Header, cost charge, reply ipc.Message, err error) {
 	c.account.buffer(-cost.buffered)
 	c.account.user.pending.Add(-1)
+	size, err := c.measure(request, reply, err)
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	c.queue(request, reply, err)
+	c.queue(request, reply, size, err)
 	c.pending--
 	c.pendingBytes -= cost.buffered + cost.shared
 	c.answering -= cost.answering
@@ -181,7 +192,11 @@ func (c *conn) checkStall() {
 	c.mu.Lock()
 	c.stall = nil
 	timeout := c.service.policy.stallTimeout
-	stalled := c.blocked && time.Since(c.lastWrite) > timeout ||
+	toRead := timeout
+	if c.account.user.starved.Load() > 0 { // others wait for the memory
+		toRead /= 4
+	}
+	stalled := c.blocked && time.Since(c.lastWrite) > toRead ||
 		c.midFrame && !c.paused && time.Since(c.lastFrame) > timeout
 	if c.blocked || c.midFrame {
 		c.armStall()
@@ -192,15 +207,39 @@ func (c *conn) checkStall() {
 	}
 }
 
-// drop closes the connection for the peer's fault.
+// drop closes the connection for the peer's fault, unless it has closed already.
 func (c *conn) drop(cause error) {
+	if !c.closed.Load() {
+		c.reject(cause)
+	}
+}
+
+// reject ends the connection over a frame, whether or not the peer is still there.
+func (c *conn) reject(cause error) {
+	if errors.Is(cause, ipc.ErrMalformed) {
+		cause = fmt.Errorf("%w: %w", op.ErrInvalid, cause)
+	}
+	c.report(cause)
+	c.close()
+}
+
+// report passes on the first reason for which the connection is turned away.
+func (c *conn) report(cause error) {
 	c.mu.Lock()
-	peer, wasOpen := c.peer, !c.closed.Load()
-	c.closeLocked()
+	peer, again := c.peer, c.reported
+	c.reported = true
 	c.mu.Unlock()
-	if wasOpen {
+	if !again {
 		c.service.refuse(peer, cause)
 	}
+}
+
+// refuse passes on the reason for which one frame is turned away, and returns it.
+func (c *conn) refuse(cause error) error {
+	if cause != nil {
+		c.service.refuse(c.peer, cause)
+	}
+	return cause
 }
 
 func (c *conn) close() {
@@ -236,6 +275,7 @@ func (c *conn) free() {
 		c.unmap()
 	}
 	c.account.buffer(-len(c.unsent))
+	c.account.holdUnread(-c.held)
 	clear(c.unsent)
 	c.account.close()
 	if c.session != nil {

@@ -4,10 +4,11 @@
 //
 // A request passes through these stages:
 //
-//  1. The transport reports that a connection is ready (conn.go).
+//  1. The transport reports that a connection is ready, taking users in turn (conn.go).
 //  2. Unless too much is outstanding, its bytes are cut into frames (read.go).
 //  3. The frame is charged to its user (quota.go) and goes to the [Session],
-//     as [Work] (work.go) or as a request to answer (answer.go).
+//     as [Work] (work.go) or as a request to answer (answer.go). One whose
+//     reply may be large first waits for memory (command.go).
 //  4. The reply is queued, and written when there is room (write.go).
 //
 // Only server.go knows of sockets. The rest sees a [transport.Conn].

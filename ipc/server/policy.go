@@ -22,10 +22,16 @@ type policy struct {
 type budget struct {
 	// Past either number of bytes, large frames are refused and busy connections wait.
 	buffered, bufferedPerUser int64
+	// Small frames go on until swampedPerUser, when each connection gets one request at a time.
+	swampedPerUser int64
 	// hoardedPerUser is well past that, which only replies that nobody reads can cause.
 	hoardedPerUser int64
+	// Past these bytes of a user's unread replies, its listings and its commands wait.
+	unreadForListings, unreadForCommands int64
 	// pendingPerUser is the number of requests at which busy connections wait.
 	pendingPerUser int64
+	// At these numbers of requests, and of those with a goroutine, each connection gets one at a time.
+	mostPendingPerUser, answeringPerUser int64
 }
 
 // publicPolicy is for a socket that anyone may have opened.
@@ -33,14 +39,24 @@ var publicPolicy = policy{
 	lastType:     ipc.TypeControl,
 	stallTimeout: 30 * time.Second,
 	maxAnswering: 16,
-	budget:       budget{buffered: 128 << 20, bufferedPerUser: 32 << 20, hoardedPerUser: 128 << 20, pendingPerUser: 8192},
+	budget: budget{
+		buffered: 128 << 20, bufferedPerUser: 32 << 20, swampedPerUser: 48 << 20, hoardedPerUser: 128 << 20,
+		unreadForListings: 16 << 20, unreadForCommands: 32 << 20,
+		pendingPerUser: 8192, mostPendingPerUser: 12288, answeringPerUser: 256,
+	},
 }
+
+const unlimited = math.MaxInt64
 
 // workerPolicy is for the daemon, which has already limited its own callers.
 var workerPolicy = policy{
 	lastType:     ipc.TypeBatch,
 	maxAnswering: math.MaxInt,
-	budget:       budget{buffered: math.MaxInt64, bufferedPerUser: math.MaxInt64, hoardedPerUser: math.MaxInt64, pendingPerUser: math.MaxInt64},
+	budget: budget{
+		buffered: unlimited, bufferedPerUser: unlimited, swampedPerUser: unlimited, hoardedPerUser: unlimited,
+		unreadForListings: unlimited, unreadForCommands: unlimited,
+		pendingPerUser: unlimited, mostPendingPerUser: unlimited, answeringPerUser: unlimited,
+	},
 }
 
 func (o Options) policy() policy {

@@ -7,27 +7,19 @@ import (
 	"github.com/p11accel/p11accel/engine/op"
 )
 
-// Limits bound what callers can make the server hold. Zero is no limit.
-type Limits struct {
-	Connections, ConnectionsPerUser   int
-	SharedMemory, SharedMemoryPerUser int64
-}
-
-const (
-	// smallFrame is exempt from the budget, so that signatures get past bulk
-	// work. The handler's queue limit bounds how many are held.
-	smallFrame = 4 << 10
-	// maxRefusing is how many connections past the limit may wait to be told so.
-	maxRefusing = 64
-	// commandsPerUser is how many Control and ListKeys requests run at once. The rest wait.
-	commandsPerUser = 8
-)
+// smallFrame is exempt from the budget, so that signatures get past bulk
+// work. The handler's queue limit bounds how many are held.
+const smallFrame = 4 << 10
 
 type usage struct {
 	connections, refusing int
 	shared                int64
-	buffered, pending     atomic.Int64  // outside the lock, as every request changes them
-	commands              chan struct{} // one for each that is running
+
+	// The rest are outside the lock, as requests change them.
+	buffered, pending, answering atomic.Int64
+	unread                       atomic.Int64 // the memory behind replies that wait for their peer to read
+	starved                      atomic.Int64 // commands and listings that wait for that to fall
+	commands, listings           lane
 }
 
 type quota struct {
@@ -45,6 +37,12 @@ func (q *quota) setLimits(limits Limits) {
 	q.limits = limits
 }
 
+func (q *quota) currentLimits() Limits {
+	q.mu.Lock()
+	defer q.mu.Unlock()
+	return q.limits
+}
+
 // An account is one connection's share of the quota.
 type account struct {
 	quota   *quota
@@ -54,29 +52,27 @@ type account struct {
 	shared  int64
 }
 
-func over[N int | int64](n, limit N) bool { return limit > 0 && n > limit }
-
 // open reports whether the connection is worth keeping, if only to refuse it.
 func (q *quota) open(uid uint32) (a account, keep bool) {
 	q.mu.Lock()
 	defer q.mu.Unlock()
 	if q.users[uid] == nil {
-		q.users[uid] = &usage{commands: make(chan struct{}, commandsPerUser)}
+		q.users[uid] = &usage{
+			commands: newLane(commandsPerUser, q.budget.unreadForCommands),
+			listings: newLane(listingsPerUser, q.budget.unreadForListings),
+		}
 	}
 	a = account{quota: q, uid: uid, user: q.users[uid]}
-	switch {
-	case over(a.user.connections+1, q.limits.ConnectionsPerUser):
-		a.refusal = op.ErrOverloaded.Errorf("user %d has %d connections: close some, or raise limits.connections_per_user", uid, a.user.connections)
-	case over(q.total.connections+1, q.limits.Connections):
-		a.refusal = op.ErrOverloaded.Errorf("the daemon has %d connections: close some, or raise limits.connections", q.total.connections)
-	}
+	a.refusal = q.limits.admit(uid, a.user.connections, q.total.connections)
 	a.count(1)
-	return a, a.user.refusing <= maxRefusing || a.refusal == nil
+	room := q.limits.refusing()
+	return a, a.refusal == nil || a.user.refusing <= room/2 && q.total.refusing <= room
 }
 
 func (a *account) count(n int) {
 	if a.refusal != nil {
 		a.user.refusing += n
+		a.quota.total.refusing += n
 		return
 	}
 	a.user.connections += n
@@ -118,7 +114,8 @@ func (a *account) buffer(bytes int) {
 
 func (a *account) full() bool {
 	q := a.quota
-	return a.user.buffered.Load() > q.budget.bufferedPerUser || q.total.buffered.Load() > q.budget.buffered
+	return a.user.buffered.Load() > q.budget.bufferedPerUser || q.total.buffered.Load() > q.budget.buffered ||
+		a.user.unread.Load() > q.budget.swampedPerUser
 }
 
 // overBudget reports that there is no room to buffer size bytes.
@@ -126,4 +123,23 @@ func (a *account) overBudget(size int) bool { return size > smallFrame && a.full
 
 func (a *account) crowded() bool { return a.user.pending.Load() >= a.quota.budget.pendingPerUser }
 
-func (a *account) hoarding() bool { return a.user.buffered.Load() > a.quota.budget.hoardedPerUser }
+func (a *account) swamped() bool {
+	b := &a.quota.budget
+	return a.memory() > b.swampedPerUser || a.user.pending.Load() >= b.mostPendingPerUser
+}
+
+func (a *account) answeringMany() bool {
+	return a.user.answering.Load() >= a.quota.budget.answeringPerUser
+}
+
+func (a *account) hoarding() bool { return a.memory() > a.quota.budget.hoardedPerUser }
+
+// memory is the larger of two measures that overlap.
+func (a *account) memory() int64 { return max(a.user.buffered.Load(), a.user.unread.Load()) }
+
+func (a *account) holdUnread(bytes int) {
+	if a.user.unread.Add(int64(bytes)); bytes < 0 {
+		a.user.commands.wake()
+		a.user.listings.wake()
+	}
+}

@@ -95,7 +95,7 @@ func (c *conn) consume(data []byte) (rest []byte) {
 		}
 		size, err := c.frame(data)
 		if err != nil {
-			c.drop(err)
+			c.reject(err)
 			return nil
 		}
 		if size == 0 {
@@ -137,11 +137,10 @@ func (c *conn) frame(data []byte) (size int, err error) {
 	size = ipc.HeaderSize + header.Length
 	switch {
 	case c.account.overBudget(size):
-		c.service.refuse(c.peer, errBuffersFull)
 		if header.Type == ipc.TypeUpdate {
 			return 0, errBuffersFull // skipping it would leave a hole in the stream
 		}
-		c.reply(header, nil, errBuffersFull)
+		c.reply(header, nil, c.refuse(errBuffersFull))
 		return size, nil
 	case len(data) < size:
 		return 0, nil

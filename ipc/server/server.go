@@ -8,6 +8,7 @@ import (
 
 	"github.com/hashicorp/go-hclog"
 
+	"github.com/p11accel/p11accel/engine/op"
 	"github.com/p11accel/p11accel/ipc/server/internal/epoll"
 )
 
@@ -17,7 +18,8 @@ type Options struct {
 	// Worker marks a worker's end of its socketpair: Worker and Batch frames
 	// are accepted, and the one peer is neither limited nor timed.
 	Worker bool
-	// Refused, if set, hears of each connection or frame that is turned away.
+	// Refused, if set, hears once of each connection or frame that is turned away,
+	// with an error that has an [op.Code]. It does not hear of a Session's errors.
 	Refused func(Peer, error)
 }
 
@@ -44,6 +46,9 @@ func New(handler Handler, options Options) (*Server, error) {
 // SetLimits applies to what is asked for from now on.
 func (s *Server) SetLimits(limits Limits) { s.service.quota.setLimits(limits) }
 
+// Limits returns what was last set.
+func (s *Server) Limits() Limits { return s.service.quota.currentLimits() }
+
 // Serve accepts connections until l is closed.
 func (s *Server) Serve(l *net.UnixListener) {
 	for failing := false; ; {
@@ -67,22 +72,23 @@ func (s *Server) Serve(l *net.UnixListener) {
 // ServeConn takes over one connection.
 func (s *Server) ServeConn(c *net.UnixConn) error {
 	socket, err := s.poller.Adopt(c)
+	if lost, ok := errors.AsType[*epoll.NoDescriptorError](err); ok {
+		s.service.refuse(peerOf(lost.Caller), op.ErrOverloaded.Errorf("%w: %s", lost, raiseOpenFiles))
+	}
 	if err != nil {
 		return err
 	}
-	caller, err := socket.Credentials()
-	if err != nil {
-		socket.Close()
-		return err
-	}
-	return s.service.add(socket, Peer{PID: caller.PID, UID: caller.UID, Groups: caller.Groups})
+	return s.service.add(socket, peerOf(socket.Caller))
 }
+
+func peerOf(c epoll.Credentials) Peer { return Peer{PID: c.PID, UID: c.UID, Groups: c.Groups} }
 
 // Run polls until Close.
 func (s *Server) Run() { s.poller.Run() }
 
-// Poll gives each connection that is ready one turn at reading. If wait is
-// set and none is, it first sleeps until one is or [Server.Wake] is called.
+// Poll gives the connections that are ready a turn at reading, fairly between
+// users, and for a bounded time. If wait is set and none is ready, it first
+// sleeps until one is or [Server.Wake] is called.
 //
 // The goroutines that compute call it between batches, so that a request is
 // read, computed and answered with no switch of thread.

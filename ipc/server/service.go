@@ -7,8 +7,11 @@ import (
 	"sync"
 	"sync/atomic"
 
+	"github.com/p11accel/p11accel/engine/op"
 	"github.com/p11accel/p11accel/ipc/server/internal/transport"
 )
+
+var errDraining = op.ErrUnavailable.Errorf("the daemon is stopping")
 
 // A service is the protocol state of all of a server's connections, over any transport.
 type service struct {
@@ -40,6 +43,7 @@ func (s *service) add(t transport.Conn, peer Peer) error {
 	if s.draining.Load() {
 		s.mu.Unlock()
 		t.Close()
+		s.refuse(peer, errDraining)
 		return nil
 	}
 	c := newConn(s, t, peer)

@@ -30,7 +30,6 @@ func (c *conn) share(size int) error {
 	}
 	if err := c.account.share(int64(size)); err != nil {
 		unmap()
-		c.service.refuse(c.peer, err)
 		return err
 	}
 	c.shared, c.unmap = memory, unmap

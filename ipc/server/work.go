@@ -56,7 +56,7 @@ func (c *conn) startWork(header ipc.Header, body []byte) error {
 		if w.Update { // any failed Update ends its stream
 			_, _ = c.session.Answer(c.ctx, &ipc.Release{Handle: ipc.Handle{Value: w.Stream}})
 		}
-		w.Finish(op.Result{}, err)
+		w.Finish(op.Result{}, c.refuse(err))
 		return nil
 	}
 	c.session.Start(w)
@@ -111,7 +111,7 @@ func (w *Work) Finish(result op.Result, err error) {
 	w.output.Result = result
 	if room := w.Room[:cap(w.Room)]; w.Shared && len(room) > 0 && err == nil {
 		if len(result.Output) > len(room) {
-			err = op.ErrInvalid.Errorf("the output needs %d bytes of shared memory, and has %d", len(result.Output), len(room))
+			err = w.conn.refuse(op.ErrInvalid.Errorf("the output needs %d bytes of shared memory, and has %d", len(result.Output), len(room)))
 		} else if unsafe.SliceData(result.Output) != &room[0] {
 			copy(room, result.Output)
 		}

@@ -17,27 +17,38 @@ type writer struct {
 	blocked       bool // the transport is full
 	watchingRoom  bool
 	lastWrite     time.Time // set while blocked
+	// held is the largest buffer since the peer fell behind, or zero. A buffer's
+	// last byte keeps all of it in memory.
+	held     int
+	caughtUp chan struct{} // if not nil, closed when held returns to zero
 }
 
 // reply answers a request that needed no waiting.
 func (c *conn) reply(request ipc.Header, reply ipc.Message, err error) {
+	size, err := c.measure(request, reply, err)
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	c.queue(request, reply, err)
+	c.queue(request, reply, size, err)
 	c.flush()
 }
 
-func (c *conn) queue(request ipc.Header, reply ipc.Message, err error) {
+// measure returns the size of a reply's body, or the error to send instead.
+func (c *conn) measure(request ipc.Header, reply ipc.Message, err error) (int, error) {
+	if err != nil || request.ID == 0 {
+		return 0, err
+	}
+	size := ipc.BodySize(reply)
+	if size > ipc.MaxReply {
+		return 0, c.refuse(op.ErrOverloaded.Errorf("the reply is over the limit of %d bytes", ipc.MaxReply))
+	}
+	return size, nil
+}
+
+func (c *conn) queue(request ipc.Header, reply ipc.Message, size int, err error) {
 	if request.ID == 0 || c.closed.Load() {
 		return
 	}
 	start := len(c.unsent)
-	var size int
-	if err == nil {
-		if size = ipc.BodySize(reply); size > ipc.MaxReply {
-			err = op.ErrOverloaded.Errorf("the reply is over the limit of %d bytes", ipc.MaxReply)
-		}
-	}
 	// Only grow may move the buffer, since append would not wipe the old one.
 	if err == nil {
 		c.unsent = ipc.AppendFrame(grow(c.unsent, ipc.HeaderSize+size), request.ID, request.Type|ipc.Reply, reply)
@@ -45,6 +56,24 @@ func (c *conn) queue(request ipc.Header, reply ipc.Message, err error) {
 		c.unsent = ipc.AppendError(grow(c.unsent, ipc.HeaderSize+len(err.Error())), request.ID, request.Type, err)
 	}
 	c.account.buffer(len(c.unsent) - start)
+	if c.held > 0 {
+		c.hold(cap(c.unsent))
+	}
+}
+
+func (c *conn) hold(capacity int) {
+	if capacity > c.held {
+		c.account.holdUnread(capacity - c.held)
+		c.held = capacity
+	}
+}
+
+func (c *conn) catchUp() {
+	c.account.holdUnread(-c.held)
+	if c.caughtUp != nil {
+		close(c.caughtUp)
+	}
+	c.held, c.caughtUp = 0, nil
 }
 
 // flush writes what the transport takes. It is called with c.mu held by one of
@@ -60,11 +89,15 @@ func (c *conn) flush() {
 		c.mu.Lock()
 		c.writing = false
 
+		if n == len(frames) && c.held > 0 {
+			c.catchUp()
+		}
 		switch {
 		case n < len(frames):
 			queued := c.unsent
 			c.unsent = append(grow(frames[n:], len(queued)), queued...)
 			recycle(queued)
+			c.hold(max(cap(frames), cap(c.unsent)))
 			c.waitForRoom(n > 0, err)
 		case cap(frames) <= idleBuffer:
 			c.spare = frames[:0]

@@ -14,17 +14,17 @@ type Credentials struct {
 	Groups []uint32 // primary and supplementary
 }
 
-// Credentials asks the kernel who connected. It never consults /proc or the group
+// credentials asks the kernel who connected. It never consults /proc or the group
 // database, which describe the process now and the account, not the connection.
-func (s *Socket) Credentials() (Credentials, error) {
-	cred, err := unix.GetsockoptUcred(s.fd, unix.SOL_SOCKET, unix.SO_PEERCRED)
+func credentials(fd int) (Credentials, error) {
+	cred, err := unix.GetsockoptUcred(fd, unix.SOL_SOCKET, unix.SO_PEERCRED)
 	if err != nil {
 		return Credentials{}, fmt.Errorf("reading a caller's credentials: %w", err)
 	}
 	groups := make([]uint32, 16)
 	for {
 		size := uint32(4 * len(groups))
-		_, _, errno := unix.Syscall6(unix.SYS_GETSOCKOPT, uintptr(s.fd), unix.SOL_SOCKET, unix.SO_PEERGROUPS,
+		_, _, errno := unix.Syscall6(unix.SYS_GETSOCKOPT, uintptr(fd), unix.SOL_SOCKET, unix.SO_PEERGROUPS,
 			uintptr(unsafe.Pointer(&groups[0])), uintptr(unsafe.Pointer(&size)), 0)
 		switch errno {
 		case 0:

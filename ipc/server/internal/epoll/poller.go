@@ -26,27 +26,22 @@ type Poller struct {
 	closed        atomic.Bool
 	scratch       sync.Pool
 
-	mu        sync.Mutex
-	sockets   map[int32]*Socket // by descriptor
-	serial    int32
-	scheduled []*Socket // have more to read, which epoll will not say again
+	mu      sync.Mutex
+	sockets map[int32]*Socket // by descriptor
+	serial  int32
+	users   map[uint32]*user
+	waiting line[*user] // every user with a socket that is ready, and some that had one
 }
 
 // A scratch is one goroutine's memory while it polls.
 type scratch struct {
-	events [64]unix.EpollEvent
-	ready  []readiness
+	events [1024]unix.EpollEvent // many, since the kernel's own line knows nothing of users
 	input  [transport.ScratchSize]byte
-}
-
-type readiness struct {
-	receiver transport.Receiver
-	events   transport.Events
 }
 
 // New returns a poller with no sockets.
 func New() (*Poller, error) {
-	p := &Poller{sockets: map[int32]*Socket{}}
+	p := &Poller{sockets: map[int32]*Socket{}, users: map[uint32]*user{}}
 	p.scratch.New = func() any { return new(scratch) }
 	var err error
 	if p.epoll, err = unix.EpollCreate1(unix.EPOLL_CLOEXEC); err != nil {
@@ -70,8 +65,9 @@ func (p *Poller) Run() {
 	}
 }
 
-// Poll calls the receiver of each socket that is ready. If wait is set and
-// none is, it first sleeps until one is or [Poller.Wake] is called.
+// Poll calls the receivers of the sockets that are ready, user by user, and
+// leaves to the next Poll those that it has no time for. If wait is set and
+// none is ready, it first sleeps until one is or [Poller.Wake] is called.
 func (p *Poller) Poll(wait bool) {
 	if !p.enter() {
 		return
@@ -88,11 +84,17 @@ func (p *Poller) Poll(wait bool) {
 	if n == 0 {
 		return
 	}
-	s.ready = p.collect(s.ready[:0], s.events[:n])
-	for _, r := range s.ready {
-		r.receiver.Ready(r.events, s.input[:])
+	p.mu.Lock()
+	for _, event := range s.events[:n] {
+		if socket := p.sockets[event.Fd]; socket != nil && socket.serial == event.Pad {
+			p.enqueue(socket, translate(event.Events))
+		}
 	}
-	clear(s.ready)
+	unfinished := p.giveTurns(s.input[:])
+	p.mu.Unlock()
+	if unfinished {
+		p.signal()
+	}
 }
 
 func (p *Poller) wait(events []unix.EpollEvent, sleep bool) int {
@@ -105,23 +107,6 @@ func (p *Poller) wait(events []unix.EpollEvent, sleep bool) int {
 		return 0
 	}
 	return int(n)
-}
-
-// collect appends the sockets that events name, and those that are scheduled.
-func (p *Poller) collect(ready []readiness, events []unix.EpollEvent) []readiness {
-	p.mu.Lock()
-	defer p.mu.Unlock()
-	for _, event := range events {
-		if s := p.sockets[event.Fd]; s != nil && s.serial == event.Pad {
-			ready = append(ready, readiness{s.receiver, translate(event.Events)})
-		}
-	}
-	for _, s := range p.scheduled {
-		ready = append(ready, readiness{s.receiver, transport.Readable})
-	}
-	clear(p.scheduled)
-	p.scheduled = p.scheduled[:0]
-	return ready
 }
 
 func translate(mask uint32) (events transport.Events) {

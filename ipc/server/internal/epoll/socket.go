@@ -12,12 +12,20 @@ import (
 	"github.com/p11accel/p11accel/ipc/server/internal/transport"
 )
 
+// filesPerUser is how many received descriptors may wait for their frames.
+// Without it, each connection could cost two descriptors.
+const filesPerUser = 32
+
 // A Socket is a [transport.Conn].
 type Socket struct {
+	Caller Credentials
+
 	poller   *Poller
 	fd       int
 	serial   int32 // tells its events from those of an earlier socket with the same descriptor
 	receiver transport.Receiver
+	user     *user            // set by Start
+	events   transport.Events // not yet reported; Poller.mu guards them
 
 	// These are Receive's, kept here so that it allocates nothing.
 	message unix.Msghdr
@@ -36,12 +44,29 @@ func (p *Poller) Adopt(c *net.UnixConn) (*Socket, error) {
 		return nil, err
 	}
 	s := &Socket{poller: p}
-	var dupErr error
-	err = raw.Control(func(fd uintptr) { s.fd, dupErr = unix.FcntlInt(fd, unix.F_DUPFD_CLOEXEC, 0) })
-	if err := errors.Join(err, dupErr); err != nil {
+	var adoptErr error
+	err = raw.Control(func(fd uintptr) {
+		if s.Caller, adoptErr = credentials(int(fd)); adoptErr != nil {
+			return
+		}
+		if s.fd, adoptErr = unix.FcntlInt(fd, unix.F_DUPFD_CLOEXEC, 0); adoptErr != nil {
+			adoptErr = &NoDescriptorError{Caller: s.Caller, Cause: adoptErr}
+		}
+	})
+	if err := errors.Join(err, adoptErr); err != nil {
 		return nil, err
 	}
 	return s, nil
+}
+
+// A NoDescriptorError says whose connection Adopt had no descriptor for.
+type NoDescriptorError struct {
+	Caller Credentials
+	Cause  error
+}
+
+func (e *NoDescriptorError) Error() string {
+	return "no descriptor for a connection: " + e.Cause.Error()
 }
 
 // Start implements [transport.Conn].
@@ -51,6 +76,11 @@ func (s *Socket) Start(r transport.Receiver) error {
 	p.serial++
 	s.serial, s.receiver = p.serial, r
 	p.sockets[int32(s.fd)] = s
+	if s.user = p.users[s.Caller.UID]; s.user == nil {
+		s.user = new(user)
+		p.users[s.Caller.UID] = s.user
+	}
+	s.user.sockets++
 	p.mu.Unlock()
 	return p.watch(unix.EPOLL_CTL_ADD, s.fd, s.serial, 0)
 }
@@ -83,7 +113,8 @@ func (s *Socket) keepFirstFile(control []byte) {
 	for i := range messages {
 		descriptors, _ := unix.ParseUnixRights(&messages[i]) // other kinds hold none
 		for _, fd := range descriptors {
-			if s.received == nil {
+			if s.received == nil && s.user.files.Load() < filesPerUser {
+				s.user.files.Add(1)
 				s.received = file(fd)
 			} else {
 				file(fd).Discard()
@@ -95,7 +126,10 @@ func (s *Socket) keepFirstFile(control []byte) {
 // TakeFile implements [transport.Conn].
 func (s *Socket) TakeFile() transport.File {
 	f := s.received
-	s.received = nil
+	if f != nil {
+		s.received = nil
+		s.user.files.Add(-1)
+	}
 	return f
 }
 
@@ -103,7 +137,7 @@ func (s *Socket) TakeFile() transport.File {
 func (s *Socket) Schedule() {
 	p := s.poller
 	p.mu.Lock()
-	p.scheduled = append(p.scheduled, s)
+	p.enqueue(s, transport.Readable)
 	p.mu.Unlock()
 	p.Wake()
 }
@@ -137,6 +171,11 @@ func (s *Socket) Close() {
 	_ = p.watch(unix.EPOLL_CTL_DEL, s.fd, s.serial, 0) // closing is not enough while a child being started holds a copy
 	p.mu.Lock()
 	delete(p.sockets, int32(s.fd))
+	if s.user != nil {
+		if s.user.sockets--; s.user.sockets == 0 {
+			delete(p.users, s.Caller.UID)
+		}
+	}
 	p.mu.Unlock()
 	unix.Close(s.fd)
 	if f := s.TakeFile(); f != nil {
