@@ -101,6 +101,7 @@ func (d *daemon) commit(c *change) {
 	d.server.SetLimits(server.Limits{
 		Connections: limits.Connections, ConnectionsPerUser: limits.ConnectionsPerUser,
 		SharedMemory: limits.SharedMemory, SharedMemoryPerUser: limits.SharedMemoryPerUser,
+		Descriptors: callerDescriptors(cfg),
 	})
 	var refreshing sync.WaitGroup
 	for _, p := range d.engine.Providers() {

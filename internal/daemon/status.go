@@ -36,6 +36,7 @@ func (d *daemon) status(caller keyring.Principal) control.DaemonStatus {
 		s.Providers = append(s.Providers, row)
 	}
 	markFastest(s.Providers)
+	s.Warnings = append(s.Warnings, d.descriptorWarnings(cfg)...)
 	d.addVerdicts(&s, caller)
 	for _, k := range d.engine.Keys.List(caller) {
 		if s.NamedKeys++; k.Problem != nil {

@@ -1,0 +1,48 @@
+package daemon
+
+import (
+	"fmt"
+	"math"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/p11accel/p11accel/internal/config"
+	"github.com/p11accel/p11accel/internal/daemon/metrics"
+	"github.com/p11accel/p11accel/ipc/server"
+)
+
+// Descriptors that callers' connections may not take.
+const (
+	// ownDescriptors is for listeners, key files, the state folder, and memory on its way to being shared.
+	ownDescriptors = 192
+	// providerDescriptors is for a worker, its successor and a counter command.
+	providerDescriptors = 16
+)
+
+func reservedDescriptors(cfg *config.Config) int {
+	return ownDescriptors + metrics.MaxConnections + providerDescriptors*len(cfg.Providers)
+}
+
+// callerDescriptors is how many descriptors connections may take, or zero if that is unknown.
+//
+// Go has raised the soft limit to the hard one, and gives each child the old
+// one back. Setting the limit here would end that, and break a module that uses select.
+func callerDescriptors(cfg *config.Config) int {
+	var limit unix.Rlimit
+	if unix.Getrlimit(unix.RLIMIT_NOFILE, &limit) != nil {
+		return 0
+	}
+	open := int(min(limit.Cur, math.MaxInt32))
+	return max(open-reservedDescriptors(cfg), open/2)
+}
+
+// descriptorWarnings says so if there are too few for limits.connections.
+func (d *daemon) descriptorWarnings(cfg *config.Config) []string {
+	limits := d.server.Limits()
+	if limits.Admitted() >= limits.Connections {
+		return nil
+	}
+	needed := limits.Connections + server.RefusalDescriptors + reservedDescriptors(cfg) + 1 // Go stops one short of the hard limit
+	return []string{fmt.Sprintf("the limit of open files allows %d connections, and limits.connections is %d: raise LimitNOFILE or `ulimit -Hn` to %d, or lower the setting",
+		limits.Admitted(), limits.Connections, needed)}
+}
