@@ -50,6 +50,7 @@ type Child struct {
 	mu      sync.RWMutex
 	last    uint32
 	entries map[uint32]entry
+	loads   map[uint64]context.CancelFunc // under way
 }
 
 // An entry is a device, or one of its keys or streams.
@@ -79,10 +80,11 @@ func Serve(service Service) error {
 	if err != nil {
 		return err
 	}
-	c := &Child{commands: control.Mux[*Child]{}, entries: map[uint32]entry{}}
+	c := &Child{commands: control.Mux[*Child]{}, entries: map[uint32]entry{}, loads: map[uint64]context.CancelFunc{}}
 	control.Handle(c.commands, pulse, func(context.Context, *Child, control.None) (time.Duration, error) { return service.Stalled(), nil })
 	control.Handle(c.commands, probe, answerProbe)
 	control.Handle(c.commands, load, answerLoad)
+	control.Handle(c.commands, abandon, answerAbandon)
 	service.Register(c.commands)
 	s, err := server.New(handler{c}, server.Options{Log: hclog.New(&hclog.LoggerOptions{DisableTime: true}), Worker: true})
 	if err != nil {
@@ -198,10 +200,29 @@ func answerLoad(ctx context.Context, c *Child, r loadRequest) (loaded, error) {
 	if err != nil {
 		return loaded{}, err
 	}
+	ctx, cancel := context.WithCancel(ctx)
+	defer cancel()
+	c.mu.Lock()
+	c.loads[r.ID] = cancel
+	c.mu.Unlock()
+	defer func() {
+		c.mu.Lock()
+		defer c.mu.Unlock()
+		delete(c.loads, r.ID)
+	}()
 	if e.key, err = e.device.Load(ctx, r.Source); err != nil {
 		return loaded{}, err
 	}
 	return loaded{Facts: e.key.Facts(), Handle: c.add(e)}, nil
+}
+
+func answerAbandon(_ context.Context, c *Child, id uint64) (control.None, error) {
+	c.mu.RLock()
+	defer c.mu.RUnlock()
+	if cancel := c.loads[id]; cancel != nil {
+		cancel()
+	}
+	return control.None{}, nil
 }
 
 // handler is the server's Handler, and its one Session.

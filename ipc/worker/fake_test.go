@@ -47,14 +47,16 @@ func (fakeService) Register(m control.Mux[*Child]) {
 
 // A fakeDevice answers each task with its key, its input, and the Run that it was in.
 type fakeDevice struct {
-	runs  atomic.Int32
-	loads map[string]int // the tests load one key at a time
+	runs   atomic.Int32
+	queued atomic.Int32   // loads that wait for their callers to go
+	loads  map[string]int // the tests load one key at a time
 }
 
 // A fakeKey behaves as its locator says.
 type fakeKey struct {
 	locator string
 	load    int
+	maxAge  time.Duration
 }
 
 func (k fakeKey) Close() {}
@@ -74,9 +76,15 @@ func (*fakeDevice) OpenStream(context.Context, provider.Key, op.Request) (provid
 	return nil, op.ErrUnsupported
 }
 
-func (d *fakeDevice) Load(_ context.Context, source provider.KeySource) (provider.Key, error) {
+func (d *fakeDevice) Load(ctx context.Context, source provider.KeySource) (provider.Key, error) {
+	if source.Locator == "queued" {
+		d.queued.Add(1)
+		defer d.queued.Add(-1)
+		<-ctx.Done()
+		return nil, ctx.Err()
+	}
 	d.loads[source.Locator]++
-	return fakeKey{source.Locator, d.loads[source.Locator]}, nil
+	return fakeKey{source.Locator, d.loads[source.Locator], source.MaxAge}, nil
 }
 
 func (d *fakeDevice) Run(batch []*provider.Task) {
@@ -87,6 +95,10 @@ func (d *fakeDevice) Run(batch []*provider.Task) {
 			task.Err = op.ErrUnknownKey
 		case string(task.Input) == "bad":
 			task.Err = op.ErrDecrypt.Errorf("bad padding")
+		case string(task.Input) == "waiting?":
+			task.Result.Output = fmt.Append(task.Result.Output, d.queued.Load())
+		case string(task.Input) == "max age?":
+			task.Result.Output = fmt.Append(task.Result.Output, k.maxAge)
 		case string(task.Input) == "timed?":
 			task.Result.Output = fmt.Append(task.Result.Output, !task.Deadline.IsZero())
 		default:

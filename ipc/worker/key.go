@@ -40,15 +40,20 @@ func (p *Provider) Load(ctx context.Context, source provider.KeySource) (provide
 	if err != nil {
 		return nil, err
 	}
+	source.MaxAge = 0 // it was this caller's to allow
 	k := &key{source: source, loading: make(chan struct{}, 1)}
 	k.held.Store(held)
 	return k, nil
 }
 
+type loadOutcome struct {
+	loaded
+	err error
+}
+
 func (a *attachment) load(ctx context.Context, source provider.KeySource) (*heldKey, error) {
-	type outcome struct {
-		loaded
-		err error
+	if err := ctx.Err(); err != nil {
+		return nil, err
 	}
 	if source.Material != nil { // the call may outlive a caller who gives up and wipes it
 		material := *source.Material
@@ -58,24 +63,53 @@ func (a *attachment) load(ctx context.Context, source provider.KeySource) (*held
 		}
 		source.Material = &material
 	}
-	done := make(chan outcome)
+	id, done := a.lastLoad.Add(1), make(chan loadOutcome, 1)
 	go func() {
-		l, err := load.Call(context.Background(), a, loadRequest{Device: a.device, Source: source})
+		l, err := load.Call(context.Background(), a, loadRequest{ID: id, Device: a.device, Source: source})
 		if source.Material != nil {
 			source.Material.Wipe()
 		}
-		select {
-		case done <- outcome{l, err}:
-		case <-ctx.Done():
-			a.release(l.Handle)
-		}
+		done <- loadOutcome{l, err}
 	}()
 	select {
 	case o := <-done:
 		return &heldKey{o.loaded, a}, a.check(o.err)
 	case <-ctx.Done():
+		go a.abandonLoad(id, done)
 		return nil, ctx.Err()
 	}
+}
+
+// abandonLoad ends a load that nobody waits for, and releases the key if it
+// comes all the same. It asks again and again, as it may overtake the load.
+func (a *attachment) abandonLoad(id uint64, done <-chan loadOutcome) {
+	for wait := 5 * time.Millisecond; ; wait *= 2 {
+		_, _ = abandon.Call(context.Background(), a, id) // if the worker is gone, so is the load
+		select {
+		case o := <-done:
+			a.release(o.Handle)
+			return
+		case <-time.After(wait):
+		}
+	}
+}
+
+// loadAgain finds a key that old held. All keys come back after a restart, so
+// they share any listing of the new attachment's, but none is given up on its word.
+func (a *attachment) loadAgain(ctx context.Context, source provider.KeySource, old *heldKey) (*heldKey, error) {
+	if source.Locator != "" && old.in != a {
+		shared := source
+		shared.MaxAge = time.Since(a.began)
+		switch held, err := a.load(ctx, shared); {
+		case err == nil && held.Facts.Same(old.Facts):
+			return held, nil
+		case err == nil:
+			a.release(held.Handle)
+		case errors.Is(err, op.ErrUnavailable):
+			return nil, err
+		}
+	}
+	return a.load(ctx, source)
 }
 
 func (k *key) Facts() provider.KeyFacts { return k.held.Load().Facts }
@@ -105,7 +139,7 @@ func (k *key) in(ctx context.Context, a *attachment, stale *heldKey) (*heldKey, 
 	case time.Since(k.changedAt) < changedMemory:
 		return nil, k.changed
 	}
-	held, err := a.load(ctx, k.source)
+	held, err := a.loadAgain(ctx, k.source, old)
 	switch {
 	case errors.Is(err, op.ErrUnknownKey) || errors.Is(err, op.ErrInvalid):
 		k.changed = op.ErrKeyChanged.Errorf("the key cannot be found again: %w", err)

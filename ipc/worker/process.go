@@ -34,6 +34,7 @@ type process struct {
 	pid         int
 	hangTimeout atomic.Int64  // a time.Duration: how long a call may stay in the device
 	answerLimit time.Duration // see call
+	lastLoad    atomic.Uint64
 	exited      chan struct{} // closed once it is reaped
 
 	mu         sync.Mutex

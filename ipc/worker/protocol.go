@@ -32,6 +32,8 @@ const (
 	pulse control.Command[control.None, time.Duration] = "pulse"
 	probe control.Command[uint32, report]              = "probe"
 	load  control.Command[loadRequest, loaded]         = "load"
+	// abandon ends the load with this id, if it is under way.
+	abandon control.Command[uint64, control.None] = "abandon"
 )
 
 // A report is a provider.State in a form that JSON can carry.
@@ -41,6 +43,7 @@ type report struct {
 }
 
 type loadRequest struct {
+	ID     uint64
 	Device uint32
 	Source provider.KeySource
 }

@@ -57,6 +57,7 @@ type Provider struct {
 type attachment struct {
 	*process
 	device   uint32
+	began    time.Time
 	probeNow chan struct{} // asks for a probe now
 }
 
@@ -195,7 +196,7 @@ func (p *Provider) attachIn(ctx context.Context, alone bool) (_ *attachment, err
 			return nil, err
 		}
 	}
-	a := &attachment{process: p.worker.process, probeNow: make(chan struct{}, 1)}
+	a := &attachment{process: p.worker.process, began: time.Now(), probeNow: make(chan struct{}, 1)}
 	var state provider.State
 	if a.device, err = p.driver.Attach(ctx, a.process); err == nil {
 		state, err = a.probe(ctx)
