@@ -3,102 +3,94 @@ package token
 import (
 	"bytes"
 	"cmp"
+	"context"
 	"crypto/x509"
 	"encoding/asn1"
 	"errors"
 	"fmt"
 	"math/big"
 	"slices"
+	"time"
 
 	"github.com/miekg/pkcs11"
 
 	"github.com/p11accel/p11accel/engine/op"
+	"github.com/p11accel/p11accel/engine/provider"
 	"github.com/p11accel/p11accel/engine/scheme"
 	"github.com/p11accel/p11accel/hsm/uri"
 )
 
-// maxFound bounds a search, whose results are candidates for people to read.
-const maxFound = 16
-
-// locate returns the one private or secret key that a locator selects. A URI
-// for a public key or certificate selects the private key that goes with it.
-func (t *Token) locate(s *session, locator string) (pkcs11.ObjectHandle, error) {
+// parse returns a locator that may mean a key on this token.
+func (t *Token) parse(locator string) (uri.URI, error) {
 	u, err := uri.Parse(locator)
 	if err != nil {
-		return 0, op.ErrInvalid.Errorf("%w", err)
+		return nil, op.ErrInvalid.Errorf("%w", err)
 	}
 	if !u.MayBeOn(t.slot.uri) {
-		return 0, op.ErrUnknownKey.Errorf("%s is not on the token %s", u, t.slot.name())
+		return nil, op.ErrUnknownKey.Errorf("%s is not on the token %s", u, t.slot.name())
 	}
-	found, err := s.searchKeys(u)
+	return u, nil
+}
+
+// locate returns the one private or secret key that u selects.
+func (t *Token) locate(s *session, l *listing, u uri.URI) (entry, error) {
+	found, err := l.confirm(s, selectKeys(u))
 	switch {
 	case err != nil:
-		return 0, err
+		return entry{}, err
 	case len(found) == 1:
 		return found[0], nil
 	case len(found) > 1:
-		return 0, op.ErrInvalid.Errorf("%s matches more than one key on token %q; choose from %s", u, t.slot.info.Label, s.describe(found))
-	}
-	if found, err = s.searchKeys(nil); err != nil {
-		return 0, err
+		return entry{}, op.ErrInvalid.Errorf("%s matches more than one key on token %q; choose from %s", u, t.slot.info.Label, describe(found))
 	}
 	hint := ""
-	if loggedIn, _ := t.pool.status(); !loggedIn {
+	if !l.loggedIn {
 		hint = " (without pin_file, private keys may be hidden)"
 	}
-	return 0, op.ErrUnknownKey.Errorf("no key matches %s on token %q; it has %s%s", u, t.slot.info.Label, s.describe(found), hint)
+	return entry{}, op.ErrUnknownKey.Errorf("no key matches %s on token %q; it has %s%s", u, t.slot.info.Label, describe(l.matches(everyKey)), hint)
 }
 
-func (s *session) searchKeys(u uri.URI) (all []pkcs11.ObjectHandle, err error) {
-	classes := []uint{pkcs11.CKO_PRIVATE_KEY, pkcs11.CKO_SECRET_KEY}
-	switch u[uri.Type] {
-	case "private", "public", "cert":
-		classes = classes[:1]
-	case "secret-key":
-		classes = classes[1:]
-	case "data":
-		classes = nil
-	}
-	for _, class := range classes {
-		t := template{number(pkcs11.CKA_CLASS, class)}
-		if id, ok := u[uri.ID]; ok {
-			t = append(t, blob(pkcs11.CKA_ID, []byte(id)))
+func describe(keys []entry) string {
+	var uris []string
+	for _, e := range keys {
+		u := uri.URI{uri.Object: e.label, uri.Type: "private"}
+		if e.id != "" {
+			u[uri.ID] = e.id
 		}
-		if label, ok := u[uri.Object]; ok {
-			t = append(t, blob(pkcs11.CKA_LABEL, []byte(label)))
-		}
-		found, err := s.search(t, maxFound)
-		if err != nil {
-			return nil, err
-		}
-		all = append(all, found...)
-	}
-	return all, nil
-}
-
-func (s *session) describe(keys []pkcs11.ObjectHandle) string {
-	var names []string
-	for _, handle := range keys {
-		r := reader{s: s, handle: handle}
-		u := uri.URI{uri.Object: string(r.bytes(pkcs11.CKA_LABEL)), uri.Type: "private"}
-		if id := r.bytes(pkcs11.CKA_ID); len(id) > 0 {
-			u[uri.ID] = string(id)
-		}
-		if r.number(pkcs11.CKA_CLASS) == pkcs11.CKO_SECRET_KEY {
+		if e.class == pkcs11.CKO_SECRET_KEY {
 			u[uri.Type] = "secret-key"
 		}
-		names = append(names, u.String())
+		uris = append(uris, u.String())
 	}
-	return list(names)
+	return list(uris)
 }
 
-func (t *Token) loadStored(s *session, k *key, locator string) error {
-	handle, err := t.locate(s, locator)
+// find loads the key that a locator selects.
+func (t *Token) find(ctx context.Context, source provider.KeySource) (k *key, err error) {
+	u, err := t.parse(source.Locator)
 	if err != nil {
-		return err
+		return nil, err
 	}
-	r := &reader{s: s, handle: handle}
-	k.private = object{handle: handle}
+	err = t.lookUp(ctx, selectKeys(u), time.Now().Add(-source.MaxAge), func(s *session, l *listing) error {
+		found, err := t.locate(s, l, u)
+		if err != nil {
+			return err
+		}
+		k, err = t.newKey(s, func(k *key) error { return t.loadStored(s, k, l, found) })
+		return err
+	})
+	if err != nil {
+		return nil, err
+	}
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	t.stored[k] = true
+	return k, nil
+}
+
+func (t *Token) loadStored(s *session, k *key, l *listing, found entry) error {
+	r := &reader{s: s, handle: found.handle}
+	k.private = object{handle: found.handle}
 	kind, err := r.keyType()
 	if err != nil {
 		return err
@@ -111,7 +103,7 @@ func (t *Token) loadStored(s *session, k *key, locator string) error {
 	k.maySign, k.mayDecrypt = r.flag(pkcs11.CKA_SIGN, true), r.flag(pkcs11.CKA_DECRYPT, true)
 	k.alwaysAuthenticate = r.flag(pkcs11.CKA_ALWAYS_AUTHENTICATE, false)
 	k.allowed = r.numbers(pkcs11.CKA_ALLOWED_MECHANISMS)
-	publics, certificates, err := r.publicHalves(kind)
+	publics, certificates, err := r.publicHalves(kind, l, found)
 	if err != nil {
 		return err
 	}
@@ -158,29 +150,15 @@ func (r *reader) secretBits(kind op.KeyType) int {
 	return 0
 }
 
-// siblings finds the objects of a class that belong with r's key: those with
-// its id, or failing that its label.
-func (r *reader) siblings(class uint) ([]pkcs11.ObjectHandle, error) {
-	for _, link := range []uint{pkcs11.CKA_ID, pkcs11.CKA_LABEL} {
-		if value := r.bytes(link); len(value) > 0 {
-			found, err := r.s.search(template{number(pkcs11.CKA_CLASS, class), blob(link, value)}, maxFound)
-			if err != nil || len(found) > 0 {
-				return found, err
-			}
-		}
-	}
-	return nil, r.err
-}
-
 // publicHalves returns what may be the public half of r's private key, and the
 // certificates beside it, longest-lived first.
-func (r *reader) publicHalves(kind op.KeyType) (publics []op.Key, certificates []*x509.Certificate, err error) {
-	handles, err := r.siblings(pkcs11.CKO_CERTIFICATE)
+func (r *reader) publicHalves(kind op.KeyType, l *listing, private entry) (publics []op.Key, certificates []*x509.Certificate, err error) {
+	siblings, err := l.siblings(r.s, private, pkcs11.CKO_CERTIFICATE)
 	if err != nil {
 		return nil, nil, err
 	}
-	for _, handle := range handles {
-		if c, err := x509.ParseCertificate((&reader{s: r.s, handle: handle}).bytes(pkcs11.CKA_VALUE)); err == nil {
+	for _, e := range siblings {
+		if c, err := x509.ParseCertificate((&reader{s: r.s, handle: e.handle}).bytes(pkcs11.CKA_VALUE)); err == nil {
 			certificates = append(certificates, c)
 		}
 	}
@@ -199,11 +177,11 @@ func (r *reader) publicHalves(kind op.KeyType) (publics []op.Key, certificates [
 		public, err := op.FromPublic(parsed)
 		add(public, err == nil)
 	}
-	if handles, err = r.siblings(pkcs11.CKO_PUBLIC_KEY); err != nil {
+	if siblings, err = l.siblings(r.s, private, pkcs11.CKO_PUBLIC_KEY); err != nil {
 		return nil, nil, err
 	}
-	for _, handle := range handles {
-		add((&reader{s: r.s, handle: handle}).publicKey(kind))
+	for _, e := range siblings {
+		add((&reader{s: r.s, handle: e.handle}).publicKey(kind))
 	}
 	for _, c := range certificates {
 		public, err := op.FromPublic(c.PublicKey)

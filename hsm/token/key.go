@@ -63,32 +63,37 @@ func (k *key) publicHandle(s *session) (_ pkcs11.ObjectHandle, err error) {
 }
 
 // Load implements provider.Provider.
-func (t *Token) Load(ctx context.Context, source provider.KeySource) (provider.Key, error) {
-	k := &key{token: t, maySign: true, mayDecrypt: true}
-	err := t.with(ctx, time.Time{}, func(s *session) (err error) {
-		switch {
-		case source.Material != nil:
-			err = t.loadMaterial(s, k, *source.Material)
-		case source.Generate != nil:
-			err = t.loadGenerated(s, k, *source.Generate)
-		default:
-			err = t.loadStored(s, k, source.Locator)
-		}
-		if err == nil && k.facts.Public.Type == op.KeyRSA {
-			err = t.findForms(s, k)
-		}
-		if err != nil {
-			_ = k.discard(s)
-		}
-		return err
-	})
+func (t *Token) Load(ctx context.Context, source provider.KeySource) (_ provider.Key, err error) {
+	var k *key
+	if source.Material == nil && source.Generate == nil {
+		k, err = t.find(ctx, source)
+	} else if err = ctx.Err(); err == nil {
+		err = t.with(ctx, time.Time{}, func(s *session) (err error) {
+			k, err = t.newKey(s, func(k *key) error {
+				if source.Material != nil {
+					return t.loadMaterial(s, k, *source.Material)
+				}
+				return t.loadGenerated(s, k, *source.Generate)
+			})
+			return err
+		})
+	}
 	if err != nil {
 		return nil, err
 	}
-	if source.Locator != "" {
-		t.mu.Lock()
-		defer t.mu.Unlock()
-		t.stored[k] = true
+	return k, nil
+}
+
+// newKey has load fill in a key, and finds out what the token does with it.
+func (t *Token) newKey(s *session, load func(*key) error) (*key, error) {
+	k := &key{token: t, maySign: true, mayDecrypt: true}
+	err := load(k)
+	if err == nil && k.facts.Public.Type == op.KeyRSA {
+		err = t.findForms(s, k)
+	}
+	if err != nil {
+		_ = k.discard(s)
+		return nil, err
 	}
 	return k, nil
 }

@@ -7,7 +7,7 @@
 //
 // Locks are taken in this order, and a session from the pool counts as one:
 //
-//  1. Module.mu, or stream.mu
+//  1. Module.mu, stream.mu, or index.turn and then Token.lookUps
 //  2. a session
 //  3. one of Token.loginMu, Token.unwrapMu and key.mu
 //  4. Token.mu

@@ -224,7 +224,7 @@ func (s *session) search(t template, most int) (found []pkcs11.ObjectHandle, err
 	}
 	for len(found) < most {
 		var more []pkcs11.ObjectHandle
-		if more, _, err = s.api.FindObjects(s.handle, most-len(found)); err != nil || len(more) == 0 {
+		if more, _, err = s.api.FindObjects(s.handle, min(most-len(found), 1024)); err != nil || len(more) == 0 {
 			break
 		}
 		found = append(found, more...)
@@ -263,10 +263,13 @@ func (r *reader) flag(kind uint, missing bool) bool {
 	return missing
 }
 
-// numbers reads an array of CK_ULONG.
-func (r *reader) numbers(kind uint) (all []uint) {
+func (r *reader) numbers(kind uint) []uint { return numbers(r.bytes(kind)) }
+func (r *reader) number(kind uint) uint    { return oneNumber(r.bytes(kind)) }
+
+// numbers decodes an array of CK_ULONG.
+func numbers(value []byte) (all []uint) {
 	const size = bits.UintSize / 8
-	for value := r.bytes(kind); len(value) >= size; value = value[size:] {
+	for ; len(value) >= size; value = value[size:] {
 		if size == 4 {
 			all = append(all, uint(binary.NativeEndian.Uint32(value)))
 		} else {
@@ -276,8 +279,8 @@ func (r *reader) numbers(kind uint) (all []uint) {
 	return all
 }
 
-func (r *reader) number(kind uint) uint {
-	if all := r.numbers(kind); len(all) == 1 {
+func oneNumber(value []byte) uint {
+	if all := numbers(value); len(all) == 1 {
 		return all[0]
 	}
 	return pkcs11.CK_UNAVAILABLE_INFORMATION

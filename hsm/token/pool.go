@@ -18,6 +18,9 @@ import (
 // may have held the sessions, and may let them go.
 const refusalMemory = 5 * time.Second
 
+// maxPassed is how many sessions go to later operations before a look-up gets one.
+const maxPassed = 8
+
 // A session is used by one goroutine at a time.
 type session struct {
 	*Module
@@ -42,11 +45,17 @@ type pool struct {
 	idle     []*session
 	retired  []*session // doubtful, and waiting to be closed
 	pinned   int        // held by streams
-	waiters  []chan *session
+	waiters  []waiter
+	passed   int           // times in a row that a patient waiter has been passed over
 	drained  chan struct{} // closed once the pool is lost and nobody is in the module
 	busy     int
 
 	closeAll sync.Once
+}
+
+type waiter struct {
+	turn    chan *session
+	patient bool // lets others go first
 }
 
 func newPool(m *Module, slot uint, limit int) *pool {
@@ -55,6 +64,10 @@ func newPool(m *Module, slot uint, limit int) *pool {
 
 // acquire returns an idle session, else a new one, else the next one released.
 func (p *pool) acquire(ctx context.Context, deadline time.Time) (*session, error) {
+	return p.acquireAs(ctx, deadline, false)
+}
+
+func (p *pool) acquireAs(ctx context.Context, deadline time.Time, patient bool) (*session, error) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	for p.lost == nil {
@@ -71,18 +84,18 @@ func (p *pool) acquire(ctx context.Context, deadline time.Time) (*session, error
 			p.loseLocked(errors.New("it has no usable session left"))
 			break
 		}
-		if s, err := p.wait(ctx, deadline); s != nil || err != nil {
+		if s, err := p.wait(ctx, deadline, patient); s != nil || err != nil {
 			return s, err
 		}
 	}
 	return nil, p.lost
 }
 
-// wait queues for a session, first come first served. It returns neither a
+// wait queues for a session. It returns neither a
 // session nor an error when the caller should look again.
-func (p *pool) wait(ctx context.Context, deadline time.Time) (*session, error) {
+func (p *pool) wait(ctx context.Context, deadline time.Time, patient bool) (*session, error) {
 	turn := make(chan *session, 1)
-	p.waiters = append(p.waiters, turn)
+	p.waiters = append(p.waiters, waiter{turn, patient})
 	p.mu.Unlock()
 	if !deadline.IsZero() {
 		var cancel context.CancelFunc
@@ -96,16 +109,29 @@ func (p *pool) wait(ctx context.Context, deadline time.Time) (*session, error) {
 	case <-ctx.Done():
 	}
 	p.mu.Lock()
-	if i := slices.Index(p.waiters, turn); i >= 0 {
+	if i := slices.Index(p.waiters, waiter{turn, patient}); i >= 0 {
 		p.waiters = slices.Delete(p.waiters, i, i+1)
 		return nil, op.ErrDeadline.Errorf("no session of the token came free in time")
 	}
 	return <-turn, nil
 }
 
+// next takes the first waiter, or a later one in place of one that is patient.
+func (p *pool) next() waiter {
+	i := slices.IndexFunc(p.waiters, func(w waiter) bool { return !w.patient })
+	if i > 0 && p.passed < maxPassed {
+		p.passed++
+	} else {
+		i, p.passed = 0, 0
+	}
+	w := p.waiters[i]
+	p.waiters = slices.Delete(p.waiters, i, i+1)
+	return w
+}
+
 func (p *pool) wakeAll() {
-	for _, turn := range p.waiters {
-		turn <- nil
+	for _, w := range p.waiters {
+		w.turn <- nil
 	}
 	p.waiters = nil
 }
@@ -178,8 +204,7 @@ func (p *pool) release(s *session) {
 		p.wakeAll()
 	case len(p.waiters) > 0:
 		p.busy++
-		p.waiters[0] <- s
-		p.waiters = p.waiters[1:]
+		p.next().turn <- s
 	default:
 		p.idle = append(p.idle, s)
 	}

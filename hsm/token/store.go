@@ -6,6 +6,7 @@ import (
 	"crypto/x509"
 	"errors"
 	"fmt"
+	"slices"
 	"time"
 
 	"github.com/miekg/pkcs11"
@@ -16,22 +17,24 @@ import (
 )
 
 // CheckFree fails with op.ErrExists if a key on the token has this label.
+// Like every change, it asks the token and never the index.
 func (t *Token) CheckFree(ctx context.Context, label string) error {
-	return t.store(ctx, label, func(*session) error { return nil })
+	l, keys := t.newListing(), selectKeys(uri.URI{uri.Object: label})
+	if err := t.gather(ctx, l, keys); err != nil {
+		return err
+	}
+	if taken := l.matches(keys); len(taken) > 0 {
+		return op.ErrExists.Errorf("token %q already has a key labelled %q (%s); choose another name", t.slot.info.Label, label, describe(taken))
+	}
+	return nil
 }
 
 // store calls add if the label is free. The daemon makes one change at a time.
 func (t *Token) store(ctx context.Context, label string, add func(*session) error) error {
-	return t.with(ctx, time.Time{}, func(s *session) error {
-		taken, err := s.searchKeys(uri.URI{uri.Object: label})
-		if err != nil {
-			return err
-		}
-		if len(taken) > 0 {
-			return op.ErrExists.Errorf("token %q already has a key labelled %q (%s); choose another name", t.slot.info.Label, label, s.describe(taken))
-		}
-		return add(s)
-	})
+	if err := t.CheckFree(ctx, label); err != nil {
+		return err
+	}
+	return t.with(ctx, time.Time{}, add)
 }
 
 // Generate makes a key that stays on the token.
@@ -67,25 +70,32 @@ func (t *Token) Import(ctx context.Context, n NewKey, material op.Key) error {
 // and certificates that are provably its own. If there is no such key, it
 // removes what an unfinished change left in its place, and fails with op.ErrUnknownKey.
 func (t *Token) Delete(ctx context.Context, locator string) error {
-	u, err := uri.Parse(locator)
-	if err == nil && !u.NamesObject() {
+	if u, err := uri.Parse(locator); err == nil && !u.NamesObject() {
 		return op.ErrInvalid.Errorf("%s names no key to delete: add object= or id=", u)
 	}
+	u, err := t.parse(locator)
+	if err != nil {
+		return err
+	}
+	l, err := t.searchFor(ctx, selectKeys(u))
+	if err != nil {
+		return err
+	}
 	return t.with(ctx, time.Time{}, func(s *session) error {
-		handle, err := t.locate(s, locator)
-		if errors.Is(err, op.ErrUnknownKey) && u.MayBeOn(t.slot.uri) {
+		found, err := t.locate(s, l, u)
+		if errors.Is(err, op.ErrUnknownKey) {
 			return cmp.Or(s.removeLeftovers(u[uri.Object], u[uri.ID]), err)
 		}
 		if err != nil {
 			return err
 		}
-		companions, proven := t.companions(s, handle, locator)
-		if err := s.api.DestroyObject(s.handle, handle); err != nil {
+		companions, proven := t.companions(s, l, found)
+		if err := s.api.DestroyObject(s.handle, found.handle); err != nil {
 			return check("C_DestroyObject", err)
 		}
 		t.mu.Lock()
 		for k := range t.stored {
-			if k.private.handle == handle {
+			if k.private.handle == found.handle {
 				k.destroyed.Store(true)
 			}
 		}
@@ -106,12 +116,10 @@ func (s *session) removeLeftovers(label, id string) error {
 	if label == "" || id == "" {
 		return nil
 	}
-	if owners, err := s.searchKeys(uri.URI{uri.Object: label, uri.ID: id}); err != nil || len(owners) > 0 {
-		return err
-	}
-	for _, class := range []uint{pkcs11.CKO_PUBLIC_KEY, pkcs11.CKO_CERTIFICATE} {
-		found, err := s.search(template{number(pkcs11.CKA_CLASS, class), blob(pkcs11.CKA_LABEL, []byte(label)), blob(pkcs11.CKA_ID, []byte(id))}, maxFound)
-		if err != nil {
+	both := names{label, id, true, true}
+	for _, class := range slices.Concat(keyClasses, halfClasses) {
+		found, err := s.search(append(both.template(), number(pkcs11.CKA_CLASS, class)), maxFound)
+		if err != nil || len(found) > 0 && slices.Contains(keyClasses, class) {
 			return err
 		}
 		for _, handle := range found {
@@ -125,23 +133,22 @@ func (s *session) removeLeftovers(label, id string) error {
 
 // companions finds the objects that hold a private key's public half. Nothing
 // can be proven of a key that does not load.
-func (t *Token) companions(s *session, private pkcs11.ObjectHandle, locator string) (own []pkcs11.ObjectHandle, proven bool) {
+func (t *Token) companions(s *session, l *listing, private entry) (own []pkcs11.ObjectHandle, proven bool) {
 	k := &key{token: t}
-	if err := t.loadStored(s, k, locator); err != nil || k.facts.Public.Type.Secret() {
+	if err := t.loadStored(s, k, l, private); err != nil || k.facts.Public.Type.Secret() {
 		return nil, err == nil
 	}
-	r := &reader{s: s, handle: private}
-	publics, _ := r.siblings(pkcs11.CKO_PUBLIC_KEY)
-	for _, handle := range publics {
-		if public, ok := (&reader{s: s, handle: handle}).publicKey(k.facts.Public.Type); ok && public.SamePublic(k.facts.Public) {
-			own = append(own, handle)
+	publics, _ := l.siblings(s, private, pkcs11.CKO_PUBLIC_KEY)
+	for _, e := range publics {
+		if public, ok := (&reader{s: s, handle: e.handle}).publicKey(k.facts.Public.Type); ok && public.SamePublic(k.facts.Public) {
+			own = append(own, e.handle)
 		}
 	}
-	certificates, _ := r.siblings(pkcs11.CKO_CERTIFICATE)
-	for _, handle := range certificates {
-		if c, err := x509.ParseCertificate((&reader{s: s, handle: handle}).bytes(pkcs11.CKA_VALUE)); err == nil {
+	certificates, _ := l.siblings(s, private, pkcs11.CKO_CERTIFICATE)
+	for _, e := range certificates {
+		if c, err := x509.ParseCertificate((&reader{s: s, handle: e.handle}).bytes(pkcs11.CKA_VALUE)); err == nil {
 			if public, err := op.FromPublic(c.PublicKey); err == nil && public.SamePublic(k.facts.Public) {
-				own = append(own, handle)
+				own = append(own, e.handle)
 			}
 		}
 	}

@@ -2,6 +2,7 @@ package token
 
 import (
 	"bytes"
+	"cmp"
 	"context"
 	"errors"
 	"strings"
@@ -18,13 +19,18 @@ import (
 // defaultSessions bounds a token's sessions unless it, or the operator, allows fewer.
 const defaultSessions = 64
 
+// lookUpSessions lets keys that are listed load beside one search.
+const lookUpSessions = 2
+
 // A Token is one login to a token. It is a provider.Provider until it is lost.
 type Token struct {
 	module  *Module
 	slot    slot
 	pool    *pool
 	secrets secretCache
-	mayLeak atomic.Bool // a key has had to leave RSA unpadding to the token
+	index   index
+	lookUps chan struct{} // one for each session that a look-up holds or waits for
+	mayLeak atomic.Bool   // a key has had to leave RSA unpadding to the token
 
 	loginMu sync.Mutex // held across every use of pin, so that a wrong one is tried once
 	pin     []byte
@@ -43,7 +49,8 @@ type Token struct {
 
 func newToken(m *Module, s slot, sessions int) (*Token, error) {
 	t := &Token{module: m, slot: s, pool: newPool(m, s.id, sessionLimit(s, sessions)), users: 1,
-		knownForms: map[int]rsaForms{}, stored: map[*key]bool{}}
+		knownForms: map[int]rsaForms{}, stored: map[*key]bool{},
+		index: index{turn: make(chan struct{}, 1)}, lookUps: make(chan struct{}, lookUpSessions)}
 	t.offer.Store(&offer{})
 	first, err := t.pool.acquire(context.Background(), time.Time{})
 	if lost, ok := errors.AsType[lostError](err); ok {
@@ -177,6 +184,26 @@ func (t *Token) with(ctx context.Context, deadline time.Time, f func(*session) e
 	return t.on(s, f)
 }
 
+// behind is with for a step of a look-up. It gives way to other work, and does
+// not reach the module once ctx has ended.
+func (t *Token) behind(ctx context.Context, f func(*session) error) error {
+	select {
+	case t.lookUps <- struct{}{}:
+		defer func() { <-t.lookUps }()
+	case <-ctx.Done():
+		return ctx.Err()
+	}
+	s, err := t.pool.acquireAs(ctx, time.Time{}, true)
+	if err != nil {
+		return cmp.Or(ctx.Err(), err)
+	}
+	defer t.pool.release(s)
+	if err := ctx.Err(); err != nil {
+		return err
+	}
+	return t.on(s, f)
+}
+
 // on runs f, and after any failure asks the token whether it is still there.
 // Return codes cannot tell: the same one may mean bad padding or a dead device.
 func (t *Token) on(s *session, f func(*session) error) error {
@@ -257,9 +284,23 @@ func (t *Token) Run(batch []*provider.Task) {
 		if st, ok := task.Stream.(*stream); ok {
 			task.Err = st.run(task)
 		} else {
-			task.Err = t.with(context.Background(), task.Deadline, func(s *session) error { return t.run(s, task) })
+			task.Err = t.with(context.Background(), task.Deadline, func(s *session) error { return t.blameKey(s, task, t.run(s, task)) })
 		}
 	}
+}
+
+// blameKey turns a task's failure into op.ErrUnknownKey if its stored key is
+// gone, which not every token says in so many words.
+func (t *Token) blameKey(s *session, task *provider.Task, err error) error {
+	k, _ := task.Key.(*key)
+	if err == nil || op.CodeOf(err) != op.ErrFailed || s.doubtful || k == nil || k.private.handle == 0 || k.private.owner != nil {
+		return err
+	}
+	r := reader{s: s, handle: k.private.handle}
+	if r.bytes(pkcs11.CKA_CLASS); is(r.err, pkcs11.CKR_OBJECT_HANDLE_INVALID) {
+		return op.ErrUnknownKey.Errorf("the key is no longer on token %q: %v", t.slot.info.Label, err)
+	}
+	return err
 }
 
 func (t *Token) run(s *session, task *provider.Task) (err error) {

@@ -25,6 +25,7 @@ const (
 	LatencyMicros Switch = "latency_us"   // added to each operation
 	Engines       Switch = "engines"      // how many of a process's operations can spend that time at once
 	KeygenMicros  Switch = "keygen_us"    // added to each key generation
+	ReadMicros    Switch = "read_us"      // added to each C_GetAttributeValue
 	MaxSessions   Switch = "max_sessions" // over all processes
 
 	Removed   Switch = "removed"    // the slot is empty, and its sessions are gone
@@ -62,4 +63,6 @@ const (
 	SessionObjects Record = "session_objects" // alive now; see also [Store.StoredObjects]
 	Operations     Record = "operations"      // completed, whether or not a counter moved
 	Hung           Record = "hung"            // calls that have been made to hang
+	Searches       Record = "searches"        // calls of C_FindObjectsInit
+	AttributeReads Record = "attribute_reads" // calls of C_GetAttributeValue
 )

@@ -168,7 +168,9 @@ CK_RV C_GetAttributeValue(CK_SESSION_HANDLE handle, CK_OBJECT_HANDLE object, CK_
 		if (one != CKR_OK)
 			rv = one;
 	}
-	return sim_leave(session, rv);
+	struct sim_state *state = session->token->state;
+	state->attribute_reads++;
+	return state->read_us ? sim_leave_at(session, sim_now_ns() + 1000 * state->read_us, rv) : sim_leave(session, rv);
 }
 
 CK_RV C_SetAttributeValue(CK_SESSION_HANDLE handle, CK_OBJECT_HANDLE object, CK_ATTRIBUTE_PTR template, CK_ULONG count)
@@ -181,6 +183,7 @@ CK_RV C_SetAttributeValue(CK_SESSION_HANDLE handle, CK_OBJECT_HANDLE object, CK_
 CK_RV C_FindObjectsInit(CK_SESSION_HANDLE handle, CK_ATTRIBUTE_PTR template, CK_ULONG count)
 {
 	SIM_ENTER(handle, false);
+	session->token->state->searches++;
 	return sim_leave(session, sim_softhsm->C_FindObjectsInit(session->real, template, count));
 }
 
