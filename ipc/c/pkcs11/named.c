@@ -5,6 +5,8 @@
 #include "object.h"
 #include "table.h"
 
+#include <stdlib.h>
+
 static void put_certificate(struct p11a_buffer *list, struct p11a_bytes der, const struct p11m_certificate *fields)
 {
     p11m_put_number(list, CKA_CLASS, CKO_CERTIFICATE);
@@ -66,19 +68,33 @@ static bool describe(struct p11m_object *object, const struct p11a_key_info *inf
     return true;
 }
 
-/* Lists object, or keeps the handle of an equal one. */
-static CK_RV list_locked(struct p11m_object *object, const struct p11m_index *known)
+/* Lists a copy of draft, or keeps the handle of an equal object. */
+static CK_RV list_locked(const struct p11m_object *draft, const struct p11m_index *known)
 {
-    struct p11m_object *old = p11m_index_find(known, object);
+    const struct p11a_bytes attributes = p11a_buffer_bytes(&draft->attributes);
     CK_OBJECT_HANDLE handle;
 
-    if (!old)
-        return p11m_object_add_locked(object, &handle);
-    old->retired = false;
-    return CKR_OK;
+    if (draft->attributes.failed)
+        return CKR_HOST_MEMORY;
+    struct p11m_object *object = p11m_index_find(known, draft);
+    if (object) {
+        object->retired = false;
+        return CKR_OK;
+    }
+    object = p11m_object_new();
+    if (!object)
+        return CKR_HOST_MEMORY;
+    *object = *draft;
+    /* No room to spare, since it never grows and there may be very many. */
+    uint8_t *copy = malloc(attributes.len);
+    object->attributes = (struct p11a_buffer){.data = copy, .room = copy ? attributes.len : 0, .failed = !copy};
+    p11a_buffer_append(&object->attributes, attributes);
+    CK_RV rv = p11m_object_add_locked(object, &handle);
+    p11m_object_free(object);
+    return rv;
 }
 
-static CK_RV list_key_locked(const struct p11a_key_info *info, const struct p11m_index *known)
+static CK_RV list_key_locked(const struct p11a_key_info *info, const struct p11m_index *known, struct p11a_buffer *scratch)
 {
     const CK_OBJECT_CLASS classes[] = {
         p11a_is_secret(info->key.type) ? CKO_SECRET_KEY : CKO_PRIVATE_KEY, CKO_PUBLIC_KEY, CKO_CERTIFICATE,
@@ -86,12 +102,11 @@ static CK_RV list_key_locked(const struct p11a_key_info *info, const struct p11m
     CK_RV rv = CKR_OK;
 
     for (size_t i = 0; rv == CKR_OK && i < P11M_COUNT(classes); i++) {
-        struct p11m_object *object = p11m_object_new();
-        if (!object)
-            return CKR_HOST_MEMORY;
-        if (describe(object, info, classes[i]))
-            rv = list_locked(object, known);
-        p11m_object_free(object);
+        p11a_buffer_clear(scratch);
+        struct p11m_object draft = {.references = 1, .attributes = *scratch};
+        if (describe(&draft, info, classes[i]))
+            rv = list_locked(&draft, known);
+        *scratch = draft.attributes;
     }
     return rv;
 }
@@ -101,6 +116,7 @@ CK_RV p11m_named_refresh(void)
     struct p11a_key_list list;
     struct p11a_error error;
     struct p11m_index known;
+    struct p11a_buffer scratch = {0};
 
     if (!p11a_list_keys(&list, &error))
         return p11m_failure(0, &error);
@@ -110,8 +126,9 @@ CK_RV p11m_named_refresh(void)
     for (size_t i = 0; rv == CKR_OK && i < objects->len; i++)
         objects->rows[i].object->retired = true;
     for (size_t i = 0; rv == CKR_OK && i < list.count; i++)
-        rv = list_key_locked(&list.keys[i], &known);
+        rv = list_key_locked(&list.keys[i], &known, &scratch);
     p11m_unlock();
+    p11a_buffer_free(&scratch);
     p11m_index_free(&known);
     p11a_key_list_free(&list);
     return rv;
