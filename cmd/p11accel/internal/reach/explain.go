@@ -46,7 +46,7 @@ func explainNothing(socket string) *SilenceError {
 }
 
 func defaultConfigProblems() config.Problems {
-	if unix.Access(config.DefaultFile, unix.R_OK) != nil {
+	if readable := unix.Access(config.DefaultFile, unix.R_OK) == nil; !readable {
 		return nil
 	}
 	loaded := make(chan error, 1)
