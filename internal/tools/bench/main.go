@@ -43,6 +43,8 @@ var comparisons = []comparison{
 	{"gcm", "AES-GCM on large buffers, against Go in process", compareGCM},
 	{"echo", "AES-GCM on TLS records, against a socket echo", compareEcho},
 	{"fairness", "RSA latency under bulk load, against idle", compareFairness},
+	{"flood", "RSA latency while another user floods the socket", measureFlood},
+	{"unread", "memory while key listings go unread", measureUnread},
 	{"latency", "RSA latency from idle to saturation", measureLatency},
 	{"cores", "two cores, against one", compareCores},
 	{"scale", "5,000 connections and 10,000 keys, against one key", compareScale},
