@@ -123,6 +123,7 @@ linters:
           files: ["**/hsm/*.go", "!$test"]
           allow:
             - $gostd
+            - github.com/p11accel/p11accel/internal/regular$
             - github.com/p11accel/p11accel/engine/provider$
             - github.com/p11accel/p11accel/engine/op$
             - github.com/p11accel/p11accel/engine/keyfile$
@@ -186,6 +187,7 @@ linters:
           files: ["**/internal/config/*.go", "!$test"]
           allow:
             - $gostd
+            - github.com/p11accel/p11accel/internal/regular$
             - github.com/p11accel/p11accel/engine/op$
             - github.com/p11accel/p11accel/engine/keyfile$
             - github.com/p11accel/p11accel/engine/keyring$
@@ -201,6 +203,7 @@ linters:
           files: ["**/internal/daemon/state/*.go", "!$test"]
           allow:
             - $gostd
+            - github.com/p11accel/p11accel/internal/regular$
             - github.com/p11accel/p11accel/engine/op$
             - github.com/p11accel/p11accel/internal/plain$
             - golang.org/x/sys

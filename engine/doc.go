@@ -7,5 +7,5 @@
 //	provider  who computes, and whether to believe the answer
 //
 // The lock order is Engine.mu, then the keyring's locks. Each of Session.mu,
-// users.mu, tallies.mu and speeds.mu is taken alone, and no provider is called under one.
+// users.mu, lostKeys.mu, tallies.mu and speeds.mu is taken alone, and no provider is called under one.
 package engine

@@ -23,9 +23,6 @@ type Options struct {
 	Workers int
 	// Intake, if set, is polled by those goroutines between batches, and calls [Session.Start].
 	Intake sched.Intake
-	// Secret outlives restarts. It keys implicit rejection for keys whose
-	// private half the engine cannot reach in any way.
-	Secret [32]byte
 }
 
 // A Config is what a reload can change.
@@ -35,7 +32,17 @@ type Config struct {
 	Legacy    bool
 	Gate      Gate          // nil lets work go to any provider
 	Timeout   time.Duration // for requests that bring none
-	Limits    Limits
+	// OutageWait is how much of a provider's outage requests wait for it. After that they fail at once.
+	OutageWait time.Duration
+	Limits     Limits
+	// Secret outlives restarts. It keys implicit rejection for keys whose private
+	// half the engine cannot reach in any way. If it is nil, that alone is refused.
+	Secret *[32]byte
+}
+
+// KeySettings returns the keyring's part of c.
+func (c *Config) KeySettings() keyring.Settings {
+	return keyring.Settings{Providers: c.Providers, Legacy: c.Legacy, Timeout: c.Timeout, OutageWait: c.OutageWait, Transparent: c.Limits.Keys}
 }
 
 // Limits bound what callers can make the engine hold.
@@ -63,6 +70,7 @@ type Engine struct {
 	config    atomic.Pointer[config]
 	changes   atomic.Uint64 // odd while Apply is switching
 	users     users
+	lost      lostKeys
 	turns     atomic.Uint64 // for Balanced
 	fallbacks tallies
 
@@ -89,7 +97,8 @@ func New(options Options) *Engine {
 
 // Apply switches to a new configuration and set of named keys, and takes over
 // its providers. One that is no longer listed finishes the work it has begun, and is closed.
-func (e *Engine) Apply(c Config, keys []keyring.Definition) {
+// It returns the names of the keys that it removed.
+func (e *Engine) Apply(c Config, keys []keyring.Definition) (removed []string) {
 	e.mu.Lock()
 	defer e.mu.Unlock()
 	old, next := e.config.Load(), &config{Config: c}
@@ -107,13 +116,14 @@ func (e *Engine) Apply(c Config, keys []keyring.Definition) {
 	// Keys name their providers, so requests wait while the two disagree.
 	e.changes.Add(1)
 	e.config.Store(next)
-	e.Keys.Apply(keyring.Settings{Providers: c.Providers, Legacy: c.Legacy, Patience: c.Timeout, Transparent: c.Limits.Keys}, keys)
+	removed = e.Keys.Apply(c.KeySettings(), keys)
 	e.changes.Add(1)
 	for _, t := range old.targets {
 		if !slices.Contains(next.targets, t) {
 			e.retired.Go(t.retire)
 		}
 	}
+	return removed
 }
 
 // Close closes every provider, once the work that it has begun is done.
@@ -121,6 +131,13 @@ func (e *Engine) Close() {
 	e.Apply(Config{}, nil)
 	e.retired.Wait()
 	e.host.Stop()
+}
+
+// NoteOutages starts the clock of each provider that is down, so that [Config.OutageWait] does not wait for a request to start it.
+func (e *Engine) NoteOutages() {
+	for _, p := range e.config.Load().Providers {
+		_, _ = p.Health(p.State(), 0)
+	}
 }
 
 // Ping returns once a worker has polled the intake, which shows that requests are being read.

@@ -159,7 +159,7 @@ type fixture struct {
 
 // start runs an engine whose providers are named a, b, and so on.
 func start(t *testing.T, providers ...provider.Provider) *fixture {
-	f := &fixture{T: t, Engine: engine.New(engine.Options{Workers: 2}), config: engine.Config{Timeout: time.Minute}}
+	f := &fixture{T: t, Engine: engine.New(engine.Options{Workers: 2}), config: engine.Config{Timeout: time.Minute, OutageWait: time.Minute, Secret: new([32]byte)}}
 	for i, p := range providers {
 		_, onHost := p.(*cpu.Provider)
 		if d, ok := p.(*device); ok {

@@ -101,7 +101,7 @@ func (w *waiter) Finish(result op.Result, err error) {
 func (s *Session) start(call *Call, polling bool) {
 	e, j := s.engine, jobs.Get().(*job)
 	c := e.config.Load()
-	j.Request, j.Room, j.Shared, j.HostSecret = call.Request, call.Room, call.Shared, &e.options.Secret
+	j.Request, j.Room, j.Shared, j.HostSecret = call.Request, call.Room, call.Shared, c.Secret
 	j.session, j.reply, j.started = s, call.Reply, time.Now()
 	if call.Timeout <= 0 {
 		call.Timeout = c.Timeout
@@ -171,6 +171,9 @@ func (j *job) finish(err error) {
 	j.Leave()
 	j.leaveStream(err)
 	if j.version != nil {
+		if j.target != nil || err != nil { // a request that needed no provider proves nothing
+			j.version.Report(err)
+		}
 		j.version.Release()
 	}
 	s.engine.users.queued.remove(&s.user.queued)

@@ -27,7 +27,7 @@ func TestProviderThatStartedLateIsWaitedFor(t *testing.T) {
 func TestSecondOutageIsTimedFromItsOwnStart(t *testing.T) {
 	d := newDevice()
 	f := start(t, d)
-	f.config.Timeout = 10 * time.Millisecond
+	f.config.OutageWait = 10 * time.Millisecond
 	f.apply()
 	d.change(func(s *provider.State) { s.Down = errors.New("crashed") })
 	s := f.session(1)

@@ -171,7 +171,7 @@ func (j *job) consider(c *config, t *target) (placed *keyring.Placement, tempora
 		return nil, false, err
 	}
 	state := t.State()
-	if recovering, down := t.Health(state, c.Timeout); down != nil {
+	if recovering, down := t.Health(state, c.OutageWait); down != nil {
 		return nil, recovering, down
 	}
 	if err := state.Offers(j.Work); err != nil {

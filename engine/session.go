@@ -4,6 +4,7 @@ import (
 	"context"
 	"sync"
 	"sync/atomic"
+	"time"
 
 	"github.com/p11accel/p11accel/engine/keyring"
 	"github.com/p11accel/p11accel/engine/op"
@@ -18,7 +19,7 @@ type Caller struct {
 	keyring.Principal
 	PID    int
 	Client string // untrusted
-	// Refused, if set, hears of each call that is denied or past a limit.
+	// Refused, if set, hears of each call that fails.
 	Refused func(error)
 }
 
@@ -33,6 +34,9 @@ type Session struct {
 	untallied  bool
 	pin        atomic.Pointer[string]
 	operations atomic.Uint64
+	failures   atomic.Uint64
+	lostKeys   atomic.Bool // it has some among the engine's
+	closedAt   atomic.Pointer[time.Time]
 
 	mu      sync.Mutex
 	last    uint32
@@ -81,7 +85,7 @@ func (s *Session) pinned() string {
 // OpenKey returns a handle to a named key: see [keyring.Ring.Open].
 func (s *Session) OpenKey(ctx context.Context, name string, id []byte) (uint32, op.KeyInfo, error) {
 	v, info, err := s.engine.Keys.Open(ctx, s.Caller(), name, id)
-	if err != nil {
+	if s.engine.lost.noteOpen(s, name, id, err); err != nil {
 		return 0, op.KeyInfo{}, err
 	}
 	h, err := s.add(handle{key: v})
@@ -164,13 +168,10 @@ func (s *Session) ReportFallbacks(a op.Algorithm, verb op.Verb, count uint32) er
 	return nil
 }
 
-// NoteFailure tells [Caller.Refused] if err is a refusal. Calls do so by themselves.
+// NoteFailure counts a failure, and tells [Caller.Refused]. Calls do so by themselves.
 func (s *Session) NoteFailure(err error) {
-	switch op.CodeOf(err) {
-	case op.ErrDenied, op.ErrOverloaded, op.ErrNotHardware:
-		if s.caller.Refused != nil {
-			s.caller.Refused(err)
-		}
+	if s.failures.Add(1); s.caller.Refused != nil {
+		s.caller.Refused(err)
 	}
 }
 
@@ -186,5 +187,6 @@ func (s *Session) Close() {
 	for _, h := range handles {
 		s.free(h)
 	}
+	s.closedAt.Store(new(time.Now()))
 	s.engine.users.leave(s)
 }

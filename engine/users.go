@@ -70,11 +70,11 @@ type Usage struct {
 
 // CallerUsage sums the open connections of one library in one process.
 type CallerUsage struct {
-	UID         uint32
-	PID         int
-	Client      string
-	Connections int
-	Operations  uint64
+	UID                  uint32
+	PID                  int
+	Client               string
+	Connections          int
+	Operations, Failures uint64
 }
 
 // Usage reports on the sessions that are open, the daemon's own probes aside.
@@ -100,6 +100,7 @@ func (e *Engine) Usage(asker keyring.Principal) Usage {
 		}
 		usage.Callers[i].Connections++
 		usage.Callers[i].Operations += s.operations.Load()
+		usage.Callers[i].Failures += s.failures.Load()
 	}
 	slices.SortFunc(usage.Callers, func(a, b CallerUsage) int { return cmp.Or(a.PID-b.PID, cmp.Compare(a.Client, b.Client)) })
 	return usage

@@ -15,6 +15,8 @@ import (
 	"sync"
 
 	"golang.org/x/sys/unix"
+
+	"github.com/p11accel/p11accel/internal/regular"
 )
 
 const (
@@ -22,6 +24,7 @@ const (
 	draftSuffix   = ".new" // of a record until it is whole
 	// hashRounds makes guessing slow. A rejected PIN is often a near miss, or another token's.
 	hashRounds  = 600_000
+	maxRecord   = 1 << 20
 	maxRejected = 32
 	// maxUnanswered bounds the logins with an unproven PIN that may end in a
 	// crash or a hang, on a token that does not say whether they counted.
@@ -89,7 +92,7 @@ func (l *ledger) saveError() error {
 func (e *entry) close() { e.mu.Unlock() }
 
 func (e *entry) load() error {
-	text, err := os.ReadFile(e.path)
+	text, err := regular.ReadFile(e.path, maxRecord)
 	if err != nil {
 		// A state folder that is unusable altogether is a warning, and no reason to stay down.
 		if _, unreachable := os.Stat(e.path); unreachable != nil {

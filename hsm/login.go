@@ -7,12 +7,11 @@ import (
 	"fmt"
 	"io"
 	"io/fs"
-	"os"
 	"slices"
-	"syscall"
 
 	"github.com/p11accel/p11accel/engine/op"
 	"github.com/p11accel/p11accel/hsm/token"
+	"github.com/p11accel/p11accel/internal/regular"
 	"github.com/p11accel/p11accel/ipc/control"
 )
 
@@ -50,14 +49,11 @@ func readPIN(path string) ([]byte, error) {
 }
 
 func readFile(path string, into []byte) (int, error) {
-	file, err := os.OpenFile(path, os.O_RDONLY|syscall.O_NONBLOCK, 0) // a pipe must not hold us up
+	file, err := regular.Open(path)
 	if err != nil {
 		return 0, err
 	}
 	defer file.Close()
-	if info, err := file.Stat(); err != nil || !info.Mode().IsRegular() {
-		return 0, errors.New("it is not a regular file")
-	}
 	n, err := io.ReadFull(file, into)
 	if errors.Is(err, io.EOF) || errors.Is(err, io.ErrUnexpectedEOF) {
 		err = nil

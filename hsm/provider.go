@@ -77,6 +77,37 @@ func (p *Provider) Retry(ctx context.Context) error {
 	return p.Refresh(ctx)
 }
 
+// Vet tries the PIN in a worker of its own, unless the token is known to accept it.
+func (p *Provider) Vet(ctx context.Context) error {
+	d := p.driver
+	w, device, err := p.Device()
+	if err != nil {
+		return err
+	}
+	pin, err := readPIN(d.PINFile)
+	if err != nil {
+		return err
+	}
+	defer clear(pin)
+	state, entry, err := d.lockEntry(ctx, w, device)
+	if err != nil {
+		return err
+	}
+	known := entry.hasAccepted(pin) || pin == nil && (!state.NeedsPIN || state.Keypad)
+	if entry.close(); known {
+		return nil
+	}
+	trial := &driver{Fleet: d.Fleet, Settings: d.Settings, log: d.log}
+	return d.workers.Once(d.spec(), func(w control.Transport) error {
+		uncancelled := context.WithoutCancel(ctx) // or the login's outcome would be unknown
+		device, err := attach.Call(uncancelled, w, d.attachment())
+		if err == nil {
+			_, err = trial.logIn(uncancelled, w, device, pin)
+		}
+		return err
+	})
+}
+
 // A driver logs a worker in to the token.
 type driver struct {
 	*Fleet
@@ -98,6 +129,10 @@ func (d *driver) spec() worker.Spec {
 	return worker.Spec{Name: d.Module, Variant: d.InitString, User: d.User, Env: d.Env, HangTimeout: d.HangTimeout}
 }
 
+func (d *driver) attachment() attachRequest {
+	return attachRequest{d.Module, d.InitString, d.Token, d.Sessions, d.HangTimeout}
+}
+
 func (d *driver) Ready() error {
 	pin, err := readPIN(d.PINFile)
 	defer clear(pin)
@@ -110,7 +145,7 @@ func (d *driver) Ready() error {
 func (d *driver) Attach(ctx context.Context, w control.Transport) (uint32, error) {
 	// Cut short, these calls would leave a token attached, or a login's outcome unknown.
 	uncancelled := context.WithoutCancel(ctx)
-	device, err := attach.Call(uncancelled, w, attachRequest{d.Module, d.InitString, d.Token, d.Sessions, d.HangTimeout})
+	device, err := attach.Call(uncancelled, w, d.attachment())
 	if err != nil {
 		return 0, err
 	}

@@ -31,14 +31,20 @@ type gateEntry struct {
 // verdict for this work is hardware, or was so within the grace period. Work
 // that it has not seen before starts a probe, and is told to wait for it.
 func (a *Auditor) Admit(provider string, work provider.Workload) error {
-	kind := Kind(work)
+	return a.admit(provider, Kind(work), true)
+}
+
+// Peek is [Auditor.Admit] for one who only looks: it causes no probe.
+func (a *Auditor) Peek(provider string, kind Kind) error { return a.admit(provider, kind, false) }
+
+func (a *Auditor) admit(provider string, kind Kind, wanted bool) error {
 	w, err := a.find(provider)
 	if err != nil {
 		return errPending // a reload is half done
 	}
 	g := w.gate.Load()
 	if entry, ok := g.entries[kind]; ok {
-		if !entry.asked.Load() {
+		if wanted && !entry.asked.Load() {
 			entry.asked.Store(true)
 		}
 		return entry.refusal
@@ -52,11 +58,27 @@ func (a *Auditor) Admit(provider string, work provider.Workload) error {
 	if len(g.entries) >= maxRecords || !kind.valid() {
 		return w.refusal(kind.String(), unknown(errors.New("the audit has no room for this key size")))
 	}
-	select {
-	case w.unseen <- kind:
-	default:
+	if wanted {
+		select {
+		case w.unseen <- kind:
+		default:
+		}
 	}
 	return errPending
+}
+
+// Admits reports whether the provider qualifies for any work at all.
+func (a *Auditor) Admits(provider string) bool {
+	w, err := a.find(provider)
+	if err != nil {
+		return false
+	}
+	for _, entry := range w.gate.Load().entries {
+		if entry.refusal == nil {
+			return true
+		}
+	}
+	return false
 }
 
 var errPending = op.ErrUnavailable.Errorf("require_hardware: waiting for a probe's verdict")

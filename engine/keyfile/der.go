@@ -137,14 +137,14 @@ func fromRSA(k rsaKey) (op.Key, error) {
 	for _, other := range k.Others {
 		primes = append(primes, other.Prime)
 	}
-	if !consistentRSA(k.N, k.E, k.D, primes) {
+	if !ConsistentRSAVarTime(k.N, k.E, k.D, primes) {
 		return op.Key{}, invalid("the RSA key is damaged: its numbers do not belong together; copy it again from its source")
 	}
 	return op.Key{Type: op.KeyRSA, Bits: k.N.BitLen(), Public: parts(k.N, k.E), Private: append(parts(k.D), parts(primes...)...)}, nil
 }
 
-// consistentRSA takes variable time, once, on numbers that no caller chose.
-func consistentRSA(n, e, d *big.Int, primes []*big.Int) bool {
+// ConsistentRSAVarTime reports whether the numbers of an RSA key belong together. It is for when a key is loaded, and not for each use.
+func ConsistentRSAVarTime(n, e, d *big.Int, primes []*big.Int) bool {
 	if !inRange(n, append([]*big.Int{e, d}, primes...)...) {
 		return false
 	}
@@ -152,7 +152,8 @@ func consistentRSA(n, e, d *big.Int, primes []*big.Int) bool {
 	product, de := big.NewInt(1), new(big.Int).Mul(d, e)
 	for _, p := range primes {
 		order := new(big.Int).Sub(p, one)
-		if order.Sign() == 0 || new(big.Int).Mod(de, order).Cmp(one) != 0 || product.Mul(product, p).Cmp(n) > 0 {
+		if order.Sign() == 0 || new(big.Int).Mod(de, order).Cmp(one) != 0 ||
+			new(big.Int).GCD(nil, nil, product, p).Cmp(one) != 0 || product.Mul(product, p).Cmp(n) > 0 {
 			return false
 		}
 	}

@@ -118,7 +118,7 @@ func marshalPKCS8(k op.Key) ([]byte, error) {
 
 // toRSA works out the CRT values that the format holds and [op.Key] does not.
 func toRSA(n, e, d *big.Int, primes []*big.Int) (rsaKey, bool) {
-	if !consistentRSA(n, e, d, primes) {
+	if !ConsistentRSAVarTime(n, e, d, primes) {
 		return rsaKey{}, false
 	}
 	exponent := func(p *big.Int) *big.Int { return new(big.Int).Mod(d, new(big.Int).Sub(p, big.NewInt(1))) }

@@ -9,11 +9,7 @@ import (
 	"golang.org/x/text/transform"
 )
 
-var (
-	beginMarker = regexp.MustCompile(`-----BEGIN ([A-Z0-9][A-Z0-9 .#]{0,40})-----`)
-	// lineBreak takes in the escapes that JSON and environment files leave.
-	lineBreak = regexp.MustCompile(`[\r\n]|\\[rn]`)
-)
+var beginMarker = regexp.MustCompile(`-----BEGIN ([A-Z0-9][A-Z0-9 .#]{0,40})-----`)
 
 // pemBlocks returns the PEM blocks in data, whatever surrounds or indents
 // them and however their lines end. Unlike [pem.Decode], it does not pass over
@@ -42,17 +38,30 @@ func pemBlocks(data []byte) ([]*pem.Block, error) {
 func decodeBlock(label string, body []byte) *pem.Block {
 	tidy := make([]byte, 0, len(body)+2*len(label)+40)
 	tidy = append(tidy, "-----BEGIN "+label+"-----\n"...)
-	start := 0
-	for _, at := range append(lineBreak.FindAllIndex(body, -1), []int{len(body), len(body)}) {
-		if line := bytes.TrimSpace(body[start:at[0]]); len(line) > 0 {
+	for len(body) > 0 {
+		var line []byte
+		line, body = cutLine(body)
+		if line = bytes.TrimSpace(line); len(line) > 0 {
 			tidy = append(append(tidy, line...), '\n')
 		}
-		start = at[1]
 	}
 	tidy = append(tidy, "-----END "+label+"-----\n"...)
 	defer clear(tidy)
 	block, _ := pem.Decode(tidy)
 	return block
+}
+
+// cutLine also ends a line at the escapes that JSON and environment files leave.
+func cutLine(text []byte) (line, rest []byte) {
+	for i, c := range text {
+		if c == '\r' || c == '\n' {
+			return text[:i], text[i+1:]
+		}
+		if c == '\\' && i+1 < len(text) && (text[i+1] == 'r' || text[i+1] == 'n') {
+			return text[:i], text[i+2:]
+		}
+	}
+	return text, nil
 }
 
 func wipeBlocks(blocks []*pem.Block) {

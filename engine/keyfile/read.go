@@ -6,6 +6,7 @@ package keyfile
 
 import (
 	"bytes"
+	"cmp"
 	"encoding/pem"
 	"errors"
 	"fmt"
@@ -155,7 +156,7 @@ func readFile(path string) ([]byte, error) {
 	var buffer bytes.Buffer
 	// Growing the buffer later would strew copies of a key.
 	if info, err := f.Stat(); err == nil {
-		buffer.Grow(int(min(max(info.Size(), 16<<10), maxFile)) + bytes.MinRead)
+		buffer.Grow(int(min(cmp.Or(info.Size(), 16<<10), maxFile)) + bytes.MinRead) // a pipe has no size
 	}
 	if _, err := buffer.ReadFrom(io.LimitReader(f, maxFile+1)); err != nil {
 		return nil, err

@@ -1,6 +1,7 @@
 package keyring
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"slices"
@@ -17,6 +18,7 @@ type Entry struct {
 	Origin Origin
 	// Problem is why the key cannot be used now, or needs mending though it can.
 	Problem error
+	Faulty  bool // its definition has a Fault
 
 	key *Key
 }
@@ -38,6 +40,22 @@ func (r *Ring) List(who Principal) []Entry {
 	return list
 }
 
+// Works returns what the private halves of the named key pairs do, once for each provider that may do it.
+func (r *Ring) Works() map[string]map[provider.Workload]bool {
+	works := map[string]map[provider.Workload]bool{}
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	for _, p := range r.settings.Load().Providers {
+		works[p.Name] = map[provider.Workload]bool{}
+		for _, n := range r.names {
+			if n.current != nil && !n.current.key.Public.Type.Secret() && n.def.MayUse(p.Name) {
+				works[p.Name][provider.PrivateWork(n.current.key.Public)] = true
+			}
+		}
+	}
+	return works
+}
+
 // Describe is [Ring.List] for one name, whoever may use it.
 func (r *Ring) Describe(label string) (e Entry, defined bool) {
 	r.mu.Lock()
@@ -50,11 +68,9 @@ func (r *Ring) Describe(label string) (e Entry, defined bool) {
 }
 
 func (n *name) entry(who Principal) Entry {
-	e := Entry{Info: op.KeyInfo{Name: n.label, Uses: n.def.Uses}, Rules: n.def.Rules, Origin: n.def.Origin, Problem: errors.Join(n.fault(who), n.problem)}
+	e := Entry{Info: op.KeyInfo{Name: n.label, Uses: n.def.Uses}, Rules: n.def.Rules, Origin: n.def.Origin, Problem: n.problems(who), Faulty: n.def.Fault != nil}
 	if n.current != nil {
 		e.Info, e.key = n.describe(n.current), n.current.key
-	} else if e.Problem == nil {
-		e.Problem = op.ErrUnavailable.Errorf("key %q has not been looked up yet", n.label)
 	}
 	return e
 }
@@ -74,26 +90,29 @@ func (n *name) fault(who Principal) error {
 	return op.ErrInvalid.Errorf("key %q is kept, but needs mending: %w", n.label, cause)
 }
 
-// checkProviders adds a problem if none of a key's providers can serve it now.
 func (r *Ring) checkProviders(e *Entry) {
-	if e.key == nil {
-		return
+	if e.key != nil {
+		e.Problem = cmp.Or(e.Problem, r.unserved(e.Info.Name, e.key))
 	}
+}
+
+// unserved explains a key that none of its providers can serve now.
+func (r *Ring) unserved(label string, k *Key) error {
 	var reasons provider.Refusals
-	work := provider.PrivateWork(e.key.Public)
+	work := provider.PrivateWork(k.Public)
 	for _, p := range r.settings.Load().Providers {
-		if !e.key.MayHold(p.Name) {
+		if !k.MayHold(p.Name) {
 			continue
 		}
 		state := p.State()
 		err := state.Down
 		if err == nil && work.Algorithm != 0 {
-			err = errors.Join(state.Offers(work), e.key.refusedBy(p))
+			err = cmp.Or(state.Offers(work), k.refusedBy(p))
 		}
 		if err == nil {
-			return
+			return nil
 		}
 		reasons.Add(p, work.Algorithm, err)
 	}
-	e.Problem = errors.Join(e.Problem, reasons.Err(fmt.Sprintf("key %q cannot be used", e.Info.Name)))
+	return reasons.Err(fmt.Sprintf("key %q cannot be used", label))
 }

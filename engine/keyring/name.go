@@ -38,6 +38,7 @@ func (n *name) define(def Definition, key *Key) {
 	}
 	def.Material = nil // its Key has it
 	n.def, n.problem = &def, nil
+	n.doubt()
 	if key != nil {
 		n.install(key, nil)
 		return
@@ -57,7 +58,7 @@ func (n *name) install(key *Key, certificate []byte) {
 		if n.find(id) != nil {
 			id = key.markedID
 		}
-		i, n.versions = len(n.versions), append(n.versions, &Version{id: id, key: key})
+		i, n.versions = len(n.versions), append(n.versions, &Version{name: n, id: id, key: key})
 	}
 	v, spare := n.versions[i], (*Key)(nil)
 	if v.key != key {
@@ -75,9 +76,20 @@ func (n *name) install(key *Key, certificate []byte) {
 		v.expiry.Stop()
 	}
 	v.own, v.certificate, v.expiry, n.problem = n.def, certificate, nil, nil
+	delete(n.ring.doubtful, n)
+	if f := v.failure.Load(); f != nil && f.lost {
+		v.failure.Store(nil)
+	}
 	n.publish()
 	if spare != nil {
 		n.discard(spare.close())
+	}
+}
+
+// doubt has [Ring.Find] look for the name's key, if that is on a token.
+func (n *name) doubt() {
+	if delete(n.ring.doubtful, n); n.def != nil && n.def.Locator != "" {
+		n.ring.doubtful[n] = true
 	}
 }
 
@@ -144,6 +156,7 @@ func (n *name) remove() {
 		return
 	}
 	n.def, n.problem = nil, nil
+	n.doubt()
 	n.retireCurrent()
 	for _, v := range slices.Clone(n.versions) {
 		v.standing.Store(&standing{name: n.label})

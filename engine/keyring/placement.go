@@ -132,6 +132,7 @@ func loadFrom(ctx context.Context, p *provider.Instance, source provider.KeySour
 	if err != nil {
 		return nil, facts, err
 	}
+	source.MaxAge = 0 // that was for this search alone
 	k := newKey(source, facts.Public)
 	k.scope.Store(&scope{holders: []string{p.Name}})
 	k.recognises(p, facts)

@@ -9,9 +9,10 @@ import (
 
 // A Principal is whom a request is for. The zero value is nobody, and may do nothing.
 type Principal struct {
-	role   role
-	uid    uint32
-	groups []uint32
+	role     role
+	uid      uint32
+	groups   []uint32
+	describe func(uid uint32) string
 }
 
 type role uint8
@@ -32,6 +33,12 @@ func Administrator(uid uint32) Principal { return Principal{role: administrator,
 
 // Daemon returns the principal of the daemon's own work, which shares no user's limits.
 func Daemon() Principal { return Administrator(math.MaxUint32) }
+
+// Described returns p, with a way to name its user in errors.
+func (p Principal) Described(describe func(uid uint32) string) Principal {
+	p.describe = describe
+	return p
+}
 
 // Check refuses the zero Principal.
 func (p Principal) Check() error {
@@ -55,6 +62,9 @@ func (p Principal) Sees(other Principal) bool {
 func (p Principal) String() string {
 	if p.role == nobody {
 		return "an unknown caller"
+	}
+	if p.describe != nil {
+		return p.describe(p.uid)
 	}
 	return fmt.Sprintf("user %d", p.uid)
 }

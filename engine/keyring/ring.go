@@ -12,7 +12,7 @@
 // serves the same handles again.
 //
 // The lock order is Ring.mu, then Key.mu; transparentKeys.mu is taken alone.
-// No provider is called under any of them. A request takes only Key.mu.
+// No provider is called under any of them. A request that succeeds takes only Key.mu.
 package keyring
 
 import (
@@ -60,9 +60,9 @@ type Origin struct {
 type Settings struct {
 	Providers []*provider.Instance // in order of preference
 	Legacy    bool
-	// Patience is how long a search waits for a provider that is recovering.
-	Patience    time.Duration
-	Transparent Limit
+	// A caller's search takes up to Timeout, and waits for a provider only during OutageWait of its outage.
+	Timeout, OutageWait time.Duration
+	Transparent         Limit
 }
 
 // A Ring is safe for concurrent use.
@@ -70,15 +70,16 @@ type Ring struct {
 	settings    atomic.Pointer[Settings]
 	transparent transparentKeys
 
-	mu    sync.Mutex
-	names map[string]*name
+	mu       sync.Mutex
+	names    map[string]*name
+	doubtful map[*name]bool // on tokens, and not found since they were defined or last failed
 	// unused is what was let go under mu. Closing it calls providers, so unlock does that.
 	unused []*Placement
 }
 
 // New returns an empty ring.
 func New() *Ring {
-	r := &Ring{names: map[string]*name{}}
+	r := &Ring{names: map[string]*name{}, doubtful: map[*name]bool{}}
 	r.settings.Store(&Settings{})
 	r.transparent.users = map[uint32]*account{}
 	rand.Read(r.transparent.hashKey[:])
@@ -93,7 +94,8 @@ func (r *Ring) unlock() {
 }
 
 // Apply replaces the settings and every definition. Keys on tokens are found by [Ring.Find], or on first use.
-func (r *Ring) Apply(settings Settings, defs []Definition) {
+// It returns the names that it removed.
+func (r *Ring) Apply(settings Settings, defs []Definition) (removed []string) {
 	keys, defined := make([]*Key, len(defs)), make(map[string]bool, len(defs))
 	for i := range defs {
 		keys[i], defined[defs[i].Name] = keyOf(&defs[i]), true
@@ -105,10 +107,13 @@ func (r *Ring) Apply(settings Settings, defs []Definition) {
 		r.name(def.Name).define(def, keys[i])
 	}
 	for label, n := range r.names {
-		if !defined[label] {
+		if !defined[label] && n.def != nil {
+			removed = append(removed, label)
 			n.remove()
 		}
 	}
+	slices.Sort(removed)
+	return removed
 }
 
 // Set adds or replaces one definition.

@@ -4,8 +4,10 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"maps"
 	"slices"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/p11accel/p11accel/engine/op"
@@ -20,34 +22,38 @@ const (
 )
 
 // Find looks up the keys on tokens that have not been found since they were
-// defined. [Ring.List] tells how it went.
-func (r *Ring) Find(ctx context.Context) {
-	var wanted []*name
+// defined or last failed, and returns how many it found. [Ring.List] tells of the rest.
+func (r *Ring) Find(ctx context.Context) int {
 	r.mu.Lock()
-	for _, n := range r.names {
-		if n.def != nil && n.def.Locator != "" && (n.current == nil || n.current.own != n.def || n.problem != nil) {
-			wanted = append(wanted, n)
-		}
-	}
+	wanted := slices.Collect(maps.Keys(r.doubtful))
 	r.mu.Unlock()
+	began := time.Now()
+	var next, found atomic.Int64
 	var wg sync.WaitGroup
-	turns := make(chan struct{}, searchers)
-	for _, n := range wanted {
-		turns <- struct{}{}
+	for range min(searchers, len(wanted)) {
 		wg.Go(func() {
-			_, _ = n.search(ctx) // n.problem keeps it
-			<-turns
+			for i := int(next.Add(1) - 1); i < len(wanted) && ctx.Err() == nil; i = int(next.Add(1) - 1) {
+				one, cancel := context.WithTimeout(ctx, loadTimeout)
+				_, _ = wanted[i].search(one, began) // its name keeps the error
+				cancel()
+				r.mu.Lock()
+				if !r.doubtful[wanted[i]] {
+					found.Add(1)
+				}
+				r.mu.Unlock()
+			}
 		})
 	}
 	wg.Wait()
+	return int(found.Load())
 }
 
 // searchPatiently is search, waiting for a provider that is recovering.
 func (n *name) searchPatiently(ctx context.Context) error {
-	ctx, cancel := context.WithTimeout(ctx, n.ring.settings.Load().Patience)
+	ctx, cancel := context.WithTimeout(ctx, n.ring.settings.Load().Timeout)
 	defer cancel()
 	for {
-		again, err := n.search(ctx)
+		again, err := n.search(ctx, time.Time{})
 		if !again {
 			return err
 		}
@@ -60,8 +66,9 @@ func (n *name) searchPatiently(ctx context.Context) error {
 }
 
 // search asks the providers which key the name's locator means now. It
-// reports whether asking again soon might give another answer.
-func (n *name) search(ctx context.Context) (again bool, err error) {
+// reports whether asking again soon might give another answer. What a provider
+// has learnt since a time is recent enough; if that is zero, nothing is.
+func (n *name) search(ctx context.Context, since time.Time) (again bool, err error) {
 	r := n.ring
 	r.mu.Lock()
 	def, settings := n.def, r.settings.Load()
@@ -69,7 +76,7 @@ func (n *name) search(ctx context.Context) (again bool, err error) {
 	if def == nil || def.Locator == "" {
 		return false, nil
 	}
-	found := settings.locate(ctx, def)
+	found := settings.locate(ctx, def, since)
 
 	r.mu.Lock()
 	defer r.unlock()
@@ -88,6 +95,7 @@ func (n *name) search(ctx context.Context) (again bool, err error) {
 		return false, nil
 	}
 	n.problem = found.refusals.Err(fmt.Sprintf("cannot find key %q", n.label))
+	n.doubt()
 	return found.recovering, n.problem
 }
 
@@ -100,17 +108,21 @@ type finding struct {
 	recovering, disabled bool // true of some holder
 }
 
-func (s *Settings) locate(ctx context.Context, def *Definition) (f finding) {
+func (s *Settings) locate(ctx context.Context, def *Definition, since time.Time) (f finding) {
 	for _, p := range s.Providers {
 		if !def.MayUse(p.Name) || !slices.Contains(def.Holders, p.Name) {
 			continue
 		}
-		soon, err := p.Health(p.State(), s.Patience)
-		if p.Disabled() {
-			soon, err, f.disabled = false, provider.ErrDisabled, true
+		soon, err := p.Health(p.State(), s.OutageWait)
+		if refusal := p.Refusal(); refusal != nil {
+			soon, err, f.disabled = false, refusal, true
 		}
 		if err == nil {
-			err = f.load(ctx, p, def.Locator, s.Legacy)
+			source := provider.KeySource{Locator: def.Locator}
+			if !since.IsZero() {
+				source.MaxAge = time.Since(since)
+			}
+			err = f.load(ctx, p, source, s.Legacy)
 			soon = errors.Is(err, op.ErrUnavailable)
 		}
 		if err == nil {
@@ -122,8 +134,8 @@ func (s *Settings) locate(ctx context.Context, def *Definition) (f finding) {
 	return f
 }
 
-func (f *finding) load(ctx context.Context, p *provider.Instance, locator string, legacy bool) error {
-	key, facts, err := loadFrom(ctx, p, provider.KeySource{Locator: locator})
+func (f *finding) load(ctx context.Context, p *provider.Instance, source provider.KeySource, legacy bool) error {
+	key, facts, err := loadFrom(ctx, p, source)
 	if err != nil {
 		return err
 	}

@@ -14,6 +14,9 @@ type Version struct {
 	standing atomic.Pointer[standing]
 	unheld   func() // ends a key with no name, after its last holder
 
+	name    *name // nil if it has none
+	failure atomic.Pointer[failure]
+
 	// For a named key, under Ring.mu.
 	id          []byte
 	key         *Key        // closed if withdrawn

@@ -6,6 +6,7 @@ import (
 	"crypto/rsa"
 	"math/big"
 
+	"github.com/p11accel/p11accel/engine/keyfile"
 	"github.com/p11accel/p11accel/engine/op"
 )
 
@@ -13,14 +14,15 @@ import (
 type pairCheck struct {
 	measure  func(op.Key) (bits int, err error)
 	complete func(*op.Key) error // works out a last public part that came empty; nil if it cannot be
-	check    func(op.Key) error
+	public   func(op.Key) error
+	private  func(op.Key) error // that the halves belong together
 }
 
 var pairChecks = map[op.Algorithm]pairCheck{
-	op.RSA:   {measureModulus, nil, checkRSA},
-	op.ECDSA: {measureCurve, completePoint, checkHalves},
-	op.DSA:   {measureModulus, completeDSA, checkDSA},
-	op.DH:    {measureModulus, nil, checkDH},
+	op.RSA:   {measureModulus, nil, hasPublicKey, checkRSA},
+	op.ECDSA: {measureCurve, completePoint, hasPublicKey, hasPrivateKey},
+	op.DSA:   {measureModulus, completeDSA, checkDSA, hasPrivateKey},
+	op.DH:    {measureModulus, nil, checkDH, checkDH},
 }
 
 // CheckKey validates a key from outside, and returns a copy with its size
@@ -29,10 +31,19 @@ func CheckKey(k op.Key, legacy bool) (op.Key, error) {
 	if k.Type == op.KeyDH && len(k.Private) == 0 { // it has no public operation
 		return op.Key{}, errDHParts
 	}
-	return checkKey(k, legacy)
+	checked, err := CheckParsed(k, legacy)
+	if err == nil && len(checked.Private) > 0 && !checked.Type.Secret() {
+		if err = pairChecks[checked.Type.Algorithm()].private(checked); err != nil {
+			checked.Wipe()
+			return op.Key{}, err
+		}
+	}
+	return checked, err
 }
 
-func checkKey(k op.Key, legacy bool) (op.Key, error) {
+// CheckParsed is [CheckKey] for a key from package keyfile, which has seen that
+// its halves belong together. Doing that again in constant time costs twenty times the rest.
+func CheckParsed(k op.Key, legacy bool) (op.Key, error) {
 	checked := op.Key{Type: k.Type}
 	for _, part := range k.Public {
 		checked.Public = append(checked.Public, bytes.Clone(trimZeros(part)))
@@ -78,7 +89,7 @@ func checkPair(k *op.Key, legacy bool) (err error) {
 			return err
 		}
 	}
-	return c.check(*k)
+	return c.public(*k)
 }
 
 // CheckSpec validates the type and size of a key to generate.
@@ -132,19 +143,17 @@ func measureModulus(k op.Key) (int, error) {
 	return new(big.Int).SetBytes(k.Public[0]).BitLen(), nil
 }
 
-func checkHalves(k op.Key) (err error) {
-	if len(k.Private) == 0 {
-		_, err = k.PublicKey()
-	} else {
-		_, err = k.PrivateKey()
-	}
+func hasPublicKey(k op.Key) error {
+	_, err := k.PublicKey()
+	return err
+}
+
+func hasPrivateKey(k op.Key) error {
+	_, err := k.PrivateKey()
 	return err
 }
 
 func checkRSA(k op.Key) error {
-	if len(k.Private) == 0 {
-		return checkHalves(k)
-	}
 	private, err := k.PrivateKey()
 	if err == nil && !consistentRSA(private.(*rsa.PrivateKey)) {
 		return op.ErrInvalid.Errorf("invalid RSA key: its primes and exponents do not belong to its modulus; check it with `openssl pkey -check`")
@@ -153,7 +162,7 @@ func checkRSA(k op.Key) error {
 }
 
 func checkDSA(k op.Key) error {
-	if err := checkHalves(k); err != nil {
+	if err := hasPublicKey(k); err != nil {
 		return err
 	}
 	return checkGroup(k)
@@ -182,21 +191,7 @@ func checkGroup(k op.Key) error {
 	return nil
 }
 
-// consistentRSA uses crypto/rsa's constant-time check where that takes the key.
+// consistentRSA uses crypto/rsa's constant-time check, unless that refuses the key, as it does one with more primes.
 func consistentRSA(k *rsa.PrivateKey) bool {
-	return len(k.Primes) == 2 && k.Validate() == nil || consistentRSAVarTime(k)
-}
-
-// consistentRSAVarTime is for the rest, such as keys with more primes. It runs once, when the key is loaded.
-func consistentRSAVarTime(k *rsa.PrivateKey) bool {
-	one, product := big.NewInt(1), big.NewInt(1)
-	ed := new(big.Int).Mul(k.D, big.NewInt(int64(k.E)))
-	for _, p := range k.Primes {
-		if p.BitLen() < 2 || new(big.Int).GCD(nil, nil, product, p).Cmp(one) != 0 ||
-			new(big.Int).Mod(ed, new(big.Int).Sub(p, one)).Cmp(one) != 0 {
-			return false
-		}
-		product.Mul(product, p)
-	}
-	return product.Cmp(k.N) == 0
+	return len(k.Primes) == 2 && k.Validate() == nil || keyfile.ConsistentRSAVarTime(k.N, big.NewInt(int64(k.E)), k.D, k.Primes)
 }

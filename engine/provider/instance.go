@@ -11,11 +11,7 @@ import (
 // drainPoll is how often a drain looks at what is still outstanding.
 const drainPoll = 5 * time.Millisecond
 
-// Why an Instance takes no work.
-var (
-	ErrDisabled = op.ErrUnavailable.Errorf("disabled: run `p11accel provider enable`")
-	errRetired  = op.ErrUnavailable.Errorf("a reload has replaced it")
-)
+var errRetired = op.ErrUnavailable.Errorf("a reload has replaced it")
 
 // An Instance is a provider in service. Every call goes through it, so it is
 // the one place that validates what a provider returns, and that keeps work
@@ -27,6 +23,7 @@ type Instance struct {
 	OnHost bool
 
 	provider    Provider
+	errDisabled error
 	state       atomic.Pointer[checkedState]
 	disabled    atomic.Bool
 	retired     atomic.Bool
@@ -46,7 +43,8 @@ type outage struct {
 
 // NewInstance takes over p.
 func NewInstance(name string, p Provider, onHost bool) *Instance {
-	instance := &Instance{Name: name, OnHost: onHost, provider: p}
+	instance := &Instance{Name: name, OnHost: onHost, provider: p,
+		errDisabled: op.ErrUnavailable.Errorf("disabled: run `p11accel provider enable %s`", name)}
 	instance.wasUp.Store(instance.State().Down == nil)
 	return instance
 }
@@ -86,7 +84,7 @@ func (p *Instance) Refusal() error {
 	case p.retired.Load():
 		return errRetired
 	case p.disabled.Load():
-		return ErrDisabled
+		return p.errDisabled
 	}
 	return nil
 }

@@ -188,4 +188,6 @@ type Recoverer interface {
 	Refresh(ctx context.Context) error
 	// Retry is Refresh, and allows one more try of a PIN that was rejected.
 	Retry(ctx context.Context) error
+	// Vet says why a provider that is up could not come up again, as when it shares another's login and its own PIN is wrong.
+	Vet(ctx context.Context) error
 }

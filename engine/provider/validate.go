@@ -94,7 +94,7 @@ func checkFacts(source KeySource, given KeyFacts) (facts KeyFacts, err error) {
 // checkPublic is [CheckKey] for a key whose private half stays in a provider.
 func checkPublic(k op.Key) (op.Key, error) {
 	if !k.Type.Secret() {
-		return checkKey(k, true)
+		return CheckParsed(k, true)
 	}
 	// Some tokens do not tell a secret key's length.
 	if len(k.Public) != 0 || k.Bits != 0 && !k.Type.Takes(k.Bits) {

@@ -73,6 +73,8 @@ func (o *Operation) deriveRejectionSecret() error {
 		if back, ok := m.public(root); !ok || !hmac.Equal(back, block) {
 			return errWrongResult
 		}
+	case o.HostSecret == nil:
+		return op.ErrUnsupported.Errorf("v1.5 decryption with this key needs the secret in state.json, which cannot be read: see `p11accel status`")
 	default: // the token will not do it, so the host's secret stands in
 		mac := hmac.New(sha256.New, o.HostSecret[:])
 		mac.Write(modulus)

@@ -61,7 +61,7 @@ type Operation struct {
 	// Shared says that the caller can still write Input and Room, and that a
 	// cipher's output must fit in Room.
 	Shared bool
-	// HostSecret keys implicit rejection for keys whose private half cannot be reached in any way.
+	// HostSecret keys implicit rejection for keys whose private half cannot be reached in any way. It may be nil.
 	HostSecret *[32]byte
 
 	// Accept sets these.

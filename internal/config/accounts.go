@@ -3,14 +3,16 @@ package config
 import (
 	"os/user"
 	"strconv"
+	"sync"
 
 	"github.com/p11accel/p11accel/engine/op"
 )
 
 // Accounts turns the names of users and groups into their numbers. It asks
 // the system once for each name, until [Accounts.Refresh]. The zero value is
-// ready, and is for one goroutine at a time.
+// ready, and is safe for concurrent use.
 type Accounts struct {
+	mu      sync.Mutex // not held while the system is asked
 	answers map[account]answer
 	known   map[account]uint32 // the last number that each name had
 }
@@ -25,25 +27,35 @@ type answer struct {
 }
 
 // Refresh has every name looked up again.
-func (a *Accounts) Refresh() { a.answers = nil }
+func (a *Accounts) Refresh() {
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	a.answers = nil
+}
 
 func (a *Accounts) resolve(who account) answer {
-	if found, ok := a.answers[who]; ok {
+	a.mu.Lock()
+	found, asked := a.answers[who]
+	last, known := a.known[who]
+	a.mu.Unlock()
+	if asked {
 		return found
 	}
+	if found.id, found.err = who.lookUp(); found.err != nil && known {
+		found.id, found.gone, found.vacant = last, true, who.nameOf(last) == ""
+	}
+
+	a.mu.Lock()
+	defer a.mu.Unlock()
 	if a.answers == nil {
 		a.answers = map[account]answer{}
 	}
 	if a.known == nil {
 		a.known = map[account]uint32{}
 	}
-	var found answer
-	if found.id, found.err = who.lookUp(); found.err == nil {
+	if a.answers[who] = found; found.err == nil {
 		a.known[who] = found.id
-	} else if found.id, found.gone = a.known[who]; found.gone {
-		found.vacant = who.nameOf(found.id) == ""
 	}
-	a.answers[who] = found
 	return found
 }
 

@@ -75,15 +75,11 @@ func (k checker) readable(s setting, path string) bool {
 	if path == "" || k.faulty[s] {
 		return false
 	}
-	err := regular(path)
-	if err == nil {
-		var f *os.File
-		if f, err = os.Open(path); err == nil {
-			return f.Close() == nil
-		}
+	err := openable(path)
+	if err != nil {
+		k.fail(s, err)
 	}
-	k.fail(s, err)
-	return false
+	return err == nil
 }
 
 func (k checker) module(s setting, path string) {

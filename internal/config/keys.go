@@ -3,8 +3,6 @@ package config
 import (
 	"errors"
 	"fmt"
-	"io/fs"
-	"os"
 	"slices"
 
 	"github.com/p11accel/p11accel/engine/keyfile"
@@ -12,6 +10,7 @@ import (
 	"github.com/p11accel/p11accel/engine/op"
 	"github.com/p11accel/p11accel/engine/provider"
 	"github.com/p11accel/p11accel/hsm/uri"
+	"github.com/p11accel/p11accel/internal/regular"
 )
 
 // A Fault is something wrong with one of a key's settings.
@@ -52,7 +51,7 @@ func (l Loader) Define(k Key) (def keyring.Definition, faults []Fault) {
 		return err == nil
 	}
 	var err error
-	if k.Certificate != "" && sound("certificate", regular(k.Certificate)) {
+	if k.Certificate != "" && sound("certificate", openable(k.Certificate)) {
 		def.Certificate, err = keyfile.ReadCertificate(k.Certificate)
 		sound("certificate", err)
 	}
@@ -68,7 +67,7 @@ func (l Loader) Define(k Key) (def keyring.Definition, faults []Fault) {
 		setting setting
 		path    string
 	}{{"file", k.File}, {"passphrase_file", k.PassphraseFile}} {
-		if f.path != "" && !sound(f.setting, regular(f.path)) {
+		if f.path != "" && !sound(f.setting, openable(f.path)) {
 			readable = false
 		}
 	}
@@ -79,7 +78,7 @@ func (l Loader) Define(k Key) (def keyring.Definition, faults []Fault) {
 	if !sound("file", err) {
 		return def, faults
 	}
-	if err := l.SetMaterial(&def, material); errors.Is(err, errOtherKey) {
+	if err := l.SetParsed(&def, material); errors.Is(err, errOtherKey) {
 		sound("certificate", fmt.Errorf("%s is for another key than %s", k.Certificate, k.File))
 	} else if err != nil {
 		sound("file", fmt.Errorf("%s: %w", k.File, err))
@@ -93,8 +92,17 @@ var errOtherKey = op.ErrInvalid.Errorf("the certificate is for another key")
 
 // SetMaterial gives def a checked copy of material, which it wipes.
 func (l Loader) SetMaterial(def *keyring.Definition, material op.Key) error {
+	return l.set(def, material, provider.CheckKey)
+}
+
+// SetParsed is SetMaterial for a key from package keyfile.
+func (l Loader) SetParsed(def *keyring.Definition, material op.Key) error {
+	return l.set(def, material, provider.CheckParsed)
+}
+
+func (l Loader) set(def *keyring.Definition, material op.Key, check func(op.Key, bool) (op.Key, error)) error {
 	defer material.Wipe()
-	checked, err := provider.CheckKey(material, l.Config.Legacy)
+	checked, err := check(material, l.Config.Legacy)
 	if err != nil {
 		return err
 	}
@@ -160,11 +168,11 @@ func (l Loader) Holders(locator string, among []string) (holders []string, err e
 	return holders, nil
 }
 
-// regular refuses what is not a file, since opening a pipe may wait for ever.
-func regular(path string) error {
-	info, err := os.Stat(path)
-	if err == nil && !info.Mode().IsRegular() {
-		return &fs.PathError{Op: "open", Path: path, Err: errors.New("not a regular file")}
+// openable refuses a pipe, which package keyfile would wait for.
+func openable(path string) error {
+	file, err := regular.Open(path)
+	if err == nil {
+		file.Close()
 	}
 	return err
 }

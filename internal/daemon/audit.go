@@ -39,14 +39,14 @@ func (d *daemon) configureAudit(cfg *config.Config) {
 
 // expectWork has require_hardware probe now, before a request has to wait for it.
 func (d *daemon) expectWork() {
-	keys := d.engine.Keys.List(keyring.Daemon())
-	for _, p := range d.engine.Providers() {
-		for _, k := range keys {
-			if kind, ok := workOf(k); ok && k.Rules.MayUse(p.Name) {
-				d.auditor.Expect(p.Name, kind)
-			}
+	if !d.config().RequireHardware {
+		return
+	}
+	for name, works := range d.engine.Keys.Works() {
+		for work := range works {
+			d.auditor.Expect(name, audit.Kind(work))
 		}
-		d.auditor.Expect(p.Name, usualWork)
+		d.auditor.Expect(name, usualWork)
 	}
 }
 
@@ -84,15 +84,17 @@ func (d *daemon) addVerdicts(s *control.DaemonStatus, caller keyring.Principal) 
 	if !anyHardware && d.refusedEverywhere(usualWork, func(string) bool { return true }) {
 		s.Problems = append(s.Problems, "require_hardware is set, and no provider has qualified for any work: run `p11accel verify`")
 	}
+	var refused []string
 	for _, k := range d.engine.Keys.List(caller) {
 		if kind, ok := workOf(k); ok && d.refusedEverywhere(kind, k.Rules.MayUse) {
-			s.Problems = append(s.Problems, fmt.Sprintf("require_hardware refuses key %q on each of its providers: run `p11accel verify %s`", k.Info.Name, kind))
+			refused = append(refused, fmt.Sprintf("require_hardware refuses key %q on each of its providers: run `p11accel verify %s`", k.Info.Name, kind))
 		}
 	}
+	s.Problems = append(s.Problems, fewOf(refused, "keys that require_hardware refuses")...)
 }
 
 func (d *daemon) refusedEverywhere(kind audit.Kind, among func(provider string) bool) bool {
 	return !slices.ContainsFunc(d.engine.Providers(), func(p *provider.Instance) bool {
-		return among(p.Name) && !errors.Is(d.auditor.Admit(p.Name, provider.Workload(kind)), op.ErrNotHardware)
+		return among(p.Name) && !errors.Is(d.auditor.Peek(p.Name, kind), op.ErrNotHardware)
 	})
 }

@@ -11,8 +11,7 @@ import (
 )
 
 func (d *daemon) handleCommands() {
-	control.Handle(d.commands, control.Status, func(ctx context.Context, s *engine.Session, _ control.None) (control.DaemonStatus, error) {
-		d.findKeys(ctx)
+	control.Handle(d.commands, control.Status, func(_ context.Context, s *engine.Session, _ control.None) (control.DaemonStatus, error) {
 		return d.status(s.Caller()), nil
 	})
 	control.Handle(d.commands, control.Pin, func(_ context.Context, s *engine.Session, provider string) (control.None, error) {
@@ -27,7 +26,10 @@ func (d *daemon) handleCommands() {
 	handleAdmin(d, control.AddKey, d.addKey)
 	handleAdmin(d, control.DeleteKey, d.deleteKey)
 	d.handleProvider(control.DisableProvider, d.engine.Disable)
-	d.handleProvider(control.EnableProvider, func(_ context.Context, name string) error { return d.engine.Enable(name) })
+	d.handleProvider(control.EnableProvider, func(_ context.Context, name string) error {
+		defer d.findNow()
+		return d.engine.Enable(name)
+	})
 	d.handleProvider(control.RetryProvider, d.retryProvider)
 }
 
@@ -59,5 +61,6 @@ func (d *daemon) retryProvider(ctx context.Context, name string) error {
 	if p.Recoverer() == nil {
 		return op.ErrInvalid.Errorf("%s has no PIN to try", name)
 	}
+	defer d.findNow()
 	return p.Recoverer().Retry(ctx)
 }

@@ -34,7 +34,7 @@ func (d *daemon) Connect(peer server.Peer) (server.Session, ipc.Welcome, error) 
 		who = keyring.Administrator(peer.UID)
 	}
 	session, err := d.engine.NewSession(engine.Caller{
-		Principal: who, PID: peer.PID, Client: peer.Client, Refused: func(err error) { d.refusals.note(peer, err) },
+		Principal: who.Described(d.names.describe), PID: peer.PID, Client: peer.Client, Refused: func(err error) { d.refusals.note(peer, err) },
 	})
 	if err != nil {
 		return nil, welcome, err
@@ -51,7 +51,9 @@ func (c *connection) Start(w *server.Work) {
 
 func (c *connection) Answer(ctx context.Context, request ipc.Request) (ipc.Message, error) {
 	reply, err := c.answer(ctx, request)
-	c.session.NoteFailure(err)
+	if err != nil && ctx.Err() == nil { // a caller that has gone was not refused
+		c.session.NoteFailure(err)
+	}
 	return reply, err
 }
 
@@ -65,7 +67,7 @@ func (c *connection) answer(ctx context.Context, request ipc.Request) (ipc.Messa
 	case *ipc.Release:
 		return &ipc.Empty{}, c.session.Release(r.Value)
 	case *ipc.ListKeys:
-		return c.listKeys(ctx), nil
+		return c.listKeys(), nil
 	case *ipc.OpenStream:
 		return handle(c.session.OpenStream(r.Key, r.Request))
 	case *ipc.CopyStream:
@@ -81,8 +83,7 @@ func (c *connection) answer(ctx context.Context, request ipc.Request) (ipc.Messa
 
 func handle(id uint32, err error) (ipc.Message, error) { return &ipc.Handle{Value: id}, err }
 
-func (c *connection) listKeys(ctx context.Context) *ipc.KeyList {
-	c.daemon.findKeys(ctx)
+func (c *connection) listKeys() *ipc.KeyList {
 	list := new(ipc.KeyList)
 	for _, k := range c.daemon.engine.Keys.List(c.session.Caller()) {
 		if k.Info.ID != nil {

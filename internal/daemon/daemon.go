@@ -8,6 +8,7 @@ package daemon
 import (
 	"context"
 	"errors"
+	"fmt"
 	"io/fs"
 	"os"
 	"os/signal"
@@ -53,13 +54,16 @@ type daemon struct {
 	auditor  *audit.Auditor
 	server   *server.Server
 	commands control.Mux[*engine.Session]
-	refusals refusalLog
+	refusals *refusals
+	names    userNames
+	finds    chan chan struct{} // asks for a search for keys, and is closed after it
 	tokens   *hsm.Fleet
 	sockets  sockets
 	state    *state.Folder
 	// stateError is set when a daemon with no configuration file has nowhere to
 	// keep state. It can still serve transparent keys.
 	stateError error
+	rival      atomic.Pointer[error] // another daemon that owned the state folder at the last look
 
 	// keyCommand orders the commands that change the state folder and the tokens.
 	keyCommand sync.Mutex
@@ -85,19 +89,28 @@ func Run(options Options) error {
 	signal.Notify(stops, unix.SIGTERM, unix.SIGINT)
 	signal.Ignore(unix.SIGPIPE) // a closed log must not end the daemon
 
-	ended := noteStart(options.ConfigFile)
-	cfg, err := options.Load()
-	if err != nil {
-		return ended(err)
-	}
-	d, err := start(options, cfg)
-	if ended(err) != nil {
-		return err
-	}
 	ctx, cancel := context.WithCancel(context.Background())
 	defer cancel()
+	var d *daemon
+	started, ended := make(chan error, 1), noteStart(options.ConfigFile)
+	go func() {
+		cfg, err := options.load()
+		if err == nil {
+			d, err = start(ctx, options, cfg)
+		}
+		started <- ended(err)
+	}()
+	select {
+	case err := <-started:
+		if err != nil {
+			return err
+		}
+	case <-stops: // nothing has been served, so there is nothing to drain
+		return nil
+	}
 	go d.feedWatchdog(ctx)
 	go d.sweep(ctx)
+	go d.watch(ctx)
 	go func() {
 		for range hangups {
 			d.reload()
@@ -108,9 +121,22 @@ func Run(options Options) error {
 	return nil
 }
 
-func start(options Options, cfg *config.Config) (d *daemon, err error) {
-	d = &daemon{options: options, log: newLogger(cfg.Log), started: time.Now(), commands: control.Mux[*engine.Session]{}}
-	d.refusals.log = d.log
+// load is Load, within a time that is ample for the largest configuration.
+func (o Options) load() (*config.Config, error) {
+	var cfg *config.Config
+	loadErr, err := inTime(3*readTimeout, func() (err error) {
+		cfg, err = o.Load()
+		return err
+	}, func(error) {})
+	if err != nil {
+		return nil, fmt.Errorf("%s: %w", o.ConfigFile, err)
+	}
+	return cfg, loadErr
+}
+
+func start(ctx context.Context, options Options, cfg *config.Config) (d *daemon, err error) {
+	d = &daemon{options: options, log: newLogger(cfg.Log), started: time.Now(), commands: control.Mux[*engine.Session]{}, finds: make(chan chan struct{})}
+	d.refusals = newRefusals(d.log, &d.names)
 	d.current.Store(&setup{config: cfg})
 
 	d.workers = usableCores()
@@ -128,16 +154,17 @@ func start(options Options, cfg *config.Config) (d *daemon, err error) {
 	if err = d.sockets.inherit(); err != nil {
 		return nil, err
 	}
-	d.engine = engine.New(engine.Options{Log: d.log, Workers: d.workers, Intake: d.server, Secret: d.state.Secret})
+	d.engine = engine.New(engine.Options{Log: d.log, Workers: d.workers, Intake: d.server})
 	d.auditor = audit.New(d.log)
 	d.tokens = hsm.NewFleet(d.log, cfg.StateDir)
 	d.handleCommands()
 	d.sweeper.wanted = make(chan struct{}, 1)
 	claimed, _ := d.claim() // without the folder it still serves, and a key command says why
-	if err = d.apply(cfg); err != nil {
+	go d.findKeys(ctx)
+	if err = d.apply(&change{config: cfg, starting: true}); err != nil {
 		return nil, err
 	}
-	ctx, cancel := context.WithTimeout(context.Background(), findTimeout)
+	ctx, cancel := context.WithTimeout(ctx, findTimeout)
 	defer cancel()
 	if !claimed || !d.settle(ctx) {
 		d.sweeper.wake()
@@ -148,29 +175,39 @@ func start(options Options, cfg *config.Config) (d *daemon, err error) {
 	return d, nil
 }
 
-// stop lets requests that have begun finish, unless a second signal comes.
+// closeTimeout is how long a stop waits for anything but requests: a reload that is stuck, or a log that is full.
+const closeTimeout = 2 * time.Second
+
+// stop lets requests that have begun finish, unless a second signal comes. It does nothing itself that could block.
 func (d *daemon) stop(again <-chan os.Signal) {
-	notifyStopping()
-	d.log.Info("draining")
-	d.sockets.close()
 	ctx, cancel := context.WithTimeout(context.Background(), d.config().Timeout+time.Second)
 	defer cancel()
 	done := make(chan struct{})
+	go d.log.Info("draining")
 	go func() {
 		defer close(done)
-		if d.server.Drain(ctx) == nil {
+		notifyStopping()
+		briefly(d.sockets.close)
+		if d.server.Drain(ctx) != nil {
+			return
+		}
+		briefly(func() {
 			d.keyCommand.Lock() // both for good: no change may follow
 			d.changing.Lock()
 			d.auditor.Close()
 			d.engine.Close()
 			d.server.Close()
-		}
+		})
 	}()
-	if !awaitDrain(ctx, done, again) {
-		d.log.Warn("stopped with work unfinished")
-		return
+	if awaitDrain(ctx, done, again) {
+		briefly(func() { d.log.Info("stopped") })
+	} else {
+		briefly(func() { d.log.Warn("stopped with work unfinished") })
 	}
-	d.log.Info("stopped")
+}
+
+func briefly(f func()) {
+	_, _ = inTime(closeTimeout, func() bool { f(); return true }, func(bool) {}) // the process is about to end
 }
 
 // signalEcho is how soon a second signal is taken for a copy of the first:

@@ -1,10 +1,12 @@
 package daemon
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"io/fs"
 	"slices"
+	"strings"
 
 	"github.com/p11accel/p11accel/engine/keyfile"
 	"github.com/p11accel/p11accel/engine/keyring"
@@ -16,8 +18,8 @@ import (
 
 // definitions are named keys that have been read, and that no keyring has taken over yet.
 type definitions struct {
-	keys     []keyring.Definition
-	warnings []string
+	keys               []keyring.Definition
+	problems, warnings []string
 }
 
 func (ds *definitions) wipe() {
@@ -32,57 +34,96 @@ func (d *daemon) loader(cfg *config.Config) config.Loader {
 	return config.Loader{Config: cfg, Accounts: &d.accounts}
 }
 
-// readConfigured adds the configuration's keys. A mistake in one is an error.
-func (ds *definitions) readConfigured(loader config.Loader) (err error) {
-	for _, k := range loader.Config.Keys {
-		def, faults := loader.Define(k)
-		for _, f := range faults {
-			switch f.Severity {
-			case config.Mistake:
-				err = errors.Join(err, fmt.Errorf("key %q: %w", k.Name, f.Err))
-			case config.Lapse:
-				def.Fault = errors.Join(def.Fault, f.Err)
-			case config.Warning:
-				ds.warnings = append(ds.warnings, fmt.Sprintf("key %q: %v", k.Name, f.Err))
+// A reading is one key's definition, and what was wrong with it.
+type reading struct {
+	keyring.Definition
+	faults []config.Fault
+}
+
+// unread is for a key of which nothing is known, not even who may use it.
+func unread(name string, origin keyring.Origin, fault error) keyring.Definition {
+	return keyring.Definition{Name: name, Rules: keyring.Rules{Allow: &keyring.Allow{}}, Origin: origin, Fault: fault}
+}
+
+// readConfigured adds the configuration's keys. A mistake in one costs that
+// key alone, but is an error in a reload that would be the first to bring it.
+func (d *daemon) readConfigured(c *change, loader config.Loader) error {
+	keys := loader.Config.Keys
+	var mistakes []string
+	for _, r := range readAll(len(keys), d.workers, func(i int) (r reading) {
+		r.Definition, r.faults = loader.Define(keys[i])
+		return r
+	}, func(i int, err error) reading {
+		where := keys[i].URI + keys[i].File
+		return reading{unread(keys[i].Name, keyring.Origin{Location: where}, nil), []config.Fault{{Err: fmt.Errorf("%s: %w", where, err)}}}
+	}) {
+		for _, f := range r.faults {
+			if f.Severity == config.Warning {
+				c.warnings = append(c.warnings, fmt.Sprintf("key %q: %v", r.Name, f.Err))
+				continue
+			}
+			if r.Fault = cmp.Or(r.Fault, f.Err); f.Severity == config.Mistake && !c.starting && !d.noWorse(r.Definition) {
+				mistakes = append(mistakes, fmt.Sprintf("key %q: %v", r.Name, f.Err))
 			}
 		}
-		ds.keys = append(ds.keys, def)
+		c.keys = append(c.keys, r.Definition)
 	}
-	return err
+	return errorOf(mistakes, "mistakes in keys")
+}
+
+// errorOf is nil if there are no lines.
+func errorOf(lines []string, what string) error {
+	if lines == nil {
+		return nil
+	}
+	return errors.New(strings.Join(fewOf(lines, what), "; "))
+}
+
+// noWorse reports whether a faulty definition follows one that was faulty too,
+// and costs no key. Otherwise one key that is broken would block every reload.
+func (d *daemon) noWorse(def keyring.Definition) bool {
+	now, defined := d.engine.Keys.Describe(def.Name)
+	return defined && now.Faulty && !now.Origin.Stored && (now.Info.ID == nil || def.Material != nil || def.Holders != nil)
 }
 
 // readStored adds the state folder's keys. One that cannot be read only has a
 // Fault, so that it goes on serving if it does, and can still be deleted.
 func (d *daemon) readStored(ds *definitions, loader config.Loader) (err error) {
 	names, lost := d.storedNames()
+	if lost != nil && names == nil {
+		ds.problems = append(ds.problems, lost.Error())
+	}
 	configured := map[string]bool{}
 	for _, k := range loader.Config.Keys {
 		configured[k.Name] = true
 	}
-	for _, name := range names {
+	names = slices.DeleteFunc(names, func(name string) bool {
 		if configured[name] {
 			ds.warnings = append(ds.warnings, fmt.Sprintf("key %q in the configuration hides the one in %s: rename one of them", name, d.state.RecordPath(name)))
-			continue
 		}
-		def, fault := keyring.Definition{}, lost
-		if lost == nil {
-			var record state.Record
-			if record, fault = d.state.Read(name); fault == nil {
-				def, fault = d.define(name, record, loader)
-			}
-			record.Wipe()
-		}
-		if errors.Is(fault, state.ErrNewer) {
-			err = errors.Join(err, fault)
-		}
-		if fault != nil {
-			def = keyring.Definition{Name: name, Rules: keyring.Rules{Allow: &keyring.Allow{}}, Fault: fault,
-				Origin: keyring.Origin{Location: d.state.RecordPath(name), Stored: true}}
-		}
-		ds.keys = append(ds.keys, def)
+		return configured[name]
+	})
+	failed := func(i int, err error) reading {
+		return reading{Definition: unread(names[i], keyring.Origin{Location: d.state.RecordPath(names[i]), Stored: true}, err)}
 	}
-	if lost != nil && len(names) == 0 {
-		return lost
+	for _, r := range readAll(len(names), d.workers, func(i int) reading {
+		if lost != nil {
+			return failed(i, lost)
+		}
+		record, err := d.state.Read(names[i])
+		defer record.Wipe()
+		if err != nil {
+			return failed(i, err)
+		}
+		def, err := d.define(names[i], record, loader)
+		if err != nil {
+			return failed(i, err)
+		}
+		return reading{Definition: def}
+	}, failed) {
+		if ds.keys = append(ds.keys, r.Definition); err == nil && errors.Is(r.Fault, state.ErrNewer) {
+			err = r.Fault
+		}
 	}
 	return err
 }
@@ -90,9 +131,13 @@ func (d *daemon) readStored(ds *definitions, loader config.Loader) (err error) {
 // storedNames lists the state folder's keys. If their folder is lost, it says
 // so, and lists those that came from there: only a missing record removes a key.
 func (d *daemon) storedNames() (names []string, lost error) {
-	names, err := d.state.Names()
-	if err == nil {
-		return names, nil
+	var listed []string
+	listErr, err := inTime(readTimeout, func() (err error) {
+		listed, err = d.state.Names()
+		return err
+	}, func(error) {})
+	if err = cmp.Or(err, listErr); err == nil {
+		return listed, nil
 	}
 	names = d.storedInRing()
 	if neverUsed := names == nil && (errors.Is(err, fs.ErrNotExist) || d.stateError != nil); !neverUsed {
@@ -117,13 +162,15 @@ func (d *daemon) rereadStored() error {
 		ds.wipe()
 		return err
 	}
+	present := map[string]bool{}
+	for _, def := range ds.keys {
+		present[def.Name] = true
+		d.engine.Keys.Set(def)
+	}
 	for _, name := range d.storedInRing() {
-		if !slices.ContainsFunc(ds.keys, func(def keyring.Definition) bool { return def.Name == name }) {
+		if !present[name] {
 			d.engine.Keys.Remove(name)
 		}
-	}
-	for _, def := range ds.keys {
-		d.engine.Keys.Set(def)
 	}
 	return nil
 }
@@ -138,7 +185,7 @@ func (d *daemon) define(name string, r state.Record, loader config.Loader) (def 
 		var faults []config.Fault
 		def.Allow, faults = loader.Allow(&config.Allow{Users: r.Users, Groups: r.Groups})
 		for _, f := range faults {
-			def.Fault = errors.Join(def.Fault, f.Err)
+			def.Fault = cmp.Or(def.Fault, f.Err)
 		}
 	}
 	if r.URI != "" {
@@ -146,13 +193,13 @@ func (d *daemon) define(name string, r state.Record, loader config.Loader) (def 
 			return def, fmt.Errorf("%s: %w", d.state.RecordPath(name), err)
 		}
 		def.Holders, err = holdersOf(r, loader)
-		def.Fault = errors.Join(def.Fault, err)
+		def.Fault = cmp.Or(def.Fault, err)
 		return def, nil
 	}
 	def.Origin.Location = d.state.RecordPath(name)
 	material, err := keyfile.Parse(r.PEM, keyfile.Options{})
 	if err == nil {
-		err = loader.SetMaterial(&def, material)
+		err = loader.SetParsed(&def, material)
 	}
 	return def, err
 }

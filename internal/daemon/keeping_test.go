@@ -67,7 +67,9 @@ func TestALostStateFolderLeavesItsKeysServing(t *testing.T) {
 		ok(t, os.Rename(r.StateDir+".away", r.StateDir))
 		r.reload()
 		r.wantProblem("")
-		ok(t, r.generate("c", "cpu").sign())
+		c := r.generate("c", "cpu")
+		ok(t, c.sign())
+		c.release(t)
 		ok(t, r.remove("c"))
 	}
 }
@@ -123,5 +125,5 @@ func TestADamagedRecordDoesNotKeepTheConfiguredKeyThatHidIt(t *testing.T) {
 	}
 	r.wantNoKey("www")
 	r.MustRun(t, "key", "delete", "www", "--forget")
-	r.wantProblem("")
+	r.wantProblem("still holds it")
 }

@@ -58,7 +58,9 @@ func (d *daemon) addKey(ctx context.Context, s *engine.Session, request control.
 		return control.Key{}, fmt.Errorf("cannot make key %q on %s: %w", k.name, k.provider.Name, err)
 	}
 	d.log.Info("key added", "key", k.name, "provider", k.provider.Name, "by", config.UserName(s.Caller().UID()))
-	d.findKeys(ctx)
+	if v, _, err := d.engine.Keys.Open(ctx, keyring.Daemon(), k.name, nil); err == nil { // or its row has the problem
+		v.Release()
+	}
 	entry, _ := d.engine.Keys.Describe(k.name)
 	return keyRow(entry, s.Caller()), nil
 }
@@ -84,6 +86,9 @@ func (d *daemon) checkNewKey(r control.NewKey) (k newKey, err error) {
 	}
 	if err != nil {
 		return k, err
+	}
+	if useful := usefulFor(r.Key.Type); r.Uses&useful == 0 {
+		return k, op.ErrInvalid.Errorf("a %s key could do nothing with the uses %q: give it some of %s", r.Key.Type, r.Uses, useful)
 	}
 	if k.provider, err = d.engine.Provider(cmp.Or(r.Provider, cfg.Providers[0].Name)); err != nil || k.provider.Stores() {
 		return k, err

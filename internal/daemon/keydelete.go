@@ -43,7 +43,7 @@ func (d *daemon) deleteKey(ctx context.Context, s *engine.Session, r control.Rem
 			err = d.deleteFromToken(ctx, r.Name, record)
 		}
 		if err != nil {
-			return none, fmt.Errorf("cannot delete key %q: %w; --forget drops only its name", r.Name, err)
+			return none, fmt.Errorf("cannot delete key %q: %w; --forget drops its record, and touches no token", r.Name, err)
 		}
 	}
 	d.engine.Keys.Remove(r.Name)
@@ -54,6 +54,12 @@ func (d *daemon) deleteKey(ctx context.Context, s *engine.Session, r control.Rem
 func (d *daemon) deleteFromToken(ctx context.Context, name string, record state.Record) error {
 	p, err := d.holderOf(record)
 	if err != nil {
+		return err
+	}
+	// For a key that is not there, DeleteKey would fail and yet remove its public half.
+	if key, _, err := p.Load(ctx, provider.KeySource{Locator: record.URI}); err == nil {
+		key.Close()
+	} else if errors.Is(err, op.ErrUnknownKey) {
 		return err
 	}
 	pending, err := d.state.Withdraw(name)

@@ -255,3 +255,8 @@ func wantError(t *testing.T, err error, text string) {
 		t.Errorf("got %v; want an error with %q", err, text)
 	}
 }
+
+func (k heldKey) release(t *testing.T) {
+	t.Helper()
+	ok(t, k.link.Call(t.Context(), &ipc.Release{Handle: ipc.Handle{Value: k.Handle}}, &ipc.Empty{}))
+}

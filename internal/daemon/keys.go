@@ -3,30 +3,18 @@ package daemon
 import (
 	"context"
 	"encoding/hex"
-	"time"
 
 	"github.com/p11accel/p11accel/engine"
 	"github.com/p11accel/p11accel/engine/keyring"
 	"github.com/p11accel/p11accel/ipc/control"
 )
 
-// findTimeout is how long anyone waits for tokens to find their keys.
-const findTimeout = 5 * time.Second
-
-func (d *daemon) listKeys(ctx context.Context, s *engine.Session, _ control.None) ([]control.Key, error) {
-	d.findKeys(ctx)
+func (d *daemon) listKeys(_ context.Context, s *engine.Session, _ control.None) ([]control.Key, error) {
 	rows := []control.Key{}
 	for _, k := range d.engine.Keys.List(s.Caller()) {
 		rows = append(rows, keyRow(k, s.Caller()))
 	}
 	return rows, nil
-}
-
-// findKeys looks for the keys that are new, or whose token may have come back.
-func (d *daemon) findKeys(ctx context.Context) {
-	ctx, cancel := context.WithTimeout(ctx, findTimeout)
-	defer cancel()
-	d.engine.Keys.Find(ctx)
 }
 
 func keyRow(k keyring.Entry, caller keyring.Principal) control.Key {

@@ -79,3 +79,19 @@ func trialsOf(k op.Key) (trials []op.Request) {
 	}
 	return trials
 }
+
+// usefulFor returns the uses that let a type of key do something.
+func usefulFor(t op.KeyType) (uses op.Uses) {
+	if t == op.KeyRSA {
+		return op.AllUses
+	}
+	info := t.Info()
+	for _, r := range trialsOf(op.Key{Type: t, Bits: info.DefaultBits, Public: make([][]byte, info.PublicParts)}) {
+		if r.Verb == op.Sign || r.Verb == op.Digest {
+			uses |= op.UseSign
+		} else {
+			uses |= op.UseDecrypt
+		}
+	}
+	return uses
+}

@@ -12,8 +12,7 @@ import (
 // watched is the daemon as a [metrics.Source].
 type watched struct{ *daemon }
 
-func (w watched) Status(ctx context.Context) control.DaemonStatus {
-	w.findKeys(ctx)
+func (w watched) Status(context.Context) control.DaemonStatus {
 	return w.status(keyring.Daemon())
 }
 

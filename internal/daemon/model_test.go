@@ -180,7 +180,7 @@ func (m *model) addKey(name string) {
 	if request.Uses = usesOf(m.t, k.use); k.user != 0 {
 		request.Users = []string{strconv.Itoa(k.user)}
 	}
-	if _, taken := m.serving[name]; m.succeeded(!taken, m.add(request)) {
+	if _, taken := m.serving[name]; m.succeeded(!taken && k.use == "sign", m.add(request)) {
 		if file == nil {
 			k.id = string(m.open(name).Info.ID)
 		}
@@ -246,7 +246,9 @@ func (m *model) load() {
 			m.serve(name, m.serving[name])
 		}
 	}
-	if s := m.status(); s.Degraded != degraded {
+	// Its callers hold on to every key, removed or not.
+	s := m.status()
+	if faults := slices.DeleteFunc(s.Problems, func(p string) bool { return strings.Contains(p, "a running program still") }); len(faults) > 0 != degraded {
 		m.t.Errorf("degraded should be %t, and the problems are %q", degraded, s.Problems)
 	}
 }

@@ -36,11 +36,13 @@ func (s *sweeper) wake() {
 // claim takes the state folder over, unless this daemon has it already. d.keyCommand is held.
 func (d *daemon) claim() (fresh bool, err error) {
 	if d.stateError != nil {
+		d.noteRival()
 		return false, d.stateError
 	}
 	if fresh, err = d.state.Claim(fmt.Sprintf("process %d, at %s", os.Getpid(), d.sockets.main(d.config()))); fresh {
 		d.sweeper.claimed = time.Now()
 	}
+	d.noteRival()
 	return fresh, err
 }
 

@@ -39,6 +39,10 @@ func TestAReloadPicksUpASecretKeyReplacedOnAToken(t *testing.T) {
 				t.Errorf("the new key passes for the old: %v", err)
 			}
 		}
+		if i > 0 {
+			r.wantProblem("still holds the old one")
+			old.release(t)
+		}
 		old = key
 	}
 	r.wantProblem("")

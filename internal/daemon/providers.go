@@ -64,7 +64,7 @@ func except(all, some []*provider.Instance) []*provider.Instance {
 // Its successor has its name or, if none has, is any provider that is new.
 func checkSuccessors(running, next []*provider.Instance) (err error) {
 	for _, old := range except(running, next) {
-		if old.State().Down != nil {
+		if old.State().Down != nil || old.Disabled() {
 			continue
 		}
 		successors := except(next, running)
@@ -72,15 +72,25 @@ func checkSuccessors(running, next []*provider.Instance) (err error) {
 			successors = successors[i : i+1]
 		}
 		for _, p := range successors {
-			if p.State().Down != nil {
-				refresh(p, successorTimeout)
-			}
-			if down := p.State().Down; down != nil {
+			if down := vet(p); down != nil {
 				err = errors.Join(err, fmt.Errorf("provider %s works, and %s as now configured does not: %w; correct that, or restart the daemon to go ahead anyway", old.Name, p.Name, down))
 			}
 		}
 	}
 	return err
+}
+
+// vet says why a new provider does not work, or would not after its next restart.
+func vet(p *provider.Instance) error {
+	if p.State().Down != nil {
+		refresh(p, successorTimeout)
+	}
+	if down := p.State().Down; down != nil || p.Recoverer() == nil {
+		return down
+	}
+	ctx, cancel := context.WithTimeout(context.Background(), successorTimeout)
+	defer cancel()
+	return p.Recoverer().Vet(ctx)
 }
 
 func refresh(p *provider.Instance, timeout time.Duration) {

@@ -1,10 +1,13 @@
 package daemon
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
+	"io/fs"
 	"slices"
+	"strings"
 	"sync"
 
 	"github.com/hashicorp/go-hclog"
@@ -14,21 +17,24 @@ import (
 	"github.com/p11accel/p11accel/engine/provider"
 	"github.com/p11accel/p11accel/internal/config"
 	"github.com/p11accel/p11accel/internal/daemon/metrics"
+	"github.com/p11accel/p11accel/internal/plain"
 	"github.com/p11accel/p11accel/ipc/server"
 )
 
 // A setup is a configuration as it runs. It does not change once published.
 type setup struct {
-	config   *config.Config
-	warnings []string // about its keys
+	config             *config.Config
+	problems, warnings []string // about its keys and the state folder
 }
 
 func (d *daemon) config() *config.Config { return d.current.Load().config }
 
 // A change is a configuration that has been made ready, and is not yet in use.
 type change struct {
-	config *config.Config
+	config   *config.Config
+	starting bool // there is no other to keep, so a key that cannot be read is no reason to refuse it
 	definitions
+	secret    *[32]byte
 	metrics   *metrics.Server
 	sockets   []*socket
 	providers []*provider.Instance
@@ -37,9 +43,9 @@ type change struct {
 func (d *daemon) reload() {
 	notifyReloading()
 	defer notifyReady()
-	cfg, err := d.options.Load()
+	cfg, err := d.options.load()
 	if err == nil {
-		err = d.apply(cfg)
+		err = d.apply(&change{config: cfg})
 	}
 	if err != nil {
 		d.reloadError.Store(&err)
@@ -50,10 +56,9 @@ func (d *daemon) reload() {
 }
 
 // apply switches to a configuration, whole or not at all.
-func (d *daemon) apply(cfg *config.Config) error {
+func (d *daemon) apply(c *change) error {
 	d.changing.Lock()
 	defer d.changing.Unlock()
-	c := &change{config: cfg}
 	if err := d.prepare(c); err != nil {
 		d.abandon(c)
 		return err
@@ -68,9 +73,10 @@ func (d *daemon) prepare(c *change) (err error) {
 		return err
 	}
 	loader := d.loader(c.config)
-	if err := errors.Join(c.readConfigured(loader), d.readStored(&c.definitions, loader)); err != nil {
+	if err := errors.Join(d.readConfigured(c, loader), d.readStored(&c.definitions, loader)); err != nil {
 		return err
 	}
+	d.readSecret(c)
 	if c.metrics, err = d.prepareMetrics(c.config.Metrics.Listen); err != nil {
 		return err
 	}
@@ -82,7 +88,31 @@ func (d *daemon) prepare(c *change) (err error) {
 	if err := checkSuccessors(d.engine.Providers(), c.providers); err != nil {
 		return err
 	}
+	if err := d.checkKeysStay(c); err != nil {
+		return err
+	}
 	return d.sockets.permit(c.sockets, wanted)
+}
+
+// readSecret never fails a change: only v1.5 decryption on some tokens needs the secret.
+func (d *daemon) readSecret(c *change) {
+	type outcome struct {
+		secret *[32]byte
+		err    error
+	}
+	got, err := inTime(readTimeout, func() (o outcome) {
+		o.secret, o.err = d.state.Secret()
+		return o
+	}, func(outcome) {})
+	switch c.secret, err = got.secret, cmp.Or(err, got.err); {
+	case err == nil || d.stateError != nil:
+	case c.secret == nil:
+		c.problems = append(c.problems, fmt.Sprintf("v1.5 decryption on tokens without raw RSA is refused: %v, which draws a new secret; then reload", err))
+	case errors.Is(err, fs.ErrNotExist):
+		c.warnings = append(c.warnings, fmt.Sprintf("a restart would draw a new secret for implicit rejection: %v", err))
+	default:
+		c.problems = append(c.problems, fmt.Sprintf("a restart would not find the secret for implicit rejection: %v; then reload", err))
+	}
 }
 
 func (d *daemon) abandon(c *change) {
@@ -109,24 +139,43 @@ func (d *daemon) commit(c *change) {
 			refreshing.Go(func() { refresh(p, refreshTimeout) })
 		}
 	}
-	d.engine.Apply(engine.Config{
-		Providers: c.providers, Policy: engine.Policy(cfg.Policy), Legacy: cfg.Legacy, Timeout: cfg.Timeout, Gate: d.gate(cfg),
-		Limits: engine.Limits{
-			Keys:    keyring.Limit{Total: limits.Keys, PerUser: limits.KeysPerUser},
-			Streams: keyring.Limit{Total: limits.Streams, PerUser: limits.StreamsPerUser},
-			Queue:   keyring.Limit{Total: limits.Queue, PerUser: limits.QueuePerUser},
-		},
-	}, c.keys)
+	if removed := d.engine.Apply(d.engineConfig(c), c.keys); removed != nil {
+		d.log.Warn("keys removed", "keys", plain.Text(strings.Join(fewOf(removed, "keys"), ", ")))
+	}
 	d.configureAudit(cfg)
-	d.current.Store(&setup{config: cfg, warnings: c.warnings})
+	d.current.Store(&setup{config: cfg, problems: c.problems, warnings: fewOf(c.warnings, "warnings about keys")})
 
 	refreshing.Wait()
-	d.findKeys(context.Background())
+	d.findNow()
 	d.expectWork()
 	d.sockets.commit(c.sockets)
 	d.commitMetrics(c.metrics)
 	d.reloadError.Store(nil)
 	d.logSetup()
+}
+
+func (d *daemon) engineConfig(c *change) engine.Config {
+	cfg, limits := c.config, c.config.Limits
+	return engine.Config{
+		Providers: c.providers, Policy: engine.Policy(cfg.Policy), Legacy: cfg.Legacy, Timeout: cfg.Timeout, Gate: d.gate(cfg),
+		OutageWait: cfg.OutageWait, Secret: c.secret,
+		Limits: engine.Limits{
+			Keys:    keyring.Limit{Total: limits.Keys, PerUser: limits.KeysPerUser},
+			Streams: keyring.Limit{Total: limits.Streams, PerUser: limits.StreamsPerUser},
+			Queue:   keyring.Limit{Total: limits.Queue, PerUser: limits.QueuePerUser},
+		},
+	}
+}
+
+// checkKeysStay refuses a change that would lose a key which the operator has not removed.
+func (d *daemon) checkKeysStay(c *change) error {
+	ctx, cancel := context.WithTimeout(context.Background(), successorTimeout)
+	defer cancel()
+	var losses []string
+	for _, err := range d.engine.Keys.Vet(ctx, new(d.engineConfig(c)).KeySettings(), c.keys) {
+		losses = append(losses, err.Error())
+	}
+	return errorOf(losses, "keys that would be lost")
 }
 
 func checkReloadable(old, next *config.Config) (err error) {

@@ -36,7 +36,8 @@ func TestReloadUnderLoad(t *testing.T) {
 	}
 
 	ok(t, reload("providers:\n"+cardProvider("card0", card)+wwwKey+"  - {name: api, file: www.key}\nlisteners: [{path: $DIR/jail/run/s}]\n"))
-	ok(t, signs(openKey(t, filepath.Join(d.Dir, "jail/run/s"), "api")))
+	api := openKey(t, filepath.Join(d.Dir, "jail/run/s"), "api")
+	ok(t, errors.Join(signs(api), api.Close()))
 	if d.MustTally(t, "card0", "rsaprivate") == 0 {
 		t.Error("the new provider did no work")
 	}

@@ -20,15 +20,31 @@ import (
 // A socket is one place where the daemon listens, and its file.
 type socket struct {
 	config.Listener
-	listener *net.UnixListener
-	file     fs.FileInfo // nil if systemd owns the socket
-	serving  bool
+	listener  *net.UnixListener
+	file      fs.FileInfo // nil if its path cannot be seen from here
+	inherited bool        // systemd owns it
+	trouble   error       // why it cannot be made again
+	serving   bool
 }
 
 // inPlace reports whether the path still leads to this socket, and not to a successor's.
 func (s *socket) inPlace() bool {
 	now, err := os.Lstat(s.Path)
 	return err == nil && s.file != nil && os.SameFile(now, s.file)
+}
+
+// remake gives s a new file and listener. Connections outlive the old one.
+func (s *socket) remake() error {
+	made, err := listen(s.Listener)
+	if err != nil && s.inherited {
+		return fmt.Errorf("%w; or run `systemctl restart p11accel.socket`", err)
+	}
+	if err != nil {
+		return err
+	}
+	s.listener.Close()
+	s.listener, s.file, s.serving = made.listener, made.file, false
+	return nil
 }
 
 func listen(want config.Listener) (*socket, error) {

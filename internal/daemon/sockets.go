@@ -4,14 +4,18 @@ import (
 	"cmp"
 	"errors"
 	"fmt"
+	"io/fs"
 	"net"
 	"os"
 	"path/filepath"
 	"slices"
 	"strings"
 	"sync"
+	"sync/atomic"
+	"syscall"
 
 	"github.com/coreos/go-systemd/v22/activation"
+	"github.com/hashicorp/go-hclog"
 
 	"github.com/p11accel/p11accel/internal/config"
 	"github.com/p11accel/p11accel/ipc"
@@ -19,10 +23,13 @@ import (
 
 // sockets is where the daemon listens.
 type sockets struct {
-	mu     sync.Mutex
-	open   []*socket
-	serve  func(*net.UnixListener) // nil until start
-	closed bool
+	mu       sync.Mutex
+	open     []*socket
+	serve    func(*net.UnixListener) // nil until start
+	closed   bool
+	changing bool // between prepare and commit or abandon
+	// seen is for status, which must not wait for a file system.
+	seen atomic.Pointer[socketsSeen]
 }
 
 // inherit takes the sockets that systemd passed.
@@ -36,14 +43,19 @@ func (s *sockets) inherit() error {
 		if !ok || l.Addr().Network() != "unix" {
 			return errors.New("socket activation passed something other than a Unix stream socket: use ListenStream=/PATH and Accept=no")
 		}
-		s.open = append(s.open, &socket{Listener: config.Listener{Path: l.Addr().String()}, listener: listener})
+		one := &socket{Listener: config.Listener{Path: l.Addr().String()}, listener: listener, inherited: true}
+		if info, err := os.Lstat(one.Path); err == nil && info.Mode().Type() == fs.ModeSocket {
+			one.file, one.Mode, one.Group = info, info.Mode().Perm(), fmt.Sprint(info.Sys().(*syscall.Stat_t).Gid)
+		}
+		s.open = append(s.open, one)
 	}
+	s.publish()
 	return nil
 }
 
 // inherited is called with s.mu held.
 func (s *sockets) inherited() []*socket {
-	return slices.DeleteFunc(slices.Clone(s.open), func(one *socket) bool { return one.file != nil })
+	return slices.DeleteFunc(slices.Clone(s.open), func(one *socket) bool { return !one.inherited })
 }
 
 // wanted lists the sockets that the daemon is to make itself.
@@ -70,7 +82,7 @@ func (s *sockets) main(cfg *config.Config) string {
 func (s *sockets) prepare(wanted []config.Listener) (next []*socket, err error) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	next = s.inherited()
+	next, s.changing = s.inherited(), true
 	for _, want := range wanted {
 		if slices.ContainsFunc(next, at(want.Path)) {
 			continue
@@ -97,7 +109,7 @@ func (s *sockets) permit(next []*socket, wanted []config.Listener) error {
 	var changes []permission
 	for _, one := range next {
 		i := slices.IndexFunc(wanted, func(want config.Listener) bool { return want.Path == one.Path })
-		if one.file != nil && wanted[i] != one.Listener {
+		if !one.inherited && wanted[i] != one.Listener {
 			changes = append(changes, permission{socket: one, want: wanted[i], path: one.Path})
 		}
 	}
@@ -109,6 +121,7 @@ func (s *sockets) abandon(next []*socket) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	closeExcept(next, s.open)
+	s.changing = false
 }
 
 // commit keeps next, and closes the rest. Connections outlive their listener.
@@ -120,7 +133,8 @@ func (s *sockets) commit(next []*socket) {
 		return
 	}
 	closeExcept(s.open, next)
-	s.open = next
+	s.open, s.changing = next, false
+	s.publish()
 	s.serveNew()
 }
 
@@ -148,13 +162,50 @@ func (s *sockets) close() {
 	s.closed = true
 }
 
-func (s *sockets) paths() (paths []string) {
+type socketsSeen struct {
+	paths, problems []string
+}
+
+// publish is called with s.mu held.
+func (s *sockets) publish() {
+	var seen socketsSeen
+	for _, one := range s.open {
+		if seen.paths = append(seen.paths, absolute(one.Path)); one.trouble != nil {
+			seen.problems = append(seen.problems, fmt.Sprintf("the socket was removed, and cannot be made again: %v", one.trouble))
+		}
+	}
+	s.seen.Store(&seen)
+}
+
+func (s *sockets) paths() []string { return s.seen.Load().paths }
+
+// health says which sockets no longer lead here, and whether any does.
+func (s *sockets) health() (problems []string, reachable bool) {
+	seen := s.seen.Load()
+	return seen.problems, len(seen.problems) < len(seen.paths)
+}
+
+// repair makes each socket again that has been removed. It takes no path from another daemon.
+func (s *sockets) repair(log hclog.Logger) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	for _, one := range s.open {
-		paths = append(paths, absolute(one.Path))
+		if s.closed || s.changing || one.file == nil || one.inPlace() && one.trouble == nil {
+			continue
+		}
+		var err error
+		if !one.inPlace() { // or else it has been moved back
+			err = one.remake()
+		}
+		if err == nil {
+			log.Warn("the socket had been removed, and is back", "socket", one.Path)
+		} else if one.trouble == nil {
+			log.Error("the socket was removed, and cannot be made again", "socket", one.Path, "error", err)
+		}
+		one.trouble = err
+		s.serveNew()
+		s.publish()
 	}
-	return paths
 }
 
 // absolute is for a reader who may be in another folder.
@@ -171,7 +222,7 @@ func closeExcept(all, keep []*socket) {
 		if slices.Contains(keep, one) {
 			continue
 		}
-		if one.inPlace() {
+		if !one.inherited && one.inPlace() {
 			os.Remove(one.Path)
 		}
 		one.listener.Close()

@@ -21,9 +21,9 @@ func (d *daemon) status(caller keyring.Principal) control.DaemonStatus {
 		Version: d.options.Version, PID: os.Getpid(), Started: d.started, ConfigFile: cfg.File,
 		Sockets: d.sockets.paths(), Workers: d.workers,
 		Policy: cfg.Policy, Legacy: cfg.Legacy, RequireHardware: cfg.RequireHardware,
-		Problems: []string{}, Warnings: []string{}, Fallbacks: byStat(d.engine.Fallbacks()),
+		Refusals: d.refusals.counts(), Warnings: []string{}, Fallbacks: byStat(d.engine.Fallbacks()),
 		TransparentKeys: usage.TransparentKeys, Streams: usage.Streams, Connections: usage.Connections,
-		Callers: callersOf(usage),
+		Callers: d.callers(usage),
 	}
 	for _, p := range d.engine.Status() {
 		row := providerStatus(p, cfg)
@@ -38,10 +38,22 @@ func (d *daemon) status(caller keyring.Principal) control.DaemonStatus {
 	markFastest(s.Providers)
 	s.Warnings = append(s.Warnings, d.descriptorWarnings(cfg)...)
 	d.addVerdicts(&s, caller)
-	for _, k := range d.engine.Keys.List(caller) {
-		if s.NamedKeys++; k.Problem != nil {
-			s.Problems = append(s.Problems, k.Problem.Error())
+	var keyProblems []error
+	s.NamedKeys, keyProblems = d.engine.KeyProblems(caller)
+	var lines []string
+	for _, problem := range keyProblems {
+		lines = append(lines, problem.Error())
+	}
+	socketProblems, reachable := d.sockets.health()
+	s.Problems = slices.Concat(s.Problems, fewOf(lines, "problems with keys: see `p11accel key list`"), socketProblems)
+	s.Ready = reachable && slices.ContainsFunc(s.Providers, func(p control.ProviderStatus) bool {
+		return p.State == control.Up && (!cfg.RequireHardware || d.auditor.Admits(p.Name))
+	})
+	for _, problem := range now.problems {
+		if !caller.Admin() {
+			problem = "the state folder needs mending: `p11accel status` tells an administrator why"
 		}
+		s.Problems = append(s.Problems, problem)
 	}
 	if failure := d.reloadError.Load(); failure != nil {
 		problem := "the last reload failed, and the configuration before it is still running"
@@ -56,8 +68,11 @@ func (d *daemon) status(caller keyring.Principal) control.DaemonStatus {
 			s.Warnings = append(s.Warnings, *unsettled...)
 		}
 	}
-	if err := cmp.Or(d.stateError, d.state.Rival()); err != nil {
+	if err := cmp.Or(d.stateError, *d.rival.Load()); err != nil {
 		s.Warnings = append(s.Warnings, fmt.Sprintf("named keys cannot be added: %v", err))
+	}
+	if s.Problems == nil {
+		s.Problems = []string{}
 	}
 	s.Degraded = len(s.Problems) > 0
 	return s
@@ -120,16 +135,22 @@ func markFastest(providers []control.ProviderStatus) {
 	}
 }
 
-func callersOf(usage engine.Usage) []control.Caller {
-	callers, names := []control.Caller{}, map[uint32]string{}
+func (d *daemon) callers(usage engine.Usage) []control.Caller {
+	callers := []control.Caller{}
 	for _, c := range usage.Callers {
-		if names[c.UID] == "" {
-			names[c.UID] = config.UserName(c.UID)
-		}
 		callers = append(callers, control.Caller{
-			UID: c.UID, User: names[c.UID], PID: c.PID, Process: processName(c.PID),
-			Client: c.Client, Connections: c.Connections, Operations: c.Operations,
+			UID: c.UID, User: d.names.lookUp(c.UID), PID: c.PID, Process: processName(c.PID),
+			Client: c.Client, Connections: c.Connections, Operations: c.Operations, Failures: c.Failures,
 		})
 	}
 	return callers
+}
+
+// fewOf keeps a list readable when one cause touches very many keys.
+func fewOf(lines []string, what string) []string {
+	const most = 20
+	if len(lines) <= most {
+		return lines
+	}
+	return append(lines[:most:most], fmt.Sprintf("and %d more %s", len(lines)-most, what))
 }

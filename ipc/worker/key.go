@@ -147,7 +147,7 @@ func (k *key) in(ctx context.Context, a *attachment, stale *heldKey) (*heldKey, 
 		return nil, err
 	case !held.Facts.Same(old.Facts):
 		a.release(held.Handle)
-		k.changed = op.ErrKeyChanged.Errorf("another key has taken the place of %s; reload the daemon and its clients to use it", k.source.Locator)
+		k.changed = op.ErrKeyChanged.Errorf("another key has taken the place of %s; reload the program to use it", k.source.Locator)
 	default:
 		// Requests may still be on their way with the old handle. They fail, and come here.
 		k.held.Store(held)

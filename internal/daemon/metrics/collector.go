@@ -32,6 +32,7 @@ var (
 	connections = describe("connections", "Open connections.")
 	keys        = describe("keys", "Keys loaded.", "kind")
 	streams     = describe("streams", "Open cipher and digest streams.")
+	refusals    = describe("refusals_total", "Requests and connections that failed or were refused.", "reason")
 	fallbacks   = describe("fallbacks_total", "Operations that libraries say they computed themselves.", "statistic")
 
 	providerInfo = describe("provider_info", "What a provider is.", "provider", "type", "software", "simulated")
@@ -95,6 +96,9 @@ func (c collector) Collect(out chan<- prometheus.Metric) {
 	e.gauge(keys, s.TransparentKeys, "transparent")
 	e.gauge(streams, s.Streams)
 	// Zeros are published too, or increase() would miss each first rise.
+	for _, reason := range control.Reasons() {
+		e.counter(refusals, s.Refusals[reason], reason)
+	}
 	for _, statistic := range kstat.Statistics() {
 		e.counter(fallbacks, s.Fallbacks[statistic], statistic)
 		for _, p := range s.Providers {

@@ -6,14 +6,11 @@ import (
 	"fmt"
 	"net"
 	"net/http"
-	"slices"
 	"time"
 
 	"github.com/prometheus/client_golang/prometheus"
 	"github.com/prometheus/client_golang/prometheus/collectors"
 	"github.com/prometheus/client_golang/prometheus/promhttp"
-
-	"github.com/p11accel/p11accel/ipc/control"
 )
 
 const (
@@ -77,9 +74,7 @@ func handler(source Source) http.Handler {
 		})
 	}
 	probe("/livez", "", func(context.Context) bool { return true })
-	probe("/readyz", "no provider is up", func(ctx context.Context) bool {
-		return slices.ContainsFunc(source.Status(ctx).Providers, func(p control.ProviderStatus) bool { return p.State == control.Up })
-	})
+	probe("/readyz", "it can serve nothing", func(ctx context.Context) bool { return source.Status(ctx).Ready })
 	probe("/healthz", "degraded", func(ctx context.Context) bool { return !source.Status(ctx).Degraded })
 	return mux
 }

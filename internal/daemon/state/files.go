@@ -9,7 +9,12 @@ import (
 	"path/filepath"
 	"reflect"
 	"strings"
+
+	"github.com/p11accel/p11accel/internal/regular"
 )
+
+// maxFile is above what the largest request can store.
+const maxFile = 4 << 20
 
 // draftPrefix starts the name of a file that is not yet whole.
 const draftPrefix = ".draft"
@@ -19,7 +24,7 @@ func errDamaged(path string) error {
 }
 
 func readJSON[T secretFile | Record](path string, into *T) error {
-	data, err := os.ReadFile(path)
+	data, err := regular.ReadFile(path, maxFile)
 	if err != nil {
 		return err
 	}

@@ -18,6 +18,7 @@ import (
 	"os"
 	"path/filepath"
 	"strings"
+	"sync/atomic"
 )
 
 // version is the format of state.json and of each record.
@@ -29,7 +30,7 @@ var ErrNewer = errors.New("was written by a newer p11accel")
 // A Folder is a state folder.
 type Folder struct {
 	Path   string
-	Secret [32]byte
+	secret atomic.Pointer[[32]byte] // the last that was read or saved
 	lock   lock
 }
 
@@ -38,34 +39,40 @@ type secretFile struct {
 	Secret  []byte `json:"secret"`
 }
 
-// Open makes the folder if it is missing. If the error is an [*fs.PathError],
-// the Folder cannot be used, but has a Secret that lasts as long as it does.
+// Open makes the folder if it is missing. It fails if that cannot be done, or if the folder is a newer release's.
 func Open(path string) (*Folder, error) {
 	f := &Folder{Path: path}
-	rand.Read(f.Secret[:])
-	err := f.saveSecret()
-	if err == nil {
-		err = f.readSecret()
+	if err := f.saveSecret(); err != nil {
+		return f, f.errUnusable(err)
 	}
-	if _, inaccessible := errors.AsType[*fs.PathError](err); inaccessible {
-		err = fmt.Errorf("cannot use the state folder %s: %w; let this user write there, or set state_dir", path, err)
+	if _, err := f.Secret(); errors.Is(err, ErrNewer) {
+		return f, err
 	}
-	return f, err
+	return f, nil
+}
+
+func (f *Folder) errUnusable(cause error) error {
+	return fmt.Errorf("cannot use the state folder %s: %w; let this user write there, or set state_dir", f.Path, cause)
 }
 
 func (f *Folder) secretPath() string { return filepath.Join(f.Path, "state.json") }
 
-func (f *Folder) readSecret() error {
+// Secret reads state.json again. If that fails, it returns the secret that the
+// file last had, or nil: another would change what callers get.
+func (f *Folder) Secret() (*[32]byte, error) {
+	if f.secret.Load() == nil { // a damaged file may have been removed, as its error advises
+		_ = f.saveSecret() // reading it says what is wrong
+	}
 	var file secretFile
-	if err := readJSON(f.secretPath(), &file); err != nil {
-		return err
-	}
+	err := readJSON(f.secretPath(), &file)
 	defer clear(file.Secret)
-	if len(file.Secret) < len(f.Secret) {
-		return errDamaged(f.secretPath())
+	if err == nil && len(file.Secret) < 32 {
+		err = errDamaged(f.secretPath())
 	}
-	copy(f.Secret[:], file.Secret)
-	return nil
+	if err == nil {
+		f.secret.Store(new([32]byte(file.Secret)))
+	}
+	return f.secret.Load(), err
 }
 
 // saveSecret does nothing if there is a state.json already.
@@ -79,7 +86,12 @@ func (f *Folder) saveSecret() error {
 	if err := makeFolder(f.Path); err != nil {
 		return err
 	}
-	data, err := json.MarshalIndent(secretFile{version, f.Secret[:]}, "", "  ")
+	secret := f.secret.Load()
+	if secret == nil {
+		secret = new([32]byte)
+		rand.Read(secret[:])
+	}
+	data, err := json.MarshalIndent(secretFile{version, secret[:]}, "", "  ")
 	if err != nil {
 		return err
 	}

@@ -14,6 +14,7 @@ import (
 
 	"github.com/p11accel/p11accel/engine/op"
 	"github.com/p11accel/p11accel/internal/plain"
+	"github.com/p11accel/p11accel/internal/regular"
 )
 
 // A lock is the open lock file, or nil. The kernel frees it however the daemon ends.
@@ -40,7 +41,7 @@ func (f *Folder) Claim(self string) (fresh bool, err error) {
 	}
 	f.Close()
 	if err := f.saveSecret(); err != nil {
-		return false, fmt.Errorf("cannot use the state folder %s: %w; let this user write there, or set state_dir", f.Path, err)
+		return false, f.errUnusable(err)
 	}
 	file, err := os.OpenFile(f.lockPath(), os.O_RDWR|os.O_CREATE, 0o600)
 	if err != nil {
@@ -66,7 +67,7 @@ func (f *Folder) Rival() error {
 	if f.holds() {
 		return nil
 	}
-	file, err := os.Open(f.lockPath())
+	file, err := regular.Open(f.lockPath())
 	if err != nil {
 		return nil // nobody holds a lock that is not there
 	}

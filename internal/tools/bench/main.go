@@ -49,6 +49,7 @@ var comparisons = []comparison{
 	{"cores", "two cores, against one", compareCores},
 	{"scale", "5,000 connections and 10,000 keys, against one key", compareScale},
 	{"stream", "memory after a 4 GiB stream", measureStream},
+	{"start", "a start and a reload with 10,000 keys, and a start with 100,000", measureStart},
 	{"idle", "memory and processor use when idle", measureIdle},
 }
 
