@@ -4,9 +4,13 @@ groups:
     rules:
       - alert: P11accelOffloadStopped
         # It did over one operation a minute in the last day, and does none now.
+        # Its own past firing keeps it going once that day is out of the window.
         expr: |
           sum by (instance) (rate(p11accel_operations_total[10m])) == 0
-          and sum by (instance) (increase(p11accel_operations_total[1d])) > 1440
+          and on (instance) (
+            sum by (instance) (increase(p11accel_operations_total[1d])) > 1440
+            or max by (instance) (max_over_time(ALERTS{alertname="P11accelOffloadStopped", alertstate="firing"}[1d]))
+          )
         for: 5m
         labels: {severity: critical}
         annotations:
@@ -16,12 +20,43 @@ groups:
       - alert: P11accelHardwareVerdictLost
         expr: |
           p11accel_verdict{verdict="hardware"} == 0
-          and max_over_time(p11accel_verdict{verdict="hardware"}[1d]) == 1
+          and on (instance, provider, algorithm) (
+            max_over_time(p11accel_verdict{verdict="hardware"}[1d]) == 1
+            or max_over_time(ALERTS{alertname="P11accelHardwareVerdictLost", alertstate="firing"}[1d])
+          )
         for: 5m
         labels: {severity: critical}
         annotations:
           summary: "Hardware verdict lost for {{ $labels.algorithm }} on {{ $labels.provider }}"
           action: "Run `p11accel verify --provider {{ $labels.provider }}`. Its reason says whether the device or only its counter stopped."
+
+      - alert: P11accelDegraded
+        expr: p11accel_degraded == 1
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: "p11accel on {{ $labels.instance }} is degraded"
+          action: "Run `p11accel status` as root. It lists each problem."
+
+      - alert: P11accelRequestsFailing
+        # Every reason but the next alert's, and those that are ordinary answers.
+        expr: |
+          sum by (instance, reason) (increase(p11accel_refusals_total{
+            reason!~"denied|unknown_key|invalid|version|bad_signature|decryption_failed|exists|unsupported"}[10m])) > 0
+        for: 15m
+        labels: {severity: critical}
+        annotations:
+          summary: "Requests on {{ $labels.instance }} keep failing: {{ $labels.reason }}"
+          action: "Run `p11accel status` as root. The daemon's log gives the cause, and `p11accel top` the caller."
+
+      - alert: P11accelRequestsRefused
+        # Any local user can cause these.
+        expr: sum by (instance, reason) (increase(p11accel_refusals_total{reason=~"denied|unknown_key|invalid|version"}[10m])) > 0
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: "Requests on {{ $labels.instance }} keep being refused: {{ $labels.reason }}"
+          action: "The daemon's log names the user and the process. Check the key's name and its `allow`."
 
       - alert: P11accelFallingBack
         expr: sum by (instance) (increase(p11accel_fallbacks_total[10m])) > 0

@@ -96,3 +96,60 @@ tests:
             exp_annotations:
               summary: "p11accel on a does not answer"
               action: "Run `systemctl status p11accel`. Meanwhile named keys fail, and transparent keys use the proxy's processor."
+
+  # A failed reload that is mended at once is no alert.
+  - interval: 1m
+    input_series:
+      - series: 'p11accel_degraded{instance="a"}'
+        values: '0 1 1 0 1x20'
+    alert_rule_test:
+      - {eval_time: 7m, alertname: P11accelDegraded, exp_alerts: []}
+      - eval_time: 20m
+        alertname: P11accelDegraded
+        exp_alerts:
+          - exp_labels: {severity: warning, instance: a}
+            exp_annotations:
+              summary: "p11accel on a is degraded"
+              action: "Run `p11accel status` as root. It lists each problem."
+
+  # Neither ordinary answers nor one burst is an alert.
+  - interval: 1m
+    input_series:
+      - {series: 'p11accel_refusals_total{instance="a",reason="unavailable"}', values: '0+1x30'}
+      - {series: 'p11accel_refusals_total{instance="a",reason="denied"}', values: '0+1x30'}
+      - {series: 'p11accel_refusals_total{instance="a",reason="deadline"}', values: '0 500x29'}
+      - {series: 'p11accel_refusals_total{instance="a",reason="bad_signature"}', values: '0+99x30'}
+      - {series: 'p11accel_refusals_total{instance="a",reason="decryption_failed"}', values: '0+99x30'}
+      - {series: 'p11accel_refusals_total{instance="a",reason="exists"}', values: '0+99x30'}
+      - {series: 'p11accel_refusals_total{instance="a",reason="unsupported"}', values: '0+99x30'}
+    alert_rule_test:
+      - {eval_time: 9m, alertname: P11accelRequestsFailing, exp_alerts: []}
+      - eval_time: 20m
+        alertname: P11accelRequestsFailing
+        exp_alerts:
+          - exp_labels: {severity: critical, instance: a, reason: unavailable}
+            exp_annotations:
+              summary: "Requests on a keep failing: unavailable"
+              action: "Run `p11accel status` as root. The daemon's log gives the cause, and `p11accel top` the caller."
+      - eval_time: 20m
+        alertname: P11accelRequestsRefused
+        exp_alerts:
+          - exp_labels: {severity: warning, instance: a, reason: denied}
+            exp_annotations:
+              summary: "Requests on a keep being refused: denied"
+              action: "The daemon's log names the user and the process. Check the key's name and its `allow`."
+
+  # Alerts that look back a day last as long as their fault, which here ends at hour 27.
+  - interval: 5m
+    input_series:
+      - series: 'p11accel_operations_total{instance="a",provider="card0",statistic="rsaprivate"}'
+        values: '0+3000x12 36000x311 39000+3000x24'
+      - series: 'p11accel_verdict{instance="a",provider="card0",algorithm="rsa2048",verdict="hardware"}'
+        values: '1x12 0x311 1x24'
+    promql_expr_test:
+      - expr: count by (alertname) (ALERTS{alertstate="firing"})
+        eval_time: 26h30m
+        exp_samples:
+          - {labels: '{alertname="P11accelOffloadStopped"}', value: 1}
+          - {labels: '{alertname="P11accelHardwareVerdictLost"}', value: 1}
+      - {expr: ALERTS, eval_time: 28h, exp_samples: []}
