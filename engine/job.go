@@ -170,10 +170,7 @@ func (j *job) finish(err error) {
 	}
 	j.Leave()
 	j.leaveStream(err)
-	if j.version != nil {
-		if j.target != nil || err != nil { // a request that needed no provider proves nothing
-			j.version.Report(err)
-		}
+	if j.report(err); j.version != nil {
 		j.version.Release()
 	}
 	s.engine.users.queued.remove(&s.user.queued)
@@ -181,4 +178,16 @@ func (j *job) finish(err error) {
 	j.Reset()
 	*j = job{Operation: j.Operation}
 	jobs.Put(j)
+}
+
+// report keeps a key or a provider that fails its requests from looking sound.
+func (j *job) report(err error) {
+	// A success that needed no provider, or no private half, proves nothing.
+	if j.version != nil && (err != nil || j.target != nil && !j.Work.Public) {
+		j.version.Report(err)
+	}
+	// One interruption is an outage, which the provider's state shows. A second means that recovering does not help.
+	if err != nil && j.target != nil && !j.session.probe && (op.CodeOf(err) == op.ErrFailed || j.interruptions > 1) {
+		j.target.failure.Store(&failure{err, time.Now()})
+	}
 }

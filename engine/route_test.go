@@ -85,6 +85,9 @@ func TestRequestsWaitForTheOnlyProviderToRecover(t *testing.T) {
 
 	d.onRun(func(*provider.Task) error { return op.ErrUnavailable.Errorf("it crashed again") })
 	f.fails(sign(), op.ErrUnavailable, "it crashed again")
+	f.fails(f.Status()[0].Failing, op.ErrUnavailable, "it crashed again")
+	d.before.Store(nil)
+	f.ok(errors.Join(sign(), f.Status()[0].Failing))
 }
 
 func TestBalancedUsesEveryProvider(t *testing.T) {

@@ -36,6 +36,9 @@ func (r *runner) run(batch []*job) {
 		done, err := j.Collect()
 		if done {
 			j.count(counter, now.Add(took))
+			if t.failure.Load() != nil && !j.Work.Public {
+				t.failure.Store(nil)
+			}
 		}
 		r.conclude(j, done, err)
 	}

@@ -15,6 +15,7 @@ type ProviderStatus struct {
 	// State lists only the algorithms that the configuration allows.
 	provider.State
 	Disabled        bool
+	Failing         error // its last request, if that failed lately though the provider was up
 	Queued, Running int
 
 	Tallies []Tally
@@ -33,7 +34,7 @@ func (e *Engine) Status() []ProviderStatus {
 	for i, p := range c.targets {
 		t := p.tallies
 		s := ProviderStatus{
-			Name: p.Name, State: c.restrict(*p.State()), Disabled: p.Disabled(),
+			Name: p.Name, State: c.restrict(*p.State()), Disabled: p.Disabled(), Failing: p.failing(),
 			Tallies: t.list(), Errors: t.errors.Load(), Expired: t.expired.Load(),
 			LanesFilled: t.lanesFilled.Load(), Lanes: t.lanes.Load(), Speeds: p.speeds.list(),
 		}

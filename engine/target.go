@@ -2,7 +2,9 @@ package engine
 
 import (
 	"sync/atomic"
+	"time"
 
+	"github.com/p11accel/p11accel/engine/keyring"
 	"github.com/p11accel/p11accel/engine/provider"
 	"github.com/p11accel/p11accel/engine/sched"
 )
@@ -21,6 +23,20 @@ type target struct {
 	speeds  speeds
 
 	queued, running atomic.Int64
+	failure         atomic.Pointer[failure] // until it next completes a request
+}
+
+// A failure is a request that a provider failed, and that no retry mended.
+type failure struct {
+	err error
+	at  time.Time
+}
+
+func (t *target) failing() error {
+	if f := t.failure.Load(); f != nil && time.Since(f.at) < keyring.FaultMemory {
+		return f.err
+	}
+	return nil
 }
 
 func newTarget(e *Engine, p *provider.Instance, t *tallies) *target {

@@ -9,8 +9,8 @@ import (
 	"github.com/p11accel/p11accel/engine/op"
 )
 
-// faultMemory is how long a failure that may be the request's own counts against its key, if no success follows.
-const faultMemory = time.Minute
+// FaultMemory is how long a failure that may be the request's own counts against its key or provider, if no success follows.
+const FaultMemory = time.Minute
 
 // A failure is the outcome of a version's last request, if the key was to blame.
 type failure struct {
@@ -55,7 +55,7 @@ func (n *name) trouble(who Principal) (err error) {
 			return op.ErrUnknownKey.Errorf("key %q has been removed, and a running program still holds it: bring the key back, or reload that program without it", n.label)
 		case held && (v.standing.Load().key == nil || v != n.current && f != nil && f.lost):
 			err = errHeldReplaced(n.label)
-		case f != nil && (held || v == n.current) && n.problem == nil && (f.lost || time.Since(f.at) < faultMemory):
+		case f != nil && (held || v == n.current) && n.problem == nil && (f.lost || time.Since(f.at) < FaultMemory):
 			return op.CodeOf(f.err).Errorf("the last request with key %q failed: %w", n.label, f.err)
 		}
 	}

@@ -29,6 +29,8 @@ func (d *daemon) status(caller keyring.Principal) control.DaemonStatus {
 		row := providerStatus(p, cfg)
 		if row.State != control.Up {
 			s.Problems = append(s.Problems, fmt.Sprintf("provider %s is %s: %s", row.Name, row.State, row.Reason))
+		} else if p.Failing != nil {
+			s.Problems = append(s.Problems, fmt.Sprintf("provider %s is up, but failed its last request with %q: see the log, and run `p11accel engine -t %[1]s`", row.Name, op.CodeOf(p.Failing)))
 		}
 		for _, warning := range row.Warnings {
 			s.Warnings = append(s.Warnings, fmt.Sprintf("provider %s: %s", row.Name, warning))
