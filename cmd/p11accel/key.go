@@ -2,6 +2,7 @@ package main
 
 import (
 	"cmp"
+	"errors"
 	"fmt"
 	"io"
 	"strings"
@@ -13,6 +14,7 @@ import (
 	"github.com/p11accel/p11accel/internal/plain"
 	"github.com/p11accel/p11accel/ipc"
 	"github.com/p11accel/p11accel/ipc/control"
+	"github.com/p11accel/p11accel/ipc/link"
 )
 
 func newKeyCommand(g *globals) *cobra.Command {
@@ -65,7 +67,7 @@ func newKeyDeleteCommand(g *globals) *cobra.Command {
 			if err == nil {
 				_, err = fmt.Fprintln(cmd.OutOrStdout(), "deleted key", plain.Text(args[0]))
 			}
-			return err
+			return inDoubt(err)
 		},
 	}
 	cmd.Flags().BoolVar(&forget, "forget", false, "for a key on a token, drop its name but leave it there")
@@ -103,4 +105,12 @@ func checkSigningKey(name string, key op.Key) error {
 		return fmt.Errorf("key %q is %s, and this needs an RSA or ECDSA key", name, key)
 	}
 	return nil
+}
+
+// inDoubt is for a change to the keys, which the daemon may have made before it went away.
+func inDoubt(err error) error {
+	if errors.Is(err, link.ErrBroken) {
+		return fmt.Errorf("%w; the change is whole or absent: once the daemon is back, `p11accel key list` shows which", err)
+	}
+	return err
 }

@@ -51,7 +51,7 @@ func (f *newKeyFlags) add(cmd *cobra.Command, g *globals, name string) (err erro
 	}
 	added, err := control.AddKey.Call(cmd.Context(), l, f.key)
 	if err != nil {
-		return err
+		return inDoubt(err)
 	}
 	if g.json {
 		return printJSON(cmd.OutOrStdout(), added)

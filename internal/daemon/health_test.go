@@ -113,6 +113,11 @@ func TestADaemonThatRefusesAllWorkIsNotReady(t *testing.T) {
 	t.Parallel()
 	r := newKeyRig(t, daemontest.Options{})
 	ready := r.status().Ready
+	r.MustRun(t, "provider", "disable", "cpu")
+	if r.status().Ready {
+		t.Error("it is ready with no provider")
+	}
+	r.MustRun(t, "provider", "enable", "cpu")
 	ok(t, r.reloadWith("require_hardware: true\n"))
 	if s := r.status(); !ready || s.Ready || s.Providers[0].State != control.Up {
 		t.Errorf("ready before: %v; now %+v", ready, s)

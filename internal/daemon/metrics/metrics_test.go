@@ -83,10 +83,11 @@ func TestHealth(t *testing.T) {
 			}
 		}
 	}
+	f.status.Ready = true
 	expect(true, true, true)
 	f.status.Degraded = true
 	expect(true, true, false)
-	f.status.Providers[0].State = control.Down
+	f.status.Ready = false
 	expect(true, false, false)
 	f.stuck = context.DeadlineExceeded
 	expect(false, false, false)
