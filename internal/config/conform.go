@@ -168,10 +168,15 @@ func (w *walker) environment(n node, s setting) node {
 }
 
 func (w *walker) list(n node, t reflect.Type, s setting) node {
-	items := w.items(n, s)
+	items, line := w.items(n, s), int32(w.placed)
 	result := node{kind: listNode, content: make([]node, len(items))}
 	for i := 0; i < len(items) && !w.stopped; i++ {
-		result.content[i] = w.item(items[i], t, s.index(i))
+		// Most items are words on the list's own line, and need no place of their own.
+		if item := items[i]; t.Kind() == reflect.String && item.line == line && item.kind == textNode && item.style&^quoted == 0 && isASCII(item.value) {
+			result.content[i] = w.visit(item, s)
+		} else {
+			result.content[i] = w.item(item, t, s.index(i))
+		}
 	}
 	return result
 }

@@ -30,7 +30,7 @@ type budget struct {
 }
 
 var (
-	keysBudget  = budget{"the keys", 6_000_000, maxFile}
+	keysBudget  = budget{"the keys", 4_500_000, maxFile}
 	otherBudget = budget{"the settings outside keys", 100_000, 2 << 20}
 )
 

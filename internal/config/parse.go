@@ -3,6 +3,7 @@ package config
 import (
 	"bytes"
 	"errors"
+	"fmt"
 	"io"
 	"strings"
 	"unicode"
@@ -27,8 +28,8 @@ func parse(data []byte, r *report) node {
 	if len(text) > smallFile {
 		s = skim(text)
 	}
-	if s.entries > 2*maxKeys {
-		r.errorAt(0, "the file lists too many keys: the limit is %d", maxKeys)
+	if s.tooMany() {
+		r.errorAt(0, "the file lists too many keys: the limit is %d, with %d values among them", maxKeys, keysBudget.values)
 		return node{}
 	}
 	input := &feed{text: s.rest}
@@ -41,8 +42,8 @@ func parse(data []byte, r *report) node {
 	switch {
 	case input.spent:
 		r.errorAt(strings.Count(input.text[:input.read], "\n")+1,
-			"the file has over %d values or %d MiB besides its simply written keys: give each key a name, and no anchor, tag or value of several lines",
-			maxLibraryValues, maxLibraryText>>20)
+			"the file has over %s besides its simply written keys, which is the limit: "+
+				"check that it is the right file, and write keys with no anchor, tag or value of several lines", input.excess())
 		return node{}
 	case err != nil:
 		reportSyntax(input.text, input.read, err, r)
@@ -130,6 +131,13 @@ func (f *feed) Read(p []byte) (int, error) {
 		f.values += f.valuesAt(f.read)
 	}
 	return n, nil
+}
+
+func (f *feed) excess() string {
+	if f.values > maxLibraryValues {
+		return fmt.Sprintf("%d values", maxLibraryValues)
+	}
+	return fmt.Sprintf("%d MiB", maxLibraryText>>20)
 }
 
 // valuesAt estimates the values that a byte begins, from the marks that YAML needs between them.

@@ -12,6 +12,7 @@ type places struct {
 	keys  [][]keyPlace
 	// shapes numbers what follows keys[N], such as .allow.users[1].
 	shapes map[setting]int32
+	placed int // the line that was noted last
 }
 
 type keyPlace struct{ shape, line int32 }
@@ -29,6 +30,7 @@ func (s setting) cutKey() (key int, rest setting, ok bool) {
 
 // place notes a setting's line. Keys come in order, each before its settings.
 func (p *places) place(s setting, line int) {
+	p.placed = line
 	key, rest, ok := s.cutKey()
 	if !ok {
 		p.lines[s] = line

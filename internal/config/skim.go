@@ -15,9 +15,15 @@ import (
 // A skimmed text has a tagged list in place of each run of simple entries. The
 // list holds the run's aliases, for the library to resolve. Lines keep their numbers.
 type skimmed struct {
-	rest    string
-	runs    map[string][]node // by their tags
-	entries int
+	rest string
+	runs map[string][]node // by their tags
+	// These count what the runs hold.
+	entries, taken int
+}
+
+// tooMany leaves the exact limits to the walker, which knows the keys from other lists.
+func (s skimmed) tooMany() bool {
+	return s.entries > maxKeys+otherBudget.values || s.taken > keysBudget.values+otherBudget.values
 }
 
 type skimmer struct {
@@ -32,7 +38,7 @@ type skimmer struct {
 func skim(text string) skimmed {
 	s := skimmer{scanner: scanner{text: text, line: 1}, skimmed: skimmed{runs: map[string][]node{}}}
 	// What skim passes over is left for the library, which takes only so much.
-	for s.at < len(text) && s.entries <= 2*maxKeys && s.out.Len()+s.at-s.copied <= maxLibraryText {
+	for s.at < len(text) && !s.tooMany() && s.out.Len()+s.at-s.copied <= maxLibraryText {
 		start := s.at
 		switch c := text[s.at]; {
 		case c == '\n':
@@ -72,7 +78,7 @@ func (s *skimmer) takeRun(next func() bool, lead string) {
 	var run []node
 	aliases := map[string]bool{}
 	start, end := s.at, s.at
-	for more := true; more && s.entries <= 2*maxKeys; more = next() {
+	for more := true; more && !s.tooMany(); more = next() {
 		from, line := s.at, s.line
 		if lead != "" {
 			from = s.lineStart
@@ -84,7 +90,7 @@ func (s *skimmer) takeRun(next func() bool, lead string) {
 			end = s.lineStart - 1
 		}
 		run = append(run, node{kind: skimmedNode, line: int32(line), value: s.text[from:end]})
-		s.entries++
+		s.entries, s.taken = s.entries+1, s.taken+s.values
 		for _, name := range s.used {
 			aliases["*"+name] = true
 		}
