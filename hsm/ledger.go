@@ -23,9 +23,11 @@ const (
 	recordVersion = 1
 	draftSuffix   = ".new" // of a record until it is whole
 	// hashRounds makes guessing slow. A rejected PIN is often a near miss, or another token's.
-	hashRounds  = 600_000
-	maxRecord   = 1 << 20
-	maxRejected = 32
+	hashRounds = 600_000
+	// maxHashRounds keeps a damaged record from stalling a login for hours.
+	maxHashRounds = 20 * hashRounds
+	maxRejected   = 32
+	maxRecord     = 1 << 20
 	// maxUnanswered bounds the logins with an unproven PIN that may end in a
 	// crash or a hang, on a token that does not say whether they counted.
 	maxUnanswered = 2
@@ -104,7 +106,7 @@ func (e *entry) load() error {
 	if isNewer(text) {
 		return newerError{e.path}
 	}
-	if json.Unmarshal(text, &r) != nil || r.Version != recordVersion {
+	if json.Unmarshal(text, &r) != nil || r.Version != recordVersion || r.Rounds > maxHashRounds || r.Unanswered < 0 {
 		return fmt.Errorf("%s is damaged", e.path)
 	}
 	e.record = r

@@ -102,7 +102,7 @@ func readPhases(progress io.Reader, processes, wanted int, cpu func() time.Durat
 		}
 		count, _ := strconv.Atoi(fields[1])
 		seconds, _ := strconv.ParseFloat(fields[len(fields)-1], 64)
-		if count <= 0 || seconds <= 0 {
+		if plausible := count > 0 && count < 1<<40 && seconds >= 1e-6 && seconds < 1e6; !plausible {
 			complaints = append(complaints, plain.Text(line))
 			break
 		}
