@@ -50,6 +50,8 @@ var comparisons = []comparison{
 	{"scale", "5,000 connections and 10,000 keys, against one key", compareScale},
 	{"stream", "memory after a 4 GiB stream", measureStream},
 	{"start", "a start and a reload with 10,000 keys, and a start with 100,000", measureStart},
+	{"counters", "memory over a counter file of tiny rows", measureCounterRows},
+	{"refusal", "time and memory to refuse the worst configuration", measureRefusal},
 	{"idle", "memory and processor use when idle", measureIdle},
 }
 
