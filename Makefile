@@ -11,6 +11,7 @@ BUILD ?= build
 GO ?= go
 VERSION ?= 0.1.0
 FUZZ_SECONDS ?= 30
+FUZZ_JOBS ?= 1
 # The commit whose programs and stored files must keep working.
 RELEASE := a78f8ae643be914b7850830237586c5294421b67
 
@@ -91,13 +92,10 @@ lint: setup $(GOLANGCI_LINT)
 	$(GOLANGCI_LINT) run --build-tags $(TAGS) ./...
 	cd $(GENERATOR) && $(GOLANGCI_LINT) run ./...
 
+# Each target runs for FUZZ_SECONDS, FUZZ_JOBS at a time. The logs are in $(BUILD)/fuzz/logs.
 fuzz:
 	@.ci/install build demo test fuzz
-	@grep -rHo --include='*_test.go' '^func Fuzz[A-Za-z0-9_]*' cmd engine hsm internal ipc kstat | while IFS=': ' read -r file _ name; do \
-		echo "== $$file: $$name"; \
-		$(GO) test -run '^$$' -fuzz "^$$name\$$" -fuzztime $(FUZZ_SECONDS)s -fuzzminimizetime 50x "./$${file%/*}" || exit; \
-	done
-	$(MAKE) fuzz-c FUZZTIME=$(FUZZ_SECONDS)
+	@GO='$(GO)' BUILD='$(BUILD)' .ci/fuzz $(FUZZ_SECONDS) $(FUZZ_JOBS) $(C_FUZZERS)
 
 timing: setup
 	$(GO) test -tags timing -count=1 -p 1 -timeout 1h -v -run Timing ./engine/...

@@ -63,10 +63,25 @@ $(BUILD)/sanitized/tests/%: $$(wildcard $(C_ROOT)/tests/programs/%_*.[ch]) $(C_R
 	@mkdir -p $(@D)
 	$(CC) $(C_FLAGS) $(CPPFLAGS) $(CFLAGS) $(C_SANITIZE) $(engine_CFLAGS) $(LDFLAGS) -o $@ $(filter-out %.h,$^) -lcrypto
 
-# Fuzzes the reply parser for FUZZTIME seconds, starting from the shared frame vectors.
+# Each fuzzer runs for FUZZTIME seconds.
 FUZZ_CC ?= clang-19
-.PHONY: fuzz-c
-fuzz-c:
+C_FUZZERS += fuzz-reply fuzz-settings fuzz-objects
+.PHONY: fuzz-c fuzz-reply fuzz-settings fuzz-objects
+fuzz-c: fuzz-reply fuzz-settings fuzz-objects
+
+fuzz-settings_SOURCES := client/settings.c client/error.c
+fuzz-settings_SEEDS := 'socket=/a:/b' 'offload=rsa, ec' 'trust=0,33' 'timeout=500ms' 'fallback=no' 'P11ACCEL_OPTIONAL=yes'
+fuzz-objects_SOURCES := pkcs11/certificate.c pkcs11/layout.c pkcs11/attributes.c client/der.c client/buffer.c client/op.c client/tables.c
+fuzz-objects_SEEDS := '\060\022\060\020\240\003\002\001\002\002\001\001\060\000\060\000\060\000\060\000' '\004\101\004%064d' '\004%064d'
+fuzz-settings fuzz-objects: fuzz-%:
+	@mkdir -p $(BUILD)/fuzz/$*-inputs
+	$(FUZZ_CC) -I$(C_ROOT) -D_GNU_SOURCE $(pkcs11_CFLAGS) -g $(C_SANITIZE) -fsanitize=fuzzer -o $(BUILD)/fuzz/$* \
+		$(C_ROOT)/tests/programs/fuzz_$*.c $(addprefix $(C_ROOT)/,$($@_SOURCES))
+	n=0; for seed in $($@_SEEDS); do printf "$$seed" > $(BUILD)/fuzz/$*-inputs/seed$$((n += 1)); done
+	$(BUILD)/fuzz/$* -max_total_time=$(or $(FUZZTIME:s=),30) -artifact_prefix=$(BUILD)/fuzz/ $(BUILD)/fuzz/$*-inputs
+
+# It starts from the shared frame vectors.
+fuzz-reply:
 	@mkdir -p $(BUILD)/fuzz/replies
 	$(FUZZ_CC) -I$(C_ROOT) -g $(C_SANITIZE) -fsanitize=fuzzer -o $(BUILD)/fuzz/reply \
 		$(C_ROOT)/tests/programs/fuzz.c $(C_ROOT)/client/parse.c $(C_ROOT)/client/op.c $(C_ROOT)/client/tables.c

@@ -22,6 +22,7 @@ $(CONDA)/openssl4/bin/openssl:
 $(CONDA)/nginx/sbin/nginx:
 	$(CONDA_CREATE) $(abspath $(CONDA)/nginx) nginx=1.31
 
+C_FUZZERS += fuzz-reference
 fuzz-c: fuzz-reference
 fuzz-reference:
 	@mkdir -p $(BUILD)/fuzz/references
