@@ -6,9 +6,8 @@ import (
 	"io"
 	"io/fs"
 	"os"
+	"syscall"
 	"time"
-
-	"golang.org/x/sys/unix"
 )
 
 const (
@@ -24,7 +23,7 @@ func read(path string) ([]byte, error) { return readWithin(path, writerWait, str
 
 func readWithin(path string, forWriter, forAll time.Duration) ([]byte, error) {
 	// O_NONBLOCK keeps the open of a pipe from waiting for a writer.
-	f, err := os.OpenFile(path, os.O_RDONLY|unix.O_NONBLOCK|unix.O_NOCTTY, 0)
+	f, err := os.OpenFile(path, os.O_RDONLY|syscall.O_NONBLOCK|syscall.O_NOCTTY, 0)
 	if err != nil {
 		return nil, err
 	}
@@ -62,10 +61,19 @@ func awaitWriter(pipe *os.File, limit time.Duration) (stirred bool) {
 	if err != nil {
 		return false
 	}
-	deadline := time.Now().Add(limit)
+	// Go's own poller tells only of changes, and would miss a writer that has come and gone.
+	poller, err := syscall.EpollCreate1(syscall.EPOLL_CLOEXEC)
+	if err != nil {
+		return false
+	}
+	defer syscall.Close(poller)
+	deadline, events := time.Now().Add(limit), []syscall.EpollEvent{{Events: syscall.EPOLLIN}}
 	err = raw.Control(func(fd uintptr) {
+		if syscall.EpollCtl(poller, syscall.EPOLL_CTL_ADD, int(fd), &events[0]) != nil {
+			return
+		}
 		for !stirred && time.Now().Before(deadline) {
-			n, _ := unix.Poll([]unix.PollFd{{Fd: int32(fd), Events: unix.POLLIN}}, int(time.Until(deadline).Milliseconds())+1)
+			n, _ := syscall.EpollWait(poller, events, max(0, int(time.Until(deadline).Milliseconds()))+1)
 			stirred = n > 0
 		}
 	})

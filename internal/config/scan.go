@@ -270,9 +270,13 @@ func (s *scanner) scalar(inFlow bool) bool {
 	for c := first; c != '\n'; c = s.peek() {
 		if isWordByte(c) || c == '/' || c == '.' {
 			s.at++
-		} else if c == ':' && s.blankAt(s.at+1) || c == '#' && s.afterBlank() || inFlow && strings.IndexByte(",?[]{}", c) >= 0 {
+			end = s.at
+			continue
+		}
+		if c == ':' && s.blankAt(s.at+1) || c == '#' && s.afterBlank() || inFlow && strings.IndexByte(",?[]{}", c) >= 0 {
 			break
-		} else if !s.character() {
+		}
+		if !s.character() {
 			return false
 		}
 		if c != ' ' {

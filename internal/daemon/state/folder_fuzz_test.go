@@ -16,11 +16,16 @@ func FuzzStateFile(f *testing.F) {
 	path := filepath.Join(dir, "state.json")
 	f.Fuzz(func(t *testing.T, data []byte) {
 		ok(t, os.WriteFile(path, data, 0o600))
-		if folder, err := Open(dir); err == nil {
+		var secret *[32]byte
+		folder, err := Open(dir)
+		if err == nil {
+			secret, err = folder.Secret()
+		}
+		if err == nil {
 			var want secretFile
 			ok(t, json.Unmarshal(data, &want))
-			if want.Version != version || !bytes.HasPrefix(want.Secret, folder.Secret[:]) {
-				t.Errorf("%q gave the secret %x", data, folder.Secret)
+			if want.Version != version || !bytes.HasPrefix(want.Secret, secret[:]) {
+				t.Errorf("%q gave the secret %x", data, secret)
 			}
 		}
 		if after, err := os.ReadFile(path); err != nil || !bytes.Equal(after, data) {
