@@ -154,7 +154,8 @@ func (t *Token) listIfCheaper(ctx context.Context, b *burst) (err error) {
 	if l := b.partial; l != nil {
 		switch err = t.readUnread(ctx, l, l.addWhole); {
 		case err == nil:
-			l.whole, l.trusted = true, time.Now().Add(max(burstGap, 10*l.cost))
+			// Its successor will cost as much again, searches included.
+			l.whole, l.trusted = true, time.Now().Add(max(burstGap, 10*(b.cost+l.cost)))
 			t.index.latest.Store(l)
 			*b = burst{}
 		case ctx.Err() == nil: // an object that cannot be read must not hide the others
