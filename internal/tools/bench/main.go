@@ -34,6 +34,7 @@ var comparisons = []comparison{
 	{"go", "the Go client, against crypto/rsa", compareGo},
 	{"handshake", "processor time of a TLS handshake, against the proxy alone", compareHandshakes},
 	{"softhsm", "SoftHSM through the daemon, against SoftHSM directly", compareSoftHSM},
+	{"scrape", "1,000 keys on SoftHSM, scraped every second, against unscraped", compareScraped},
 	{"p11kit", "the PKCS#11 module, against p11-kit server", compareP11Kit},
 	{"search", "the PKCS#11 module's first search of 20,000 keys", measureSearch},
 	{"libp11", "nginx with a token's key, against libp11", compareLibp11},
