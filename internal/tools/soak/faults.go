@@ -3,6 +3,7 @@ package main
 import (
 	"context"
 	"errors"
+	"strings"
 	"sync"
 	"syscall"
 	"time"
@@ -35,7 +36,11 @@ var faults = []fault{
 	{name: "kill -9 the daemon", weight: 5, replaces: theDaemon, cause: (*rig).killDaemon},
 	{name: "restart the daemon", weight: 1, replaces: theDaemon, cause: (*rig).restartDaemon},
 	{name: "reload the daemon", weight: 2, cause: (*rig).reloadDaemon},
-	{name: "reload with a bad file", weight: 1, cause: (*rig).reloadBadFile},
+	{name: "reload with a bad file", weight: 2, cause: (*rig).reloadBadFile},
+	{name: "damage a key and reload", weight: 2, cause: (*rig).damageAndReload},
+	{name: "damage a key and restart", weight: 3, replaces: theDaemon, cause: (*rig).damageAndRestart},
+	{name: "kill -9 a key command", weight: 2, cause: (*rig).killKeyCommand},
+	{name: "kill -9 the daemon in a key command", weight: 3, replaces: theDaemon, cause: (*rig).killDaemonInKeyCommand},
 	{name: "reload the proxies", weight: 4, replaces: theProxies, cause: (*rig).reloadProxies},
 	{name: "kill -9 the worker", weight: 3, cause: breaksCard(signalWorker(syscall.SIGKILL))},
 	{name: "freeze the worker", weight: 1, slow: true, cause: breaksCard(signalWorker(syscall.SIGSTOP))},
@@ -55,11 +60,19 @@ func (r *rig) restartDaemon(ctx context.Context, s step) error {
 }
 
 func (r *rig) replaceDaemon(ctx context.Context, s step, end func() error) error {
+	r.monitor.up.Lock()
+	defer r.monitor.up.Unlock()
 	if err := r.closeBooks(ctx, end); err != nil {
 		return err
 	}
 	pause(ctx, s.outage)
-	return r.daemon.Restart(ctx)
+	if err := r.daemon.Restart(ctx); err != nil {
+		return err
+	}
+	return r.daemon.Await(ctx, func() bool {
+		_, err := r.monitor.get("/livez")
+		return err == nil
+	})
 }
 
 // reloadDaemon changes a setting of the card every other time or so, which replaces the provider.
@@ -71,12 +84,24 @@ func (r *rig) reloadDaemon(ctx context.Context, s step) error {
 	return r.daemon.Reload(ctx)
 }
 
-func (r *rig) reloadBadFile(ctx context.Context, _ step) error {
-	if err := r.daemon.Configure("polcy: ordered\n"); err != nil {
+// mistakes are edits to the configuration that a reload must refuse.
+var mistakes = []struct{ what, right, wrong string }{
+	{"a misspelt setting", "providers:", "polcy: ordered\nproviders:"},
+	{"broken YAML", "keys:", "keys: [{"},
+	{"a key file that does not exist", fileKey + ".key", fileKey + ".kye"},
+	{"a module that does not exist", `.so"`, `.os"`},
+}
+
+func (r *rig) reloadBadFile(ctx context.Context, s step) error {
+	if err := r.settle(ctx); err != nil { // only a key that serves is protected
+		return err
+	}
+	mistake := mistakes[s.variant%len(mistakes)]
+	if err := r.daemon.Configure(strings.Replace(r.config(r.sessions), mistake.right, mistake.wrong, 1)); err != nil {
 		return err
 	}
 	if r.daemon.Reload(ctx) == nil {
-		return errors.New("the daemon accepted a misspelt setting")
+		return errors.New("the daemon accepted " + mistake.what)
 	}
 	return r.daemon.Configure(r.config(r.sessions))
 }

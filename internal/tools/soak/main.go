@@ -1,6 +1,7 @@
 // Soak is `make soak`: it keeps nginx and HAProxy making TLS handshakes through
 // the daemon and a simulated card while it breaks each of them in turn. It passes
-// only if no handshake fails, the counts add up, and nothing grows. Start at [run].
+// only if no handshake fails but for a damaged key, the daemon is degraded whenever
+// one does, the counts add up, and nothing grows or is left behind. Start at [run].
 package main
 
 import (

@@ -6,7 +6,10 @@ import (
 	"time"
 )
 
-const longestOutage = 500 * time.Millisecond
+const (
+	longestOutage = 500 * time.Millisecond
+	longestCut    = 20 * time.Millisecond
+)
 
 // sessionLimits are what reloads set the card's `sessions` to. One is enough
 // for every caller, and the other is not.
@@ -16,7 +19,9 @@ var sessionLimits = []int{64, 4}
 type step struct {
 	*fault
 	outage   time.Duration // how long the daemon or the card stays away
+	cut      time.Duration // how long a key command gets
 	sessions int
+	variant  int // which form the fault takes; each fault goes through its forms in turn
 	// hasty leaves no time to recover before the next step.
 	hasty bool
 }
@@ -33,6 +38,7 @@ func plan(seed uint64, n int) []act {
 	random := rand.New(rand.NewPCG(seed, 0))
 	long := n * 2 / 5
 	used := map[*fault]bool{}
+	variants, firstVariant := map[*fault]int{}, random.IntN(1<<16)
 	var acts []act
 	for _, a := range []struct {
 		spares subject
@@ -51,9 +57,12 @@ func plan(seed uint64, n int) []act {
 			steps = append(steps, step{
 				fault:    f,
 				outage:   time.Duration(random.Int64N(int64(longestOutage))),
+				cut:      time.Duration(random.Int64N(int64(longestCut))),
+				variant:  firstVariant + variants[f],
 				sessions: sessionLimits[random.IntN(len(sessionLimits))],
 				hasty:    random.IntN(4) == 0 && !f.slow,
 			})
+			variants[f]++
 		}
 		acts = append(acts, act{a.spares, steps})
 	}

@@ -28,10 +28,11 @@ func (r *report) print(out io.Writer) {
 	}
 	fmt.Fprintf(w, "in %v\t%d\n", r.elapsed.Round(time.Second), total)
 
-	fmt.Fprintln(w, "\nProxy and key\tHandshakes\tFailed\tSlowest")
+	fmt.Fprintln(w, "\nProxy and key\tHandshakes\tFailed\tRefused while damaged\tSlowest")
 	for _, s := range r.sites {
-		fmt.Fprintf(w, "%s\t%d\t%d\t%v\n", s, s.done.Load(), s.failed.Load(), time.Duration(s.slowest.Load()).Round(time.Millisecond))
+		fmt.Fprintf(w, "%s\t%d\t%d\t%d\t%v\n", s, s.done.Load(), s.failed.Load(), s.excused.Load(), time.Duration(s.slowest.Load()).Round(time.Millisecond))
 	}
+	fmt.Fprintf(w, "\n%d scrapes. %d key commands were under way when killed.\n", r.monitor.scrapes.Load(), r.cutShort)
 	if r.cardOperations == 0 {
 		return
 	}

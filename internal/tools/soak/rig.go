@@ -23,10 +23,17 @@ const cardLatency = 2 * time.Millisecond
 // A rig is everything that runs. The card is the daemon's only provider, so a
 // request that a fault catches has to wait for the recovery.
 type rig struct {
-	dir    string
-	card   *hsmtest.Card
-	daemon *daemontest.Daemon
-	sites  []*site
+	dir     string
+	card    *hsmtest.Card
+	daemon  *daemontest.Daemon
+	sites   []*site
+	touched []*site // those whose keys get damaged
+	monitor monitor
+
+	spare       proxytest.Identity // a key that no site uses
+	firstStock  stock
+	scratchKeys int
+	cutShort    int // key commands that a kill found under way
 
 	hangTimeout time.Duration // zero for the default
 	sessions    int           // the card's setting now
@@ -47,6 +54,13 @@ func (r *rig) start(ctx context.Context) (err error) {
 	if err != nil {
 		return err
 	}
+	filed, err := proxytest.NewIdentity(r.dir, fileKey, proxytest.P256)
+	if err != nil {
+		return err
+	}
+	if err := r.monitor.reserve(); err != nil {
+		return err
+	}
 	if r.daemon, err = daemontest.Start(ctx, daemontest.Options{Config: r.config(r.sessions)}); err != nil {
 		return err
 	}
@@ -55,15 +69,25 @@ func (r *rig) start(ctx context.Context) (err error) {
 	}
 	for _, program := range []string{nginx, haproxy} {
 		for _, kind := range keyKinds {
-			for _, named := range []bool{true, false} {
-				s := &site{program: program, kind: kind, named: named}
-				if err := s.start(ctx, r, lib, identities[kind]); err != nil {
-					return fmt.Errorf("%s: %w", s, err)
+			for _, name := range []string{string(kind), ""} {
+				if err := r.addSite(ctx, &site{program: program, kind: kind, name: name}, lib, identities[kind]); err != nil {
+					return err
 				}
-				r.sites = append(r.sites, s)
 			}
 		}
 	}
+	if err := r.startTargets(ctx, lib, filed); err != nil {
+		return err
+	}
+	r.firstStock, err = r.stock()
+	return err
+}
+
+func (r *rig) addSite(ctx context.Context, s *site, lib string, id proxytest.Identity) error {
+	if err := s.start(ctx, r, lib, id); err != nil {
+		return fmt.Errorf("%s: %w", s, err)
+	}
+	r.sites = append(r.sites, s)
 	return nil
 }
 
@@ -95,7 +119,7 @@ func (r *rig) config(sessions int) string {
 	if r.hangTimeout > 0 {
 		config += fmt.Sprintf("    hang_timeout: %v\n", r.hangTimeout)
 	}
-	config += "keys:\n"
+	config += fmt.Sprintf("metrics: {listen: %q}\nkeys:\n  - {name: %s, file: %q}\n", r.monitor.address, fileKey, filepath.Join(r.dir, fileKey+".key"))
 	for _, kind := range keyKinds {
 		config += fmt.Sprintf("  - {name: %s, uri: %q}\n", kind, r.card.URI(string(kind)))
 	}
@@ -139,10 +163,10 @@ func (r *rig) awaitCard(ctx context.Context) error {
 func (r *rig) awaitProgress(ctx context.Context) error {
 	var goals []int64
 	for _, s := range r.sites {
-		goals = append(goals, s.done.Load()+2*callersPerSite)
+		goals = append(goals, s.ended()+2*callersPerSite)
 	}
 	for i, s := range r.sites {
-		if r.daemon.Await(ctx, func() bool { return s.done.Load() >= goals[i] || s.failed.Load() > 0 }) != nil {
+		if r.daemon.Await(ctx, func() bool { return s.ended() >= goals[i] || s.failed.Load() > 0 }) != nil {
 			return fmt.Errorf("%s makes no more handshakes", s)
 		}
 	}
@@ -182,6 +206,9 @@ func (r *rig) close() (err error) {
 	err = errors.Join(err, r.stopProxies())
 	if r.daemon != nil {
 		err = errors.Join(err, r.daemon.Close())
+	}
+	if r.monitor.reserved != nil {
+		err = errors.Join(err, r.monitor.reserved.Close())
 	}
 	return errors.Join(err, os.RemoveAll(r.dir))
 }

@@ -35,14 +35,15 @@ func run(ctx context.Context, s settings) (_ *report, err error) {
 	return out, r.judge(ctx, out)
 }
 
-// load starts every site's callers. stop lets the handshakes under way finish.
+// load starts the scrapes and every site's callers. stop lets the handshakes under way finish.
 func (r *rig) load(ctx context.Context) (stop func()) {
 	ctx, cancel := context.WithCancel(ctx)
 	var callers sync.WaitGroup
+	callers.Go(func() { r.scrape(ctx) })
 	for _, s := range r.sites {
 		clients := s.clients()
 		for range callersPerSite {
-			callers.Go(func() { s.call(ctx, clients) })
+			callers.Go(func() { s.call(ctx, r, clients) })
 		}
 	}
 	return func() { cancel(); callers.Wait() }
@@ -92,7 +93,7 @@ func (r *rig) trouble() (err error) {
 	for _, s := range r.sites {
 		err = errors.Join(err, s.trouble())
 	}
-	return err
+	return errors.Join(err, r.monitor.trouble())
 }
 
 // judge closes the books, and looks for whatever has grown or been left behind.
@@ -113,7 +114,7 @@ func (r *rig) judge(ctx context.Context, out *report) error {
 		return err
 	}
 	out.cardOperations = int64(operations)
-	err = r.books.check(r.handshakes(), out.cardOperations)
+	err = errors.Join(r.books.check(r.handshakes(), out.cardOperations), r.checkOrphans(ctx))
 	for _, series := range out.series {
 		err = errors.Join(err, series.check())
 	}

@@ -8,7 +8,7 @@ import (
 )
 
 func TestShortSoak(t *testing.T) {
-	r, err := run(t.Context(), settings{duration: 5 * time.Second, faults: 13, seed: 1, hangTimeout: time.Second, progress: t.Output()})
+	r, err := run(t.Context(), settings{duration: 5 * time.Second, faults: 16, seed: 2, hangTimeout: time.Second, progress: t.Output()})
 	if r != nil {
 		r.print(t.Output())
 	}
@@ -17,6 +17,9 @@ func TestShortSoak(t *testing.T) {
 	}
 	if len(r.faults) != len(faults) || r.books.fallbacks == 0 || r.spoiled == 0 {
 		t.Errorf("the faults were %v, with %d fallbacks and %d wrong results", r.faults, r.books.fallbacks, r.spoiled)
+	}
+	if refused := r.touched[0].excused.Load() + r.touched[1].excused.Load(); refused == 0 || r.monitor.scrapes.Load() == 0 {
+		t.Errorf("%d handshakes were refused for a damaged key, and there were %d scrapes", refused, r.monitor.scrapes.Load())
 	}
 }
 
