@@ -39,6 +39,9 @@ func compareScraped(b *bench) error {
 		fmt.Fprintf(&config, "  - {name: %s, uri: %q}\n", nthKey(i), token.URI(nthKey(i)))
 	}
 
+	if _, err := daemontest.Binary(); err != nil { // its first use builds it
+		return err
+	}
 	began := time.Now()
 	d, err := b.daemon(config.String(), token.Env())
 	if err != nil {
