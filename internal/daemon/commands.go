@@ -12,6 +12,7 @@ import (
 
 func (d *daemon) handleCommands() {
 	control.Handle(d.commands, control.Status, func(_ context.Context, s *engine.Session, _ control.None) (control.DaemonStatus, error) {
+		<-d.settled
 		return d.status(s.Caller()), nil
 	})
 	control.Handle(d.commands, control.Pin, func(_ context.Context, s *engine.Session, provider string) (control.None, error) {

@@ -84,6 +84,7 @@ func (c *connection) answer(ctx context.Context, request ipc.Request) (ipc.Messa
 func handle(id uint32, err error) (ipc.Message, error) { return &ipc.Handle{Value: id}, err }
 
 func (c *connection) listKeys() *ipc.KeyList {
+	<-c.daemon.settled
 	list := new(ipc.KeyList)
 	for _, k := range c.daemon.engine.Keys.List(c.session.Caller()) {
 		if k.Info.ID != nil {

@@ -63,7 +63,10 @@ type daemon struct {
 	// stateError is set when a daemon with no configuration file has nowhere to
 	// keep state. It can still serve transparent keys.
 	stateError error
-	rival      atomic.Pointer[error] // another daemon that owned the state folder at the last look
+	// settled is closed once the start has given tokens a while to find their keys. Requests are
+	// served before that, but listings wait, so as not to show half of them.
+	settled chan struct{}
+	rival   atomic.Pointer[error] // another daemon that owned the state folder at the last look
 
 	// keyCommand orders the commands that change the state folder and the tokens.
 	keyCommand sync.Mutex
@@ -135,7 +138,8 @@ func (o Options) load() (*config.Config, error) {
 }
 
 func start(ctx context.Context, options Options, cfg *config.Config) (d *daemon, err error) {
-	d = &daemon{options: options, log: newLogger(cfg.Log), started: time.Now(), commands: control.Mux[*engine.Session]{}, finds: make(chan chan struct{})}
+	d = &daemon{options: options, log: newLogger(cfg.Log), started: time.Now(), commands: control.Mux[*engine.Session]{},
+		finds: make(chan chan struct{}), settled: make(chan struct{})}
 	d.refusals = newRefusals(d.log, &d.names)
 	d.current.Store(&setup{config: cfg})
 
@@ -159,6 +163,9 @@ func start(ctx context.Context, options Options, cfg *config.Config) (d *daemon,
 	d.tokens = hsm.NewFleet(d.log, cfg.StateDir)
 	d.handleCommands()
 	d.sweeper.wanted = make(chan struct{}, 1)
+	d.sockets.serve = d.server.Serve
+	d.keyCommand.Lock()
+	defer d.keyCommand.Unlock()
 	claimed, _ := d.claim() // without the folder it still serves, and a key command says why
 	go d.findKeys(ctx)
 	if err = d.apply(&change{config: cfg, starting: true}); err != nil {
@@ -169,7 +176,7 @@ func start(ctx context.Context, options Options, cfg *config.Config) (d *daemon,
 	if !claimed || !d.settle(ctx) {
 		d.sweeper.wake()
 	}
-	d.sockets.start(d.server.Serve)
+	close(d.settled)
 	d.log.Info("ready", "version", options.Version, "socket", d.sockets.paths()[0], "workers", d.workers)
 	notifyReady()
 	return d, nil

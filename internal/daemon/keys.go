@@ -10,6 +10,7 @@ import (
 )
 
 func (d *daemon) listKeys(_ context.Context, s *engine.Session, _ control.None) ([]control.Key, error) {
+	<-d.settled
 	rows := []control.Key{}
 	for _, k := range d.engine.Keys.List(s.Caller()) {
 		rows = append(rows, keyRow(k, s.Caller()))

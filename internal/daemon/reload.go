@@ -144,11 +144,11 @@ func (d *daemon) commit(c *change) {
 	}
 	d.configureAudit(cfg)
 	d.current.Store(&setup{config: cfg, problems: c.problems, warnings: fewOf(c.warnings, "warnings about keys")})
+	d.sockets.commit(c.sockets)
 
 	refreshing.Wait()
 	d.findNow()
 	d.expectWork()
-	d.sockets.commit(c.sockets)
 	d.commitMetrics(c.metrics)
 	d.reloadError.Store(nil)
 	d.logSetup()

@@ -25,7 +25,7 @@ import (
 type sockets struct {
 	mu       sync.Mutex
 	open     []*socket
-	serve    func(*net.UnixListener) // nil until start
+	serve    func(*net.UnixListener)
 	closed   bool
 	changing bool // between prepare and commit or abandon
 	// seen is for status, which must not wait for a file system.
@@ -138,17 +138,9 @@ func (s *sockets) commit(next []*socket) {
 	s.serveNew()
 }
 
-// start accepts connections, on later sockets too.
-func (s *sockets) start(serve func(*net.UnixListener)) {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	s.serve = serve
-	s.serveNew()
-}
-
 func (s *sockets) serveNew() {
 	for _, one := range s.open {
-		if !one.serving && s.serve != nil {
+		if !one.serving {
 			one.serving = true
 			go s.serve(one.listener)
 		}

@@ -15,6 +15,7 @@ import (
 	"syscall"
 	"time"
 
+	"github.com/p11accel/p11accel/ipc/control"
 	"github.com/p11accel/p11accel/ipc/link"
 )
 
@@ -152,7 +153,7 @@ func (d *Daemon) Restart(ctx context.Context) error {
 	return nil
 }
 
-// Ping connects to the socket and says hello.
+// Ping connects to the socket and asks for the status, which a daemon gives once it has quite started.
 func (d *Daemon) Ping(ctx context.Context) error {
 	ctx, cancel := context.WithTimeout(ctx, patience)
 	defer cancel()
@@ -164,7 +165,9 @@ func (d *Daemon) Ping(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	return l.Close()
+	defer l.Close()
+	_, err = control.Status.Call(ctx, l, control.None{})
+	return err
 }
 
 // Await polls until done is true. It gives up, with the log, if the daemon
