@@ -1,7 +1,6 @@
 package config
 
 import (
-	"errors"
 	"fmt"
 	"slices"
 
@@ -78,17 +77,19 @@ func (l Loader) Define(k Key) (def keyring.Definition, faults []Fault) {
 	if !sound("file", err) {
 		return def, faults
 	}
-	if err := l.SetParsed(&def, material); errors.Is(err, errOtherKey) {
-		sound("certificate", fmt.Errorf("%s is for another key than %s", k.Certificate, k.File))
-	} else if err != nil {
+	certificate := def.Certificate
+	def.Certificate = nil // a wrong one is no fault of the key's
+	if err := l.SetParsed(&def, material); err != nil {
 		sound("file", fmt.Errorf("%s: %w", k.File, err))
-	} else {
-		faults = slices.Concat(faults, exposure("file", k.File), exposure("passphrase_file", k.PassphraseFile))
+		return def, faults
 	}
-	return def, faults
+	if Certifies(certificate, *def.Material) == nil {
+		def.Certificate = certificate
+	} else {
+		sound("certificate", fmt.Errorf("%s is for another key than %s: name the key's own, or leave the setting out", k.Certificate, k.File))
+	}
+	return def, slices.Concat(faults, exposure("file", k.File), exposure("passphrase_file", k.PassphraseFile))
 }
-
-var errOtherKey = op.ErrInvalid.Errorf("the certificate is for another key")
 
 // SetMaterial gives def a checked copy of material, which it wipes.
 func (l Loader) SetMaterial(def *keyring.Definition, material op.Key) error {
@@ -117,7 +118,7 @@ func (l Loader) set(def *keyring.Definition, material op.Key, check func(op.Key,
 // Certifies refuses a certificate that is for another key. It may be nil.
 func Certifies(certificate []byte, k op.Key) error {
 	if certificate != nil && !keyfile.Certifies(certificate, k) {
-		return errOtherKey
+		return op.ErrInvalid.Errorf("the certificate is for another key")
 	}
 	return nil
 }

@@ -107,11 +107,11 @@ func (d *daemon) readSecret(c *change) {
 	switch c.secret, err = got.secret, cmp.Or(err, got.err); {
 	case err == nil || d.stateError != nil:
 	case c.secret == nil:
-		c.problems = append(c.problems, fmt.Sprintf("v1.5 decryption on tokens without raw RSA is refused: %v, which draws a new secret; then reload", err))
+		c.problems = append(c.problems, fmt.Sprintf("v1.5 decryption on tokens without raw RSA is refused until state.json is restored, or removed for a new secret, and the daemon reloaded: %v", err))
 	case errors.Is(err, fs.ErrNotExist):
 		c.warnings = append(c.warnings, fmt.Sprintf("a restart would draw a new secret for implicit rejection: %v", err))
 	default:
-		c.problems = append(c.problems, fmt.Sprintf("a restart would not find the secret for implicit rejection: %v; then reload", err))
+		c.problems = append(c.problems, fmt.Sprintf("a restart would not find the secret for implicit rejection; restore it and reload: %v", err))
 	}
 }
 

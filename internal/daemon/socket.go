@@ -23,7 +23,7 @@ type socket struct {
 	listener  *net.UnixListener
 	file      fs.FileInfo // nil if its path cannot be seen from here
 	inherited bool        // systemd owns it
-	trouble   error       // why it cannot be made again
+	trouble   error       // why callers cannot reach it as configured
 	serving   bool
 }
 
@@ -33,14 +33,23 @@ func (s *socket) inPlace() bool {
 	return err == nil && s.file != nil && os.SameFile(now, s.file)
 }
 
+// narrowed says how someone has taken away access that the configuration gives. Widening it is their business.
+func (s *socket) narrowed() error {
+	now, err := os.Lstat(s.Path)
+	if s.inherited || err != nil || s.Mode&^now.Mode()&0o222 == 0 {
+		return nil //nolint:nilerr // a socket that is gone is made again
+	}
+	return fmt.Errorf("socket %s has the mode %#o instead of %#o, which locks callers out: reload the daemon to put it back", s.Path, now.Mode().Perm(), s.Mode)
+}
+
 // remake gives s a new file and listener. Connections outlive the old one.
 func (s *socket) remake() error {
 	made, err := listen(s.Listener)
 	if err != nil && s.inherited {
-		return fmt.Errorf("%w; or run `systemctl restart p11accel.socket`", err)
+		err = fmt.Errorf("%w; or run `systemctl restart p11accel.socket`", err)
 	}
 	if err != nil {
-		return err
+		return fmt.Errorf("a socket was removed, and cannot be made again: %w", err)
 	}
 	s.listener.Close()
 	s.listener, s.file, s.serving = made.listener, made.file, false

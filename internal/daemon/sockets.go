@@ -109,7 +109,7 @@ func (s *sockets) permit(next []*socket, wanted []config.Listener) error {
 	var changes []permission
 	for _, one := range next {
 		i := slices.IndexFunc(wanted, func(want config.Listener) bool { return want.Path == one.Path })
-		if !one.inherited && wanted[i] != one.Listener {
+		if !one.inherited && (wanted[i] != one.Listener || one.narrowed() != nil) {
 			changes = append(changes, permission{socket: one, want: wanted[i], path: one.Path})
 		}
 	}
@@ -134,6 +134,11 @@ func (s *sockets) commit(next []*socket) {
 	}
 	closeExcept(s.open, next)
 	s.open, s.changing = next, false
+	for _, one := range next {
+		if one.inPlace() {
+			one.trouble = nil
+		}
+	}
 	s.publish()
 	s.serveNew()
 }
@@ -163,7 +168,7 @@ func (s *sockets) publish() {
 	var seen socketsSeen
 	for _, one := range s.open {
 		if seen.paths = append(seen.paths, absolute(one.Path)); one.trouble != nil {
-			seen.problems = append(seen.problems, fmt.Sprintf("the socket was removed, and cannot be made again: %v", one.trouble))
+			seen.problems = append(seen.problems, one.trouble.Error())
 		}
 	}
 	s.seen.Store(&seen)
@@ -182,21 +187,23 @@ func (s *sockets) repair(log hclog.Logger) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	for _, one := range s.open {
-		if s.closed || s.changing || one.file == nil || one.inPlace() && one.trouble == nil {
+		if s.closed || s.changing || one.file == nil {
 			continue
 		}
-		var err error
-		if !one.inPlace() { // or else it has been moved back
-			err = one.remake()
+		var trouble error
+		if one.inPlace() {
+			trouble = one.narrowed()
+		} else if trouble = one.remake(); trouble == nil {
+			log.Warn("a socket had been removed, and is back", "socket", one.Path)
+			s.serveNew()
 		}
-		if err == nil {
-			log.Warn("the socket had been removed, and is back", "socket", one.Path)
-		} else if one.trouble == nil {
-			log.Error("the socket was removed, and cannot be made again", "socket", one.Path, "error", err)
+		if trouble != nil && one.trouble == nil {
+			log.Error("degraded", "problem", trouble.Error())
 		}
-		one.trouble = err
-		s.serveNew()
-		s.publish()
+		if trouble != nil || one.trouble != nil {
+			one.trouble = trouble
+			s.publish()
+		}
 	}
 }
 

@@ -26,14 +26,16 @@ func TestAKeyThatCannotBeReadAtStartCostsOnlyItself(t *testing.T) {
 	good, _ := newP256(t)
 	keys := func(more string) string {
 		return `keys: [{name: empty, file: empty.key}, {name: absent, file: absent.key}, {name: pipe, file: pipe}, {name: far, uri: "pkcs11:object=x"},
-  {name: stranger, file: good.key, allow: {users: no-such-user}}, {name: good, file: good.key}` + more + "]"
+  {name: certified, file: good.key, certificate: other.crt}, {name: stranger, file: good.key, allow: {users: no-such-user}}, {name: good, file: good.key}` + more + "]"
 	}
 	r := newKeyRig(t, daemontest.Options{Files: map[string][]byte{"good.key": good, "empty.key": nil}})
+	other, _ := newIdentity(t)
+	ok(t, os.Symlink(other.CertFile, filepath.Join(r.Dir, "other.crt")))
 	ok(t, syscall.Mkfifo(filepath.Join(r.Dir, "pipe"), 0o600))
 	ok(t, r.Configure(cardAndCPU(hsmtest.Simulated(t, "web"))+keys("")))
 	r.restart()
-	ok(t, errors.Join(r.open("good").sign(), r.open("stranger").sign()))
-	for _, problem := range []string{`"empty" cannot be loaded`, "absent.key: no such file", "pipe: not a regular file", `cannot find key "far"`, `no user "no-such-user"`} {
+	ok(t, errors.Join(r.open("good").sign(), r.open("stranger").sign(), r.open("certified").sign()))
+	for _, problem := range []string{`"empty" cannot be loaded`, "absent.key: no such file", "pipe: not a regular file", `cannot find key "far"`, "is for another key", `no user "no-such-user"`} {
 		r.wantProblem(problem)
 	}
 
@@ -137,6 +139,18 @@ func TestARemovedSocketIsMadeAgain(t *testing.T) {
 	ok(t, errors.Join(os.Remove(r.Socket), os.Remove(second)))
 	r.awaitHealth()
 	ok(t, r.Ping(t.Context()))
+}
+
+func TestASocketThatLocksCallersOutIsNotHealthy(t *testing.T) {
+	t.Parallel()
+	r := newKeyRig(t, daemontest.Options{})
+	ok(t, os.Chmod(r.Socket, 0o600))
+	r.awaitProblem("locks callers out")
+	r.reload()
+	r.wantProblem("")
+	if info, err := os.Stat(r.Socket); err != nil || info.Mode().Perm() != 0o666 {
+		t.Errorf("after a reload: %v, %v", info, err)
+	}
 }
 
 func TestPastOutageWaitRequestsFailAtOnce(t *testing.T) {

@@ -3,6 +3,7 @@ package link
 import (
 	"context"
 	"errors"
+	"fmt"
 	"net"
 	"os"
 	"os/user"
@@ -35,7 +36,11 @@ func Dial(ctx context.Context, path, client string) (*Link, error) {
 	for {
 		conn, err := new(net.Dialer).DialContext(ctx, "unix", path)
 		if err == nil {
-			return New(ctx, conn.(*net.UnixConn), client)
+			l, err := New(ctx, conn.(*net.UnixConn), client)
+			if errors.Is(err, ErrBroken) {
+				err = fmt.Errorf("%w, before the daemon had answered: it is stopping, or has too many connections; its log says which", err)
+			}
+			return l, err
 		}
 		errno, ok := errors.AsType[syscall.Errno](err)
 		switch {

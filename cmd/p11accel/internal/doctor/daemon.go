@@ -71,7 +71,7 @@ func (e *exam) checkSocket(notices io.Writer) (configFile string) {
 	switch {
 	case errors.Is(err, op.ErrDenied):
 		e.report(Failure, "run doctor as root, or join the socket's group", "you may not open %s", e.socket)
-	case errors.Is(err, op.ErrUnavailable):
+	case errors.Is(err, op.ErrUnavailable) && !errors.Is(err, link.ErrBroken):
 		e.report(Failure, "run `systemctl start p11accel` or `p11accel serve`; if it listens elsewhere, set P11ACCEL_SOCKET", "no daemon answers at %s", e.socket)
 	case err != nil:
 		e.report(Failure, "see the daemon's log", "asking the daemon at %s failed: %v", e.socket, err)

@@ -1,3 +1,3 @@
 // Package pkcs11 tests the PKCS#11 module with stock programs, and against the
-// specification with a C program. It is not public API.
+// specification with a C program.
 package pkcs11

@@ -1,5 +1,5 @@
 // Package scenario runs the sanitized C test programs in ipc/c/tests/programs
-// against a daemon, and does to it what they ask. It is not public API.
+// against a daemon, and does to it what they ask.
 package scenario
 
 import (
