@@ -227,6 +227,7 @@ func TestSeveralProfiles(t *testing.T) {
 func FuzzProfiles(f *testing.F) {
 	for i, c := range profileCases {
 		f.Add(uint8(i), c.text)
+		f.Add(uint8(i), "AE Requests Responses\n1: x y\n") // of two faults, always the first is told
 	}
 	f.Fuzz(func(t *testing.T, which uint8, text string) {
 		spec := profileCases[int(which)%len(profileCases)].spec

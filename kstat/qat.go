@@ -26,23 +26,23 @@ func parseQAT(text string, _ Spec) ([]Row, error) {
 	var devices []map[string]uint64
 	for line := range strings.Lines(text) {
 		line = strings.TrimSpace(line)
-		var found map[string]string
+		var found [][2]string // label and number
 		if qatHeading.MatchString(line) {
 			devices = append(devices, map[string]uint64{})
 		} else if m := qatLinuxRow.FindStringSubmatch(line); m != nil {
-			found = map[string]string{"Requests": m[1], "Responses": m[2]}
+			found = [][2]string{{"Requests", m[1]}, {"Responses", m[2]}}
 		} else if m := qatIntelRow.FindStringSubmatch(line); m != nil {
-			found = map[string]string{m[1]: m[2]}
+			found = [][2]string{{m[1], m[2]}}
 		}
 		if len(devices) == 0 {
 			continue
 		}
-		for label, number := range found {
-			value, err := parseCount(number)
+		for _, count := range found {
+			value, err := parseCount(count[1])
 			if err != nil {
 				return nil, err
 			}
-			devices[len(devices)-1][label] += value
+			devices[len(devices)-1][count[0]] += value
 		}
 	}
 	var rows []Row

@@ -94,12 +94,13 @@ func Run(options Options) error {
 
 	ctx, cancel := context.WithCancel(context.Background())
 	defer cancel()
-	var d *daemon
+	var made atomic.Pointer[daemon]
 	started, ended := make(chan error, 1), noteStart(options.ConfigFile)
 	go func() {
-		cfg, err := options.load()
+		d, err := newDaemon(options)
 		if err == nil {
-			d, err = start(ctx, options, cfg)
+			made.Store(d)
+			err = d.start(ctx)
 		}
 		started <- ended(err)
 	}()
@@ -108,9 +109,13 @@ func Run(options Options) error {
 		if err != nil {
 			return err
 		}
-	case <-stops: // nothing has been served, so there is nothing to drain
+	case <-stops:
+		if d := made.Load(); d != nil { // it may be serving already
+			d.stop(stops)
+		}
 		return nil
 	}
+	d := made.Load()
 	go d.feedWatchdog(ctx)
 	go d.sweep(ctx)
 	go d.watch(ctx)
@@ -137,7 +142,11 @@ func (o Options) load() (*config.Config, error) {
 	return cfg, loadErr
 }
 
-func start(ctx context.Context, options Options, cfg *config.Config) (d *daemon, err error) {
+func newDaemon(options Options) (d *daemon, err error) {
+	cfg, err := options.load()
+	if err != nil {
+		return nil, err
+	}
 	d = &daemon{options: options, log: newLogger(cfg.Log), started: time.Now(), commands: control.Mux[*engine.Session]{},
 		finds: make(chan chan struct{}), settled: make(chan struct{})}
 	d.refusals = newRefusals(d.log, &d.names)
@@ -164,12 +173,17 @@ func start(ctx context.Context, options Options, cfg *config.Config) (d *daemon,
 	d.handleCommands()
 	d.sweeper.wanted = make(chan struct{}, 1)
 	d.sockets.serve = d.server.Serve
+	return d, nil
+}
+
+// start applies the first configuration, and settles what the last daemon left unfinished.
+func (d *daemon) start(ctx context.Context) error {
 	d.keyCommand.Lock()
 	defer d.keyCommand.Unlock()
 	claimed, _ := d.claim() // without the folder it still serves, and a key command says why
 	go d.findKeys(ctx)
-	if err = d.apply(&change{config: cfg, starting: true}); err != nil {
-		return nil, err
+	if err := d.apply(&change{config: d.config(), starting: true}); err != nil {
+		return err
 	}
 	ctx, cancel := context.WithTimeout(ctx, findTimeout)
 	defer cancel()
@@ -177,9 +191,9 @@ func start(ctx context.Context, options Options, cfg *config.Config) (d *daemon,
 		d.sweeper.wake()
 	}
 	close(d.settled)
-	d.log.Info("ready", "version", options.Version, "socket", d.sockets.paths()[0], "workers", d.workers)
+	d.log.Info("ready", "version", d.options.Version, "socket", d.sockets.main(d.config()), "workers", d.workers)
 	notifyReady()
-	return d, nil
+	return nil
 }
 
 // closeTimeout is how long a stop waits for anything but requests: a reload that is stuck, or a log that is full.
