@@ -56,7 +56,8 @@ func (c *conn) queue(request ipc.Header, reply ipc.Message, size int, err error)
 		c.unsent = ipc.AppendError(grow(c.unsent, ipc.HeaderSize+len(err.Error())), request.ID, request.Type, err)
 	}
 	c.account.buffer(len(c.unsent) - start)
-	if c.held > 0 {
+	// Behind a write that is under way, nobody has yet seen that the peer is not reading.
+	if c.held > 0 || c.writing && size > idleBuffer {
 		c.hold(cap(c.unsent))
 	}
 }
