@@ -46,23 +46,24 @@ func (r *rig) deaf(uid uint32, room int, data []byte) *pipe {
 }
 
 func TestLargeRepliesAreNotBuiltWhileOthersAreUnread(t *testing.T) {
-	const size, callers, each = 60 << 10, 40, 3
+	const size, callers = 60 << 10, 40
 	tight := publicPolicy
 	tight.budget.unreadForListings, tight.budget.unreadForCommands = 4*size, 4*size
 	for name, c := range map[string]struct {
-		request     ipc.Request
-		width, room int
+		request           ipc.Request
+		width, room, each int
 	}{
-		"listings":             {&ipc.ListKeys{}, listingsPerUser, 0},
-		"commands":             {&ipc.Control{}, commandsPerUser, 0},
-		"all but a byte taken": {&ipc.ListKeys{}, listingsPerUser, size},
+		"listings": {&ipc.ListKeys{}, listingsPerUser, 0, 3},
+		"commands": {&ipc.Control{}, commandsPerUser, 0, 3},
+		// A second reply would move the first one's last bytes, and rightly free its buffer.
+		"all but a byte taken": {&ipc.ListKeys{}, listingsPerUser, size, 1},
 	} {
 		t.Run(name, func(t *testing.T) {
 			inMemory(t, tight, func(r *rig) {
 				b, frame := r.building(size), request(1, c.request)
 				var pipes []*pipe
 				for range callers {
-					pipes = append(pipes, r.deaf(1, c.room, bytes.Repeat(frame, each)))
+					pipes = append(pipes, r.deaf(1, c.room, bytes.Repeat(frame, c.each)))
 				}
 				if n := b.built.Load(); n > int64(4+c.width) {
 					r.Errorf("%d replies were built", n)
@@ -70,13 +71,13 @@ func TestLargeRepliesAreNotBuiltWhileOthersAreUnread(t *testing.T) {
 				reply := ipc.AppendFrame(nil, 1, c.request.Type()|ipc.Reply, &ipc.Document{JSON: make([]byte, size)})
 				r.received(r.open(2, hello, frame), reply)
 
-				for range callers * each {
+				for range callers * c.each {
 					for _, p := range pipes {
 						p.setRoom(math.MaxInt)
 					}
 				}
 				for _, p := range pipes {
-					r.received(p, bytes.Repeat(reply, each))
+					r.received(p, bytes.Repeat(reply, c.each))
 				}
 				if n := r.service.quota.users[1].unread.Load(); n != 0 {
 					r.Errorf("%d bytes still count as unread", n)
