@@ -90,6 +90,10 @@ func (n *name) install(key *Key, certificate []byte) {
 func (n *name) doubt() {
 	if delete(n.ring.doubtful, n); n.def != nil && n.def.Locator != "" {
 		n.ring.doubtful[n] = true
+		select {
+		case n.ring.doubts <- struct{}{}:
+		default:
+		}
 	}
 }
 

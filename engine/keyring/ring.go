@@ -69,6 +69,7 @@ type Settings struct {
 type Ring struct {
 	settings    atomic.Pointer[Settings]
 	transparent transparentKeys
+	doubts      chan struct{}
 
 	mu       sync.Mutex
 	names    map[string]*name
@@ -79,7 +80,7 @@ type Ring struct {
 
 // New returns an empty ring.
 func New() *Ring {
-	r := &Ring{names: map[string]*name{}, doubtful: map[*name]bool{}}
+	r := &Ring{names: map[string]*name{}, doubtful: map[*name]bool{}, doubts: make(chan struct{}, 1)}
 	r.settings.Store(&Settings{})
 	r.transparent.users = map[uint32]*account{}
 	rand.Read(r.transparent.hashKey[:])

@@ -21,6 +21,9 @@ const (
 	searchPause = 100 * time.Millisecond
 )
 
+// Doubts has a value when there may be something for [Ring.Find] to look for. A search that fails puts it back.
+func (r *Ring) Doubts() <-chan struct{} { return r.doubts }
+
 // Find looks up the keys on tokens that have not been found since they were
 // defined or last failed, and returns how many it found. [Ring.List] tells of the rest.
 func (r *Ring) Find(ctx context.Context) int {
@@ -92,6 +95,9 @@ func (n *name) search(ctx context.Context, since time.Time) (again bool, err err
 	case errors.Is(ctx.Err(), context.Canceled): // a caller that leaves says nothing about the key
 		return false, ctx.Err()
 	case found.disabled && n.current != nil: // nor does a provider that may not be asked
+		if r.doubtful[n] {
+			n.doubt()
+		}
 		return false, nil
 	}
 	n.problem = found.refusals.Err(fmt.Sprintf("cannot find key %q", n.label))

@@ -20,12 +20,7 @@ func (d *daemon) findKeys(ctx context.Context) {
 	var waiters []chan struct{}
 	for pause := findPause; ctx.Err() == nil; {
 		if waiters == nil {
-			select {
-			case <-ctx.Done():
-			case <-time.After(pause):
-			case done := <-d.finds:
-				waiters = append(waiters, done)
-			}
+			waiters = d.awaitSearch(ctx, pause)
 		}
 		sweep, cancel := context.WithCancel(ctx)
 		finished, began := make(chan int), time.Now()
@@ -45,6 +40,23 @@ func (d *daemon) findKeys(ctx context.Context) {
 			<-finished
 		}
 		cancel()
+	}
+}
+
+// awaitSearch returns when someone asks for a search, or a pause after a key is in doubt. An idle daemon has no timer here.
+func (d *daemon) awaitSearch(ctx context.Context, pause time.Duration) (waiters []chan struct{}) {
+	var paused <-chan time.Time
+	for doubts := d.engine.Keys.Doubts(); ; doubts = nil {
+		select {
+		case <-doubts:
+			paused = time.After(pause)
+		case done := <-d.finds:
+			return append(waiters, done)
+		case <-paused:
+			return nil
+		case <-ctx.Done():
+			return nil
+		}
 	}
 }
 

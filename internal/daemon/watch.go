@@ -2,21 +2,27 @@ package daemon
 
 import (
 	"context"
+	"slices"
 	"time"
+
+	"github.com/p11accel/p11accel/engine/provider"
 )
 
-// watchInterval is how often the daemon looks at what nobody tells it of.
-const watchInterval = time.Second
+// How often the daemon looks at what nobody tells it of. An outage needs a
+// finer clock, but each waking is most of what a daemon costs when it is idle.
+const watchInterval, watchIntervalWithTokens = 4 * time.Second, time.Second
 
 // watch runs until ctx ends.
 func (d *daemon) watch(ctx context.Context) {
-	ticker := time.NewTicker(watchInterval)
-	defer ticker.Stop()
 	for {
+		interval := watchInterval
+		if slices.ContainsFunc(d.engine.Providers(), func(p *provider.Instance) bool { return !p.OnHost }) {
+			interval = watchIntervalWithTokens
+		}
 		select {
 		case <-ctx.Done():
 			return
-		case <-ticker.C:
+		case <-time.After(interval):
 		}
 		d.engine.NoteOutages()
 		d.sockets.repair(d.log)
