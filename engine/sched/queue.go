@@ -131,14 +131,21 @@ func (q *fairQueue[J]) pop() (j J, ok bool) {
 type rotation[V any] struct {
 	order   line[uint64]
 	members map[uint64]*V
+	spare   []*V // emptied, and kept so that a request allocates nothing
 }
+
+const maxSpare = 64
 
 func (r *rotation[V]) join(key uint64) *V {
 	v := r.members[key]
 	if v != nil {
 		return v
 	}
-	v = new(V)
+	if last := len(r.spare) - 1; last >= 0 {
+		v, r.spare = r.spare[last], r.spare[:last]
+	} else {
+		v = new(V)
+	}
 	if r.members == nil {
 		r.members = map[uint64]*V{}
 	}
@@ -160,6 +167,9 @@ func (r *rotation[V]) turn(more bool) {
 	if more {
 		r.order.push(key)
 		return
+	}
+	if len(r.spare) < maxSpare {
+		r.spare = append(r.spare, r.members[key])
 	}
 	delete(r.members, key)
 }
