@@ -22,6 +22,8 @@ func (d *Daemon) Environ() []string {
 	})
 	// The race detector would otherwise add a second to every command.
 	env = append(env, "P11ACCEL_SOCKET="+d.Socket, "STATE_DIRECTORY="+d.StateDir, "GORACE=atexit_sleep_ms=0")
+	// GCC 12's leak checker guesses at the bounds of a library's thread-local storage, and now and then crashes on them.
+	env = append(env, "LSAN_OPTIONS=intercept_tls_get_addr=0")
 	return append(env, d.env...)
 }
 
