@@ -13,6 +13,10 @@ import (
 	"syscall"
 )
 
+// LeakOptions is for the environment of a sanitized program. GCC 12's leak checker otherwise
+// guesses at the bounds of a library's thread-local storage, and now and then crashes on them.
+const LeakOptions = "LSAN_OPTIONS=intercept_tls_get_addr=0"
+
 // Environ returns an environment in which a program finds this daemon. It is
 // the caller's, less any settings for p11accel, OpenSSL or a service manager.
 func (d *Daemon) Environ() []string {
@@ -21,9 +25,7 @@ func (d *Daemon) Environ() []string {
 			func(prefix string) bool { return strings.HasPrefix(setting, prefix) })
 	})
 	// The race detector would otherwise add a second to every command.
-	env = append(env, "P11ACCEL_SOCKET="+d.Socket, "STATE_DIRECTORY="+d.StateDir, "GORACE=atexit_sleep_ms=0")
-	// GCC 12's leak checker guesses at the bounds of a library's thread-local storage, and now and then crashes on them.
-	env = append(env, "LSAN_OPTIONS=intercept_tls_get_addr=0")
+	env = append(env, "P11ACCEL_SOCKET="+d.Socket, "STATE_DIRECTORY="+d.StateDir, "GORACE=atexit_sleep_ms=0", LeakOptions)
 	return append(env, d.env...)
 }
 

@@ -136,7 +136,7 @@ var sanitized = sync.OnceValue(func() stack {
 	runtime := must(exec.Command("cc", "-print-file-name=libasan.so").Output())
 	return stack{
 		lib: filepath.Join(must(daemontest.Make("lib-provider-sanitized")), "sanitized", "lib"),
-		env: []string{"LD_PRELOAD=" + string(bytes.TrimSpace(runtime)), "ASAN_OPTIONS=exitcode=99", "UBSAN_OPTIONS=exitcode=99"},
+		env: []string{"LD_PRELOAD=" + string(bytes.TrimSpace(runtime)), daemontest.LeakOptions, "ASAN_OPTIONS=exitcode=99", "UBSAN_OPTIONS=exitcode=99"},
 	}
 })
 

@@ -39,7 +39,7 @@ func Command(t *testing.T, program, scenario string, env ...string) *exec.Cmd {
 	ctx, cancel := context.WithTimeout(t.Context(), patience)
 	t.Cleanup(cancel)
 	cmd := exec.CommandContext(ctx, filepath.Join(dir, "sanitized/tests", program), scenario)
-	cmd.Env = append([]string{"OPENSSL_CONF=/dev/null", "OPENSSL_ENGINES=" + filepath.Join(dir, "sanitized/lib/engines-3")}, env...)
+	cmd.Env = append([]string{daemontest.LeakOptions, "OPENSSL_CONF=/dev/null", "OPENSSL_ENGINES=" + filepath.Join(dir, "sanitized/lib/engines-3")}, env...)
 	return cmd
 }
 
