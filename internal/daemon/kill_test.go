@@ -111,7 +111,7 @@ func TestAKillInsideAKeyCommandLeavesNoOrphan(t *testing.T) {
 		left    []string
 	}{
 		"generating": {hsmtest.KeygenMicros, 60e6, func(r *keyRig) error { return r.add(p256(r.t, "new", "card0", nil)) },
-			func(r *keyRig) bool { return strings.Count(r.pkcs11Tool("--list-objects").Stdout, " new\n") == 2 }, []string{"www"}},
+			func(r *keyRig) bool { return r.card.Get(hsmtest.Generated) > 0 }, []string{"www"}},
 		"trying an import": {hsmtest.HangNext, 1, func(r *keyRig) error { return r.add(p256(r.t, "new", "card0", file)) },
 			func(r *keyRig) bool { return r.card.Get(hsmtest.Hung) > 0 }, []string{"www"}},
 		"deleting": {hsmtest.Hang, 1, func(r *keyRig) error { return r.remove("www") },
@@ -121,6 +121,8 @@ func TestAKillInsideAKeyCommandLeavesNoOrphan(t *testing.T) {
 			t.Parallel()
 			r := newCardRig(t)
 			r.generate("www", "card0")
+			// The card's own records say how far the command is: SoftHSM can lose an object that another process reads half written.
+			r.card.Set(hsmtest.Switch(hsmtest.Generated), 0)
 			r.card.Set(c.stall, c.value)
 			outcome := make(chan error, 1)
 			go func() { outcome <- c.command(r) }()

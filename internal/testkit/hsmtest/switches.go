@@ -62,6 +62,7 @@ const (
 	Overlaps       Record = "overlaps"        // calls on a session that was in another call
 	SessionObjects Record = "session_objects" // alive now; see also [Store.StoredObjects]
 	Operations     Record = "operations"      // completed, whether or not a counter moved
+	Generated      Record = "generated"       // keys and pairs that have been made, before [KeygenMicros] is spent
 	Hung           Record = "hung"            // calls that have been made to hang
 	Searches       Record = "searches"        // calls of C_FindObjectsInit
 	AttributeReads Record = "attribute_reads" // calls of C_GetAttributeValue

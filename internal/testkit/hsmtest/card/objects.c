@@ -204,6 +204,8 @@ CK_RV C_FindObjectsFinal(CK_SESSION_HANDLE handle)
 
 static CK_RV leave_generated(struct sim_session *session, CK_RV rv)
 {
+	if (rv == CKR_OK)
+		session->token->state->generated++;
 	return sim_leave_at(session, sim_now_ns() + 1000 * session->token->state->keygen_us, rv);
 }
 

@@ -25,7 +25,7 @@
 	X(removed) X(hang) X(hang_next) X(crash_next) X(keygen_us) X(wrong_next) \
 	X(overwrite_iv) X(gcm_params) X(pin_limit) X(pin_failures) X(bare_ec_points) \
 	X(instances) X(jobs) X(hide_counters) X(lose_keys) X(read_us) \
-	X(logins) X(bad_logins) X(peak_sessions) X(overlaps) X(operations) X(hung) \
+	X(logins) X(bad_logins) X(peak_sessions) X(overlaps) X(operations) X(generated) X(hung) \
 	X(searches) X(attribute_reads)
 
 /* Ciphers, digests and MACs come last, and each kind together. */
