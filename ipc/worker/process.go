@@ -10,6 +10,7 @@ import (
 	"os/exec"
 	"sync"
 	"sync/atomic"
+	"syscall"
 	"time"
 
 	"github.com/hashicorp/go-hclog"
@@ -40,6 +41,9 @@ type process struct {
 	mu         sync.Mutex
 	reaped     bool
 	exitReason error // why it ended
+	ending     Ending
+	notes      *os.File // until it is reaped
+	lastNotes  []byte   // from then on
 }
 
 func start(ctx context.Context, spec Spec, answerLimit time.Duration, log hclog.Logger) (_ *process, err error) {
@@ -60,15 +64,20 @@ func start(ctx context.Context, spec Spec, answerLimit time.Duration, log hclog.
 	}
 	defer input.Close()
 	go logLines(output, log)
-	cmd.ExtraFiles, cmd.Stdout, cmd.Stderr = []*os.File{theirs}, input, input
+	notes, err := newNotes()
+	if err != nil {
+		return nil, err
+	}
+	cmd.ExtraFiles, cmd.Stdout, cmd.Stderr = []*os.File{theirs, notes}, input, input
 	if err := spawn.Unprivileged(cmd); err != nil {
+		notes.Close()
 		if spec.User != "" {
 			return nil, fmt.Errorf("cannot start a worker as user %q: %w; the daemon must be able to change user, and that user to run its binary", spec.User, err)
 		}
 		return nil, fmt.Errorf("cannot start a worker: %w", err)
 	}
 	theirs.Close() // so that the worker's death closes the socket
-	p := &process{pid: cmd.Process.Pid, answerLimit: answerLimit, exited: make(chan struct{})}
+	p := &process{pid: cmd.Process.Pid, answerLimit: answerLimit, notes: notes, exited: make(chan struct{})}
 	p.hangTimeout.Store(int64(spec.HangTimeout))
 	go func() {
 		p.reap(cmd)
@@ -136,6 +145,7 @@ func (p *process) reap(cmd *exec.Cmd) {
 	_ = unix.Kill(-p.pid, unix.SIGKILL)
 	_ = cmd.Wait() // ProcessState has the outcome
 	p.reaped = true
+	p.noteExit(unix.WaitStatus(cmd.ProcessState.Sys().(syscall.WaitStatus)))
 	if p.exitReason == nil {
 		p.exitReason = fmt.Errorf("the worker ended unexpectedly (%v)", cmd.ProcessState)
 	}
@@ -156,6 +166,7 @@ func (p *process) kill(why error) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	if !p.reaped {
+		p.end(Hung)
 		_ = unix.Kill(p.pid, unix.SIGKILL)
 	}
 }
@@ -208,6 +219,11 @@ func (p *process) alive() bool {
 
 // stop lets the worker close its devices, but not for long.
 func (p *process) stop() {
+	p.mu.Lock()
+	if p.alive() {
+		p.end(Dismissed)
+	}
+	p.mu.Unlock()
 	p.link.Close()
 	select {
 	case <-p.exited:

@@ -27,7 +27,7 @@ type Driver interface {
 	Ready() error
 	// Attach sets up a device and returns its handle, which it also does with
 	// an error if it got that far. op.ErrUnknownKey means that this worker does
-	// not see the device, though a new one might.
+	// not see the device, though a new one might. After [ErrTryAgain] it is called again at once.
 	Attach(ctx context.Context, worker control.Transport) (device uint32, err error)
 	// Lost gives the reason why the device went down.
 	Lost(cause error)
@@ -178,6 +178,9 @@ func (p *Provider) attach(ctx context.Context) (*attachment, error) {
 		return nil, err
 	}
 	a, err := p.attachIn(ctx, false)
+	for errors.Is(err, ErrTryAgain) && ctx.Err() == nil {
+		a, err = p.attachIn(ctx, false)
+	}
 	if err != nil && p.leaveWorker() && errors.Is(err, op.ErrUnknownKey) {
 		// Others keep that worker running, and it may be older than the device.
 		if a, err = p.attachIn(ctx, true); err != nil {
