@@ -39,7 +39,8 @@ type Settings struct {
 	PINFile     string
 	User        string
 	Env         []string
-	Sessions    int
+	Sessions    int // over all workers
+	Workers     int
 	HangTimeout time.Duration
 }
 
@@ -118,7 +119,7 @@ type driver struct {
 	mu     sync.Mutex
 	tokens []string // the names that workers have given its token
 
-	// The supervising goroutine's own.
+	// Only the methods of worker.Driver use these, and they do not overlap.
 	tokenName string // its entry in the ledger
 	used      []byte // the PIN last offered
 	rejected  error  // why used will not be offered again, or nil
@@ -126,11 +127,11 @@ type driver struct {
 }
 
 func (d *driver) spec() worker.Spec {
-	return worker.Spec{Name: d.Module, Variant: d.InitString, User: d.User, Env: d.Env, HangTimeout: d.HangTimeout}
+	return worker.Spec{Name: d.Module, Variant: d.InitString, User: d.User, Env: d.Env, HangTimeout: d.HangTimeout, Workers: d.Workers}
 }
 
 func (d *driver) attachment() attachRequest {
-	return attachRequest{d.Module, d.InitString, d.Token, d.Sessions, d.HangTimeout}
+	return attachRequest{d.Module, d.InitString, d.Token, d.Sessions, d.Workers, d.HangTimeout}
 }
 
 func (d *driver) Ready() error {
@@ -159,10 +160,13 @@ func (d *driver) Attach(ctx context.Context, w control.Transport) (uint32, error
 	if d.rejected = nil; errors.Is(err, op.ErrDenied) {
 		d.rejected = err
 	}
-	if err == nil {
-		_, err = survey.Call(ctx, w, request[none]{Token: device})
-	}
 	return device, err
+}
+
+// Survey implements worker.Surveyor.
+func (d *driver) Survey(ctx context.Context, w control.Transport, device uint32) error {
+	_, err := survey.Call(ctx, w, request[none]{Token: device})
+	return err
 }
 
 // Lost hears of a PIN that was rejected in the middle of work, by a key that wants it each time.

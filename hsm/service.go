@@ -24,7 +24,7 @@ type request[T any] struct {
 type attachRequest struct {
 	Module, InitString string
 	Token              string // the setting as written
-	Sessions           int
+	Sessions, Workers  int
 	Timeout            time.Duration
 }
 
@@ -127,6 +127,7 @@ func (s *service) attach(ctx context.Context, child *worker.Child, r attachReque
 	if err != nil {
 		return 0, err
 	}
+	device.DivideSessions(r.Workers)
 	if device.State().Software {
 		worker.ComputeInBatch()
 	}

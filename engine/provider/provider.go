@@ -69,6 +69,8 @@ type State struct {
 
 	// Concurrency is how many calls to Run may usefully overlap.
 	Concurrency int
+	// Workers is how many processes it runs in, if any, and WorkersUp how many of them take work.
+	Workers, WorkersUp int
 }
 
 // A Capability is how a provider offers one algorithm.
@@ -122,6 +124,8 @@ type KeyFacts struct {
 	// Mark tells a stored secret key, which has no public parts, from another
 	// under its locator. It means nothing to any other provider.
 	Mark []byte
+	// AsksPIN says that each use offers the device its PIN again, so uses must not overlap.
+	AsksPIN bool
 }
 
 // Same reports whether one provider has described the same key twice.

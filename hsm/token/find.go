@@ -102,6 +102,7 @@ func (t *Token) loadStored(s *session, k *key, l *listing, found entry) error {
 	}
 	k.maySign, k.mayDecrypt = r.flag(pkcs11.CKA_SIGN, true), r.flag(pkcs11.CKA_DECRYPT, true)
 	k.alwaysAuthenticate = r.flag(pkcs11.CKA_ALWAYS_AUTHENTICATE, false)
+	k.facts.AsksPIN = k.alwaysAuthenticate
 	k.allowed = r.numbers(pkcs11.CKA_ALLOWED_MECHANISMS)
 	publics, certificates, err := r.publicHalves(kind, l, found)
 	if err != nil {

@@ -114,6 +114,7 @@ type Provider struct {
 	User        string        `mapstructure:"user"`         // that the worker runs as
 	Env         []string      `mapstructure:"env"`          // NAME=value, for the worker
 	Sessions    int           `mapstructure:"sessions"`     // zero means the default
+	Workers     int           `mapstructure:"workers"`      // processes; zero means one
 	HangTimeout time.Duration `mapstructure:"hang_timeout"` // zero means the default
 
 	// Profiles is the setting as written. Loading merges it into Counters.

@@ -21,7 +21,10 @@ var (
 	envSetting   = regexp.MustCompile(`^[A-Za-z_][A-Za-z0-9_]*=`)
 )
 
-const maxKeyName = 255
+const (
+	maxKeyName = 255
+	maxWorkers = 64
+)
 
 func (v validator) providers(c *Config) {
 	if len(c.Providers) == 0 {
@@ -44,7 +47,7 @@ func (v validator) providers(c *Config) {
 		case TypeCPU:
 			p.Kernel = cmp.Or(p.Kernel, "auto")
 			v.oneOf(s.field("kernel"), &p.Kernel, "auto", "ifma", "scalar")
-			v.onlyFor(s, "a provider of type pkcs11", "module", "token", "pin_file", "init_string", "user", "env", "sessions", "hang_timeout")
+			v.onlyFor(s, "a provider of type pkcs11", "module", "token", "pin_file", "init_string", "user", "env", "sessions", "workers", "hang_timeout")
 		case TypePKCS11:
 			v.token(p, s)
 			v.onlyFor(s, "a provider of type cpu", "kernel")
@@ -73,10 +76,21 @@ func (v validator) token(p *Provider, s setting) {
 	if p.HangTimeout != 0 {
 		v.duration(s.field("hang_timeout"), p.HangTimeout)
 	}
+	v.workers(p, s)
 	for i, e := range p.Env {
 		if !envSetting.MatchString(e) {
 			v.errorf(s.field("env").index(i), "expected NAME=value, where NAME has only letters, digits and underscores")
 		}
+	}
+}
+
+func (v validator) workers(p *Provider, s setting) {
+	switch at := s.field("workers"); {
+	case !v.has(at):
+	case p.Workers < 1 || p.Workers > maxWorkers:
+		v.errorf(at, "%d is out of range: give from 1 to %d processes, one for each unit of the device", p.Workers, maxWorkers)
+	case p.Sessions > 0 && p.Sessions < p.Workers:
+		v.errorf(at, "%d workers cannot share %d sessions, since each needs one: lower workers, or raise sessions", p.Workers, p.Sessions)
 	}
 }
 

@@ -29,7 +29,7 @@ func (d *daemon) open(p config.Provider) *provider.Instance {
 	}
 	return provider.NewInstance(p.Name, d.tokens.Open(hsm.Settings{
 		Name: p.Name, Module: p.Module, InitString: p.InitString, Token: p.Token, PINFile: p.PINFile,
-		User: p.User, Env: p.Env, Sessions: p.Sessions, HangTimeout: p.HangTimeout,
+		User: p.User, Env: p.Env, Sessions: p.Sessions, Workers: p.Workers, HangTimeout: p.HangTimeout,
 	}), false)
 }
 

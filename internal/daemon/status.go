@@ -86,7 +86,7 @@ func providerStatus(p engine.ProviderStatus, cfg *config.Config) control.Provide
 		Software: p.Software, Simulated: p.Simulated, Restarts: p.Restarts, Warnings: append([]string{}, p.Warnings...),
 		Algorithms: []string{}, Omitted: []control.Omission{}, Verdicts: []control.Standing{},
 		Operations: byStat(p.Tallies), Errors: p.Errors, Expired: p.Expired, Queued: p.Queued, Running: p.Running,
-		Lanes: p.Lanes, LanesFilled: p.LanesFilled,
+		Workers: p.Workers, WorkersUp: p.WorkersUp, Lanes: p.Lanes, LanesFilled: p.LanesFilled,
 		Latency: control.Latency{Counts: p.Latency.Buckets[:], Sum: p.Latency.Sum.Seconds()},
 	}
 	if i := slices.IndexFunc(cfg.Providers, func(c config.Provider) bool { return c.Name == p.Name }); i >= 0 {

@@ -68,6 +68,8 @@ type ProviderStatus struct {
 	Software    bool     `json:"software"`
 	Simulated   bool     `json:"simulated"`
 	Restarts    int      `json:"restarts"`
+	Workers     int      `json:"workers,omitempty"` // processes; none for the cpu
+	WorkersUp   int      `json:"workers_up"`
 	Warnings    []string `json:"warnings"`
 
 	Algorithms []string   `json:"algorithms"`

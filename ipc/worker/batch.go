@@ -30,21 +30,29 @@ func fitsOneFrame(tasks []*provider.Task) bool {
 }
 
 // runBatch sends tasks together. Those whose keys the device has lost go
-// together once more, with their keys loaded again.
+// together once more, with their keys loaded again, and those that need
+// another worker go alone.
 func (p *Provider) runBatch(tasks []*provider.Task) {
 	members := make([]member, len(tasks))
 	for i, task := range tasks {
 		members[i].Task = task
 	}
-	a, err := p.attached()
+	first, _ := tasks[0].Key.(*key)
+	a, err := p.choose(first, running)
 	if err != nil {
 		failAll(members, err)
-		return
+	} else {
+		ctx, cancel := until(lastDeadline(tasks))
+		defer cancel()
+		for _, m := range a.sendBatch(ctx, a.sendBatch(ctx, members)) {
+			m.Err = op.ErrFailed.Errorf("%w", m.Err)
+		}
+		a.running.Add(-1)
 	}
-	ctx, cancel := until(lastDeadline(tasks))
-	defer cancel()
-	for _, m := range a.sendBatch(ctx, a.sendBatch(ctx, members)) {
-		m.Err = op.ErrFailed.Errorf("%w", m.Err)
+	for _, task := range tasks {
+		if errors.Is(task.Err, errElsewhere) {
+			task.Err = p.run(task)
+		}
 	}
 }
 

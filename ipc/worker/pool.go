@@ -12,16 +12,22 @@ import (
 	"github.com/p11accel/p11accel/ipc/control"
 )
 
-// A Spec describes a worker. Providers whose Name, Variant, User and Env are equal share one.
+// A Spec describes a provider's workers. Providers whose Name, Variant, User and
+// Env are equal share their first worker, their second, and so on.
 type Spec struct {
 	Name        string // what it runs, for logs
 	Variant     string // anything else that two providers cannot differ in; not logged
 	User        string
 	Env         []string
 	HangTimeout time.Duration // how long a call may be stuck; a shared worker uses the longest
+	Workers     int           // how many processes attach the device; zero means one
+
+	number int // which of them this is
 }
 
-func (s Spec) identity() string { return fmt.Sprintf("%q %q %q %q", s.Name, s.Variant, s.User, s.Env) }
+func (s Spec) identity() string {
+	return fmt.Sprintf("%q %q %q %q %d", s.Name, s.Variant, s.User, s.Env, s.number)
+}
 
 // A Pool starts workers when providers need them, and ends them when none does.
 type Pool struct {
@@ -49,7 +55,7 @@ type sharedProcess struct {
 func (p *Pool) acquire(spec Spec, alone bool) (*sharedProcess, error) {
 	p.mu.Lock()
 	t := p.shared[spec.identity()]
-	fresh := alone || t == nil || t.dead()
+	fresh := alone || t == nil || t.spent()
 	if fresh {
 		t = &sharedProcess{started: make(chan struct{})}
 		if !alone {
@@ -73,10 +79,11 @@ func (p *Pool) acquire(spec Spec, alone bool) (*sharedProcess, error) {
 	return t, nil
 }
 
-func (t *sharedProcess) dead() bool {
+// spent reports whether a new worker should take its place.
+func (t *sharedProcess) spent() bool {
 	select {
 	case <-t.started:
-		return t.err != nil || !t.alive()
+		return t.err != nil || !t.alive() || t.outdated.Load()
 	default:
 		return false
 	}

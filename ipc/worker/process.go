@@ -33,6 +33,8 @@ type process struct {
 	link        *link.Link
 	bulk        *bulkMemory
 	pid         int
+	born        time.Time
+	outdated    atomic.Bool   // its module has missed a key that another worker found
 	hangTimeout atomic.Int64  // a time.Duration: how long a call may stay in the device
 	answerLimit time.Duration // see call
 	lastLoad    atomic.Uint64
@@ -69,6 +71,7 @@ func start(ctx context.Context, spec Spec, answerLimit time.Duration, log hclog.
 		return nil, err
 	}
 	cmd.ExtraFiles, cmd.Stdout, cmd.Stderr = []*os.File{theirs, notes}, input, input
+	born := time.Now()
 	if err := spawn.Unprivileged(cmd); err != nil {
 		notes.Close()
 		if spec.User != "" {
@@ -77,7 +80,7 @@ func start(ctx context.Context, spec Spec, answerLimit time.Duration, log hclog.
 		return nil, fmt.Errorf("cannot start a worker: %w", err)
 	}
 	theirs.Close() // so that the worker's death closes the socket
-	p := &process{pid: cmd.Process.Pid, answerLimit: answerLimit, notes: notes, exited: make(chan struct{})}
+	p := &process{pid: cmd.Process.Pid, born: born, answerLimit: answerLimit, notes: notes, exited: make(chan struct{})}
 	p.hangTimeout.Store(int64(spec.HangTimeout))
 	go func() {
 		p.reap(cmd)

@@ -5,10 +5,14 @@
 // The daemon does not trust a worker: every request goes through process.call,
 // which bounds the wait and the error. Package provider validates the rest.
 //
-// In the daemon, key.loading and bulkMemory.mu are held across a call to the
-// worker, and never together. Pool.mu and process.mu come after them, and
-// nothing is taken under either. In the child, Child.mu is the only lock, and
-// comes before any of a device's own.
+// A [Provider] has a supervisor for each of its workers (supervise.go), and
+// sends each task to the least busy of them that can have its key (choose.go).
+//
+// In the daemon, Provider.driving, keyCopy.loading and bulkMemory.mu are held
+// across a call to the worker, and never together. Provider.mu,
+// Provider.choosing, Pool.mu and process.mu come after them, and nothing is
+// taken under those. In the child, Child.mu is the only lock, and comes
+// before any of a device's own.
 package worker
 
 import (

@@ -55,13 +55,11 @@ func (p *Provider) run(task *provider.Task) error {
 	timeout := timeLeft(task.Deadline)
 	if st, ok := task.Stream.(*stream); ok {
 		update := &ipc.Update{Stream: st.handle, Timeout: timeout, Final: task.Final, Input: task.Input}
+		st.in.running.Add(1)
+		defer st.in.running.Add(-1)
 		return st.in.send(ctx, update, &update.Span, task, st.class)
 	}
-	a, err := p.attached()
-	if err != nil {
-		return err
-	}
-	return a.withKey(ctx, task.Key, func(handle uint32) error {
+	return p.withKey(ctx, task.Key, running, func(a *attachment, handle uint32) error {
 		operate := &ipc.Operate{Key: handle, Timeout: timeout, Request: task.Request}
 		return a.send(ctx, operate, &operate.Span, task, task.Algorithm.Info().Class)
 	})
@@ -86,20 +84,22 @@ type stream struct {
 	class  op.Class
 }
 
+func (a *attachment) newStream(handle uint32, class op.Class) *stream {
+	a.streams.Add(1)
+	return &stream{a, handle, class}
+}
+
 // OpenStream implements provider.Provider.
-func (p *Provider) OpenStream(ctx context.Context, k provider.Key, request op.Request) (provider.Stream, error) {
-	a, err := p.attached()
-	if err != nil {
-		return nil, err
-	}
-	var opened ipc.Handle
-	err = a.withKey(ctx, k, func(handle uint32) error {
-		return a.check(a.call(ctx, &ipc.OpenStream{Key: handle, Request: request}, &opened))
+func (p *Provider) OpenStream(ctx context.Context, k provider.Key, request op.Request) (opened provider.Stream, err error) {
+	err = p.withKey(ctx, k, streams, func(a *attachment, handle uint32) error {
+		var reply ipc.Handle
+		if err := a.call(ctx, &ipc.OpenStream{Key: handle, Request: request}, &reply); err != nil {
+			return a.check(err)
+		}
+		opened = a.newStream(reply.Value, request.Algorithm.Info().Class)
+		return nil
 	})
-	if err != nil {
-		return nil, err
-	}
-	return &stream{a, opened.Value, request.Algorithm.Info().Class}, nil
+	return opened, err
 }
 
 func (s *stream) Copy(ctx context.Context) (provider.Stream, error) {
@@ -107,7 +107,10 @@ func (s *stream) Copy(ctx context.Context) (provider.Stream, error) {
 	if err := s.in.call(ctx, &ipc.CopyStream{Handle: ipc.Handle{Value: s.handle}}, &twin); err != nil {
 		return nil, s.in.check(err)
 	}
-	return &stream{s.in, twin.Value, s.class}, nil
+	return s.in.newStream(twin.Value, s.class), nil
 }
 
-func (s *stream) Close() { s.in.release(s.handle) }
+func (s *stream) Close() {
+	s.in.release(s.handle)
+	s.in.streams.Add(-1)
+}

@@ -3,90 +3,76 @@ package worker
 import (
 	"context"
 	"errors"
+	"slices"
 	"sync/atomic"
 	"time"
 
-	"github.com/hashicorp/go-hclog"
-
 	"github.com/p11accel/p11accel/engine/op"
 	"github.com/p11accel/p11accel/engine/provider"
-	"github.com/p11accel/p11accel/ipc/control"
 	"github.com/p11accel/p11accel/ipc/link"
 )
 
 const (
 	probeInterval = 2 * time.Second
-	firstWait     = 5 * time.Second // how long Open waits for the first attempt
 	minBackOff    = 50 * time.Millisecond
 	maxBackOff    = 10 * time.Second
+	// drainLimit is how long a worker that is to be renewed may spend on the work and streams that it has.
+	drainLimit = 30 * time.Second
+	drainPoll  = 5 * time.Millisecond
 )
 
-// A Driver is the daemon's half of a [Service]. The provider calls it from one goroutine.
-type Driver interface {
-	// Ready says why there is no point in starting a worker now, or nil.
-	Ready() error
-	// Attach sets up a device and returns its handle, which it also does with
-	// an error if it got that far. op.ErrUnknownKey means that this worker does
-	// not see the device, though a new one might. After [ErrTryAgain] it is called again at once.
-	Attach(ctx context.Context, worker control.Transport) (device uint32, err error)
-	// Lost gives the reason why the device went down.
-	Lost(cause error)
-	// Warnings adds to the device's own.
-	Warnings() []string
-}
+// A supervisor keeps the device attached in one of a provider's workers.
+type supervisor struct {
+	p    *Provider
+	spec Spec
 
-// A Provider is a device in a worker, attached again whenever it is lost.
-type Provider struct {
-	pool   *Pool
-	spec   Spec
-	driver Driver
-	log    hclog.Logger
-
-	state     atomic.Pointer[provider.State]
-	current   atomic.Pointer[attachment] // nil while down
+	current   atomic.Pointer[attachment] // nil while it takes no work
 	refreshes chan chan error
-	stop      context.CancelFunc
+	wake      chan struct{} // cuts a back-off short
 	stopped   chan struct{}
 
+	// Its standing, under Provider.mu. With neither state nor down, it is starting.
+	state    *provider.State
+	down     error
+	failed   bool // its last attempt did
+	renewing bool
+	restarts int
+
 	// The supervising goroutine's own.
-	worker      *sharedProcess
-	attachments int
+	worker   *sharedProcess
+	attached bool // ever
 }
 
-// An attachment is one life of the device. Handles belong to it.
+func newSupervisor(p *Provider, spec Spec) *supervisor {
+	return &supervisor{p: p, spec: spec, refreshes: make(chan chan error), wake: make(chan struct{}, 1), stopped: make(chan struct{})}
+}
+
+// An attachment is one life of the device in one worker. Handles belong to it.
 type attachment struct {
 	*process
+	number   int // of the worker, within its provider
 	device   uint32
 	began    time.Time
 	probeNow chan struct{} // asks for a probe now
+
+	running, streams atomic.Int32
+	suspect          atomic.Bool           // a call has failed as if the device were gone, and no probe has answered since
+	dismissal        atomic.Pointer[error] // another worker's reason for giving the device up
 }
 
-// Open starts a provider, and waits a few seconds for its first attempt. If
-// that fails, the provider is Down with the reason, and keeps trying.
-func (p *Pool) Open(spec Spec, driver Driver, log hclog.Logger) *Provider {
-	ctx, stop := context.WithCancel(context.Background())
-	opened := &Provider{pool: p, spec: spec, driver: driver, log: log,
-		refreshes: make(chan chan error), stop: stop, stopped: make(chan struct{})}
-	opened.state.Store(&provider.State{Description: spec.Name, Down: op.ErrUnavailable.Errorf("it is still starting"), Concurrency: 1})
-	first := make(chan error, 1)
-	go opened.supervise(ctx, first)
+func nudge(c chan struct{}) {
 	select {
-	case <-first: //nolint:errcheck // State has the outcome
-	case <-time.After(firstWait):
+	case c <- struct{}{}:
+	default:
 	}
-	return opened
 }
 
-// State implements provider.Provider. While it is down, the rest is as it was last seen.
-func (p *Provider) State() *provider.State { return p.state.Load() }
-
-// Refresh probes the device now, or tries to attach it if it is down, and returns how that went.
-func (p *Provider) Refresh(ctx context.Context) error {
+func (s *supervisor) refresh(ctx context.Context) error {
 	outcome := make(chan error, 1)
 	select {
-	case p.refreshes <- outcome:
-	case <-p.stopped:
-		return p.State().Down
+	case s.refreshes <- outcome:
+	case <-s.stopped:
+		return errClosed
 	case <-ctx.Done():
 		return ctx.Err()
 	}
@@ -98,50 +84,20 @@ func (p *Provider) Refresh(ctx context.Context) error {
 	}
 }
 
-// Restart replaces the worker, and waits for the first attempt to attach in the new one.
-func (p *Provider) Restart(ctx context.Context, why string) {
-	if a := p.current.Load(); a != nil {
-		a.setExitReason(errors.New("the worker was restarted because " + why))
-		a.stop()
-	}
-	_ = p.Refresh(ctx) // State has the outcome
-}
-
-// Device returns the way to send the Service a command about the device.
-func (p *Provider) Device() (control.Transport, uint32, error) {
-	a, err := p.attached()
-	if err != nil {
-		return nil, 0, err
-	}
-	return a.process, a.device, nil
-}
-
-func (p *Provider) attached() (*attachment, error) {
-	if a := p.current.Load(); a != nil {
-		return a, nil
-	}
-	if down := p.State().Down; down != nil {
-		return nil, down
-	}
-	return nil, op.ErrUnavailable.Errorf("it is starting again")
-}
-
-// Close detaches the device, and ends the worker if no other provider shares it.
-func (p *Provider) Close() error {
-	p.stop()
-	<-p.stopped
-	return nil
-}
+var errClosed = op.ErrUnavailable.Errorf("it was closed")
 
 // supervise attaches the device, monitors it until it is lost, waits, and starts over.
-func (p *Provider) supervise(ctx context.Context, waiter chan error) {
-	defer close(p.stopped)
-	defer p.leaveWorker()
+func (s *supervisor) supervise(ctx context.Context, waiter chan error) {
+	defer close(s.stopped)
+	defer s.leaveWorker()
 	downSince, shortLives := time.Now(), 0
 	for ctx.Err() == nil {
-		a, err := p.attach(ctx)
+		if waiter = s.awaitTurn(ctx, waiter); ctx.Err() != nil {
+			break
+		}
+		a, err := s.attach(ctx)
 		if err != nil && ctx.Err() == nil {
-			p.goDown(err)
+			s.goDown(err, true)
 		}
 		if waiter != nil {
 			waiter <- err
@@ -150,7 +106,7 @@ func (p *Provider) supervise(ctx context.Context, waiter chan error) {
 		wait := min(max(time.Since(downSince)/4, minBackOff), maxBackOff)
 		if waiter = nil; err == nil {
 			attachedAt := time.Now()
-			waiter = p.monitor(ctx, a)
+			waiter = s.monitor(ctx, a)
 			if downSince, shortLives = time.Now(), shortLives+1; time.Since(attachedAt) > time.Second {
 				shortLives = 0
 			}
@@ -158,99 +114,205 @@ func (p *Provider) supervise(ctx context.Context, waiter chan error) {
 		}
 		if waiter == nil {
 			select {
-			case waiter = <-p.refreshes:
+			case waiter = <-s.refreshes:
+			case <-s.wake:
 			case <-time.After(wait):
 			case <-ctx.Done():
 			}
 		}
 	}
-	p.publish(*p.State(), op.ErrUnavailable.Errorf("it was closed"))
+	s.p.update(func() { s.state, s.down = nil, errClosed })
 	if waiter != nil {
-		waiter <- p.State().Down
+		waiter <- errClosed
 	}
+}
+
+// awaitTurn holds back all workers but the first while the provider is down, so
+// that a missing device or a wrong PIN costs no more than it does with one.
+// It returns any caller of Refresh that is still owed an answer.
+func (s *supervisor) awaitTurn(ctx context.Context, waiter chan error) chan error {
+	for first := s.p.workers[0]; s != first && ctx.Err() == nil; {
+		s.p.mu.Lock()
+		down, failed, changed := s.p.State().Down, first.failed, s.p.changed
+		s.p.mu.Unlock()
+		if down == nil {
+			break
+		}
+		if failed {
+			if s.leaveWorker(); waiter != nil {
+				waiter <- down
+				waiter = nil
+			}
+		}
+		refreshes := s.refreshes
+		if waiter != nil {
+			refreshes = nil
+		}
+		select {
+		case waiter = <-refreshes:
+		case <-changed:
+		case <-ctx.Done():
+		}
+	}
+	return waiter
 }
 
 // attach tries once. It lets go of the worker after a failure, because many
 // modules find a device again only when they start.
-func (p *Provider) attach(ctx context.Context) (*attachment, error) {
-	if err := p.driver.Ready(); err != nil {
-		p.leaveWorker()
-		return nil, err
-	}
-	a, err := p.attachIn(ctx, false)
+func (s *supervisor) attach(ctx context.Context) (*attachment, error) {
+	a, err := s.attachIn(ctx, false)
 	for errors.Is(err, ErrTryAgain) && ctx.Err() == nil {
-		a, err = p.attachIn(ctx, false)
+		a, err = s.attachIn(ctx, false)
 	}
-	if err != nil && p.leaveWorker() && errors.Is(err, op.ErrUnknownKey) {
+	if err != nil && s.leaveWorker() && errors.Is(err, op.ErrUnknownKey) {
 		// Others keep that worker running, and it may be older than the device.
-		if a, err = p.attachIn(ctx, true); err != nil {
-			p.leaveWorker()
+		if a, err = s.attachIn(ctx, true); err != nil {
+			s.leaveWorker()
 		}
 	}
 	return a, err
 }
 
-func (p *Provider) attachIn(ctx context.Context, alone bool) (_ *attachment, err error) {
-	if p.worker != nil && p.worker.dead() {
-		p.leaveWorker()
+func (s *supervisor) attachIn(ctx context.Context, alone bool) (*attachment, error) {
+	if s.worker != nil && s.worker.spent() {
+		s.leaveWorker()
 	}
-	if p.worker == nil {
-		if p.worker, err = p.pool.acquire(p.spec, alone); err != nil {
-			return nil, err
-		}
+	a, err := s.begin(ctx, alone)
+	if a == nil {
+		return nil, err
 	}
-	a := &attachment{process: p.worker.process, began: time.Now(), probeNow: make(chan struct{}, 1)}
+	if surveyor, ok := s.p.driver.(Surveyor); ok && err == nil {
+		err = surveyor.Survey(ctx, a.process, a.device)
+	}
 	var state provider.State
-	if a.device, err = p.driver.Attach(ctx, a.process); err == nil {
+	if err == nil {
 		state, err = a.probe(ctx)
 	}
 	if err != nil {
 		a.release(a.device)
 		return nil, err
 	}
-	p.attachments++
-	p.current.Store(a)
-	p.publish(state, nil)
-	p.log.Info("provider is up", "device", cleanText(state.Description), "worker", a.pid, "restarts", p.attachments-1)
+	s.goUp(a, state)
 	return a, nil
 }
 
-func (p *Provider) leaveWorker() (held bool) {
-	if p.worker == nil {
-		return false
+// begin keeps the driver from Ready to the end of Attach, so that what one
+// worker learns there is known before the next starts.
+func (s *supervisor) begin(ctx context.Context, alone bool) (_ *attachment, err error) {
+	s.p.driving.Lock()
+	defer s.p.driving.Unlock()
+	if err := ctx.Err(); err != nil {
+		return nil, err
 	}
-	t := p.worker
-	p.worker = nil
-	return p.pool.release(p.spec, t)
+	if err := s.p.driver.Ready(); err != nil {
+		return nil, err
+	}
+	if s.worker == nil {
+		if s.worker, err = s.p.pool.acquire(s.spec, alone); err != nil {
+			return nil, err
+		}
+	}
+	a := &attachment{process: s.worker.process, number: s.spec.number, began: time.Now(), probeNow: make(chan struct{}, 1)}
+	a.device, err = s.p.driver.Attach(ctx, a.process)
+	return a, err
 }
 
-// monitor probes the device until it is lost. It returns any caller of Refresh that is still owed an answer.
-func (p *Provider) monitor(ctx context.Context, a *attachment) (waiter chan error) {
+func (s *supervisor) leaveWorker() (held bool) {
+	if s.worker == nil {
+		return false
+	}
+	t := s.worker
+	s.worker = nil
+	return s.p.pool.release(s.spec, t)
+}
+
+// monitor probes the device until it is lost, or its worker is renewed. It
+// returns any caller of Refresh that is still owed an answer.
+func (s *supervisor) monitor(ctx context.Context, a *attachment) (waiter chan error) {
 	defer a.release(a.device)
-	defer p.current.Store(nil)
+	defer s.current.Store(nil)
 	ticker := time.NewTicker(probeInterval)
 	defer ticker.Stop()
 	for {
 		select {
-		case waiter = <-p.refreshes:
+		case waiter = <-s.refreshes:
 		case <-ticker.C:
 		case <-a.probeNow:
 		case <-a.link.Done():
 		case <-ctx.Done():
+		}
+		if cause := a.dismissal.Load(); cause != nil {
+			s.goDown(*cause, false)
+			return waiter
 		}
 		state, err := a.probe(ctx)
 		if ctx.Err() != nil {
 			return waiter
 		}
 		if err != nil {
-			p.goDown(err)
-			p.driver.Lost(err)
+			s.lose(err)
 			return waiter
 		}
-		p.publish(state, nil)
+		a.suspect.Store(false)
+		s.p.update(func() { s.state = &state })
 		if waiter != nil {
 			waiter <- nil
 			waiter = nil
+		}
+		if a.outdated.Load() && s.beginRenewal() {
+			a.drain(ctx)
+			return nil
+		}
+	}
+}
+
+func (s *supervisor) lose(cause error) {
+	denied := errors.Is(cause, op.ErrDenied)
+	if !denied {
+		s.goDown(cause, false)
+	}
+	s.p.driving.Lock()
+	s.p.driver.Lost(cause)
+	for _, other := range s.p.workers {
+		if a := other.current.Load(); denied && a != nil {
+			a.dismissal.Store(&cause)
+			nudge(a.probeNow)
+		}
+	}
+	s.p.driving.Unlock()
+	if denied { // only now, or the work that was refused would have moved to another worker
+		s.goDown(cause, false)
+	}
+}
+
+// beginRenewal takes an outdated worker out of service, if it is the only one
+// that is out for that reason, another is up, and a new one could start.
+func (s *supervisor) beginRenewal() (begun bool) {
+	p := s.p
+	if len(p.workers) == 1 || !p.driving.TryLock() {
+		return false
+	}
+	ready := p.driver.Ready() == nil
+	p.driving.Unlock()
+	p.update(func() {
+		begun = ready && p.State().WorkersUp > 1 && !slices.ContainsFunc(p.workers, func(other *supervisor) bool { return other.renewing })
+		if begun {
+			s.current.Store(nil)
+			s.state, s.renewing = nil, true
+		}
+	})
+	if begun {
+		p.log.Info("renewing a worker that does not see a newer key", "number", s.spec.number+1)
+	}
+	return begun
+}
+
+func (a *attachment) drain(ctx context.Context) {
+	for limit := time.Now().Add(drainLimit); a.running.Load()+a.streams.Load() > 0 && a.alive() && time.Now().Before(limit); {
+		select {
+		case <-time.After(drainPoll):
+		case <-ctx.Done():
+			return
 		}
 	}
 }
@@ -271,26 +333,51 @@ func (a *attachment) probe(ctx context.Context) (provider.State, error) {
 // check passes on a call's error, and has the device probed if it may be gone.
 func (a *attachment) check(err error) error {
 	if errors.Is(err, op.ErrUnavailable) && !errors.Is(err, link.ErrBroken) {
-		select {
-		case a.probeNow <- struct{}{}:
-		default:
-		}
+		a.suspect.Store(true)
+		nudge(a.probeNow)
 	}
 	return err
 }
 
-// goDown logs each reason once, however often it recurs.
-func (p *Provider) goDown(cause error) {
-	state := *p.State()
-	if state.Down == nil || state.Down.Error() != cause.Error() {
-		p.log.Error("provider is down", "reason", cause.Error())
+func (s *supervisor) goUp(a *attachment, state provider.State) {
+	var first bool
+	var restarts int
+	s.p.update(func() {
+		if s.attached && !s.renewing {
+			s.restarts++
+		}
+		first, restarts = s.p.State().Down != nil, s.restarts
+		s.current.Store(a)
+		s.state, s.down, s.failed, s.renewing, s.attached = &state, nil, false, false, true
+	})
+	if first {
+		s.p.log.Info("provider is up", "device", cleanText(state.Description), "worker", a.pid, "restarts", restarts)
+	} else {
+		s.p.log.Info("another worker is up", "number", a.number+1, "worker", a.pid, "restarts", restarts)
 	}
-	state.Warnings = nil
-	p.publish(state, op.ErrUnavailable.Errorf("%w", cause))
+	for _, other := range s.p.workers {
+		if b := other.current.Load(); b != nil && b.outdated.Load() {
+			nudge(b.probeNow) // it may be next to be renewed
+		}
+	}
 }
 
-func (p *Provider) publish(state provider.State, down error) {
-	state.Down, state.Restarts = down, max(p.attachments-1, 0)
-	state.Warnings = append(p.driver.Warnings(), state.Warnings...)
-	p.state.Store(&state)
+// goDown logs each reason once, however often it recurs.
+func (s *supervisor) goDown(cause error, failed bool) {
+	var news, wasUp bool
+	s.current.Store(nil)
+	s.p.update(func() {
+		news, wasUp = s.down == nil || s.down.Error() != cause.Error(), s.state != nil
+		s.state, s.down, s.failed, s.renewing = nil, op.ErrUnavailable.Errorf("%w", cause), failed, false
+	})
+	last := s.p.State().Down != nil
+	switch {
+	case news && last:
+		s.p.log.Error("provider is down", "reason", cause.Error())
+	case news:
+		s.p.log.Warn("a worker is down, and the others carry on", "number", s.spec.number+1, "reason", cause.Error())
+	}
+	if first := s.p.workers[0]; last && wasUp && s != first {
+		nudge(first.wake)
+	}
 }

@@ -39,6 +39,8 @@ var (
 	providerUp   = describe("provider_up", "1 if the provider works, whether or not it is disabled.", "provider")
 	disabled     = describe("provider_disabled", "1 after `p11accel provider disable`.", "provider")
 	restarts     = describe("provider_restarts_total", "Recoveries of the provider.", "provider")
+	workers      = describe("provider_workers", "Processes that the provider is configured to run in.", "provider")
+	workersUp    = describe("provider_workers_up", "Those of them that take work.", "provider")
 	operations   = describe("operations_total", "Completed operations.", "provider", "statistic")
 	failures     = describe("errors_total", "Tasks that the provider failed, whether or not a retry mended them.", "provider")
 	expired      = describe("expired_total", "Requests dropped from the queue: out of time, or abandoned.", "provider")
@@ -125,6 +127,10 @@ func (e emitter) provider(p control.ProviderStatus) {
 	e.flag(providerUp, p.State != control.Down, p.Name)
 	e.flag(disabled, p.State == control.Disabled, p.Name)
 	e.counter(restarts, uint64(p.Restarts), p.Name)
+	if p.Workers > 0 {
+		e.gauge(workers, p.Workers, p.Name)
+		e.gauge(workersUp, p.WorkersUp, p.Name)
+	}
 	e.counter(failures, p.Errors, p.Name)
 	e.counter(expired, p.Expired, p.Name)
 	e.gauge(queueDepth, p.Queued, p.Name)
