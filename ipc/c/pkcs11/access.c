@@ -32,9 +32,10 @@ CK_RV C_GetAttributeValue(CK_SESSION_HANDLE session, CK_OBJECT_HANDLE handle, CK
     CK_RV rv = look_up(session, handle, &object);
     if (rv != CKR_OK)
         return rv;
-    if (!template && len)
+    const bool readable = len <= P11M_MOST_ATTRIBUTES && (template || !len);
+    if (!readable)
         rv = CKR_ARGUMENTS_BAD;
-    for (CK_ULONG i = 0; template && i < len; i++) {
+    for (CK_ULONG i = 0; readable && i < len; i++) {
         CK_RV each = read_attribute(object, &template[i]);
         rv = rv == CKR_OK ? each : rv;
     }
@@ -51,29 +52,6 @@ CK_RV C_GetObjectSize(CK_SESSION_HANDLE session, CK_OBJECT_HANDLE handle, CK_ULO
         *size = CK_UNAVAILABLE_INFORMATION;
     p11m_object_free(object);
     return rv == CKR_OK && !size ? CKR_ARGUMENTS_BAD : rv;
-}
-
-/* No object is CKA_MODIFIABLE or CKA_COPYABLE. */
-static CK_RV prohibit(CK_SESSION_HANDLE session, CK_OBJECT_HANDLE handle)
-{
-    struct p11m_object *object;
-
-    CK_RV rv = look_up(session, handle, &object);
-    p11m_object_free(object);
-    return rv == CKR_OK ? CKR_ACTION_PROHIBITED : rv;
-}
-
-CK_RV C_SetAttributeValue(CK_SESSION_HANDLE session, CK_OBJECT_HANDLE handle, CK_ATTRIBUTE_PTR template, CK_ULONG len)
-{
-    (void)template, (void)len;
-    return prohibit(session, handle);
-}
-
-CK_RV C_CopyObject(CK_SESSION_HANDLE session, CK_OBJECT_HANDLE handle, CK_ATTRIBUTE_PTR template, CK_ULONG len,
-                   CK_OBJECT_HANDLE_PTR copy)
-{
-    (void)template, (void)len, (void)copy;
-    return prohibit(session, handle);
 }
 
 CK_RV C_DestroyObject(CK_SESSION_HANDLE session, CK_OBJECT_HANDLE handle)

@@ -27,6 +27,18 @@ void p11m_put_number(struct p11a_buffer *list, CK_ATTRIBUTE_TYPE type, CK_ULONG 
     p11m_put(list, type, (struct p11a_bytes){(const uint8_t *)&number, sizeof number});
 }
 
+void p11m_put_missing(struct p11a_buffer *list, const struct p11a_buffer *from)
+{
+    struct header header;
+
+    for (size_t at = 0; at < from->len; at += header.len) {
+        memcpy(&header, from->data + at, sizeof header);
+        at += sizeof header;
+        if (!p11m_get(list, header.type).data)
+            p11m_put(list, header.type, (struct p11a_bytes){from->data + at, header.len});
+    }
+}
+
 struct p11a_bytes p11m_get(const struct p11a_buffer *list, CK_ATTRIBUTE_TYPE type)
 {
     struct header header;
@@ -61,46 +73,9 @@ bool p11m_equal(struct p11a_bytes a, struct p11a_bytes b)
     return a.len == b.len && (a.len == 0 || memcmp(a.data, b.data, a.len) == 0);
 }
 
-bool p11m_template_is_readable(const CK_ATTRIBUTE *template, CK_ULONG len)
+uint64_t p11m_mix(uint64_t hash, struct p11a_bytes bytes)
 {
-    for (CK_ULONG i = 0; i < len; i++)
-        if (!template || (template[i].ulValueLen && !template[i].pValue))
-            return false;
-    return true;
-}
-
-static CK_RV check_attribute(CK_ATTRIBUTE_TYPE type, size_t len)
-{
-    enum { LONGEST = 64 << 10 };
-
-    switch (type) {
-    case CKA_LOCAL: case CKA_ALWAYS_SENSITIVE: case CKA_NEVER_EXTRACTABLE: case CKA_KEY_GEN_MECHANISM:
-        return CKR_ATTRIBUTE_READ_ONLY;
-    case CKA_WRAP_TEMPLATE: case CKA_UNWRAP_TEMPLATE: case CKA_DERIVE_TEMPLATE:
-        return CKR_ATTRIBUTE_TYPE_INVALID;
-    case CKA_CLASS: case CKA_KEY_TYPE: case CKA_VALUE_LEN:
-        return len == sizeof(CK_ULONG) ? CKR_OK : CKR_ATTRIBUTE_VALUE_INVALID;
-    case CKA_TOKEN: case CKA_PRIVATE: case CKA_SENSITIVE: case CKA_EXTRACTABLE: case CKA_DESTROYABLE:
-    case CKA_ENCRYPT: case CKA_DECRYPT: case CKA_SIGN: case CKA_VERIFY: case CKA_DERIVE:
-        return len == sizeof(CK_BBOOL) ? CKR_OK : CKR_ATTRIBUTE_VALUE_INVALID;
-    default:
-        return len <= LONGEST ? CKR_OK : CKR_ATTRIBUTE_VALUE_INVALID;
-    }
-}
-
-CK_RV p11m_put_template(struct p11a_buffer *list, const CK_ATTRIBUTE *template, CK_ULONG len)
-{
-    if (!p11m_template_is_readable(template, len))
-        return CKR_ARGUMENTS_BAD;
-    for (CK_ULONG i = 0; i < len; i++) {
-        struct p11a_bytes given = {template[i].pValue, template[i].ulValueLen};
-        struct p11a_bytes earlier = p11m_get(list, template[i].type);
-        CK_RV rv = check_attribute(template[i].type, given.len);
-        if (rv != CKR_OK)
-            return rv;
-        if (earlier.data && !p11m_equal(earlier, given))
-            return CKR_TEMPLATE_INCONSISTENT;
-        p11m_put(list, template[i].type, given);
-    }
-    return list->failed ? CKR_HOST_MEMORY : CKR_OK;
+    for (size_t i = 0; i < bytes.len; i++)
+        hash = (hash ^ bytes.data[i]) * UINT64_C(0x100000001b3);
+    return hash;
 }

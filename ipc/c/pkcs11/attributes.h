@@ -12,8 +12,8 @@ void p11m_put(struct p11a_buffer *list, CK_ATTRIBUTE_TYPE type, struct p11a_byte
 void p11m_put_flag(struct p11a_buffer *list, CK_ATTRIBUTE_TYPE type, bool flag);
 void p11m_put_number(struct p11a_buffer *list, CK_ATTRIBUTE_TYPE type, CK_ULONG number);
 
-/* Checks a caller's template, and adds it. */
-CK_RV p11m_put_template(struct p11a_buffer *list, const CK_ATTRIBUTE *template, CK_ULONG len);
+/* Adds the attributes of another list that this one lacks. */
+void p11m_put_missing(struct p11a_buffer *list, const struct p11a_buffer *from);
 
 /* Returns bytes within list. Their data is NULL only if there is no such attribute. */
 struct p11a_bytes p11m_get(const struct p11a_buffer *list, CK_ATTRIBUTE_TYPE type);
@@ -22,9 +22,10 @@ struct p11a_bytes p11m_get(const struct p11a_buffer *list, CK_ATTRIBUTE_TYPE typ
 bool p11m_get_flag(const struct p11a_buffer *list, CK_ATTRIBUTE_TYPE type);
 CK_ULONG p11m_get_number(const struct p11a_buffer *list, CK_ATTRIBUTE_TYPE type);
 
-/* Whether every attribute of a template that has a length also has a value. */
-bool p11m_template_is_readable(const CK_ATTRIBUTE *template, CK_ULONG len);
-
 bool p11m_equal(struct p11a_bytes a, struct p11a_bytes b);
+
+/* FNV-1a, which is no defence against an adversary. */
+#define P11M_MIX_START UINT64_C(0xcbf29ce484222325)
+uint64_t p11m_mix(uint64_t hash, struct p11a_bytes bytes);
 
 #endif

@@ -38,19 +38,28 @@ static CK_RV dispatch(struct p11m_operation *operation, const struct p11m_step *
     }
 }
 
+static CK_RV check_call(const struct p11m_operation *operation, enum call call, const struct p11m_step *step, bool has_output)
+{
+    if ((step->input.len && !step->input.data) || (step->signature.len && !step->signature.data) ||
+        (has_output && !step->output_len))
+        return CKR_ARGUMENTS_BAD;
+    if (call == WHOLE && operation->in_parts)
+        return CKR_OPERATION_ACTIVE;
+    return step->input.len > P11M_LONGEST ? p11m_wrong_length(operation) : CKR_OK;
+}
+
+/* Every error ends the operation, but for too little room. So does the last step, unless it only asks for the size. */
 static CK_RV advance(struct p11m_operation *operation, enum call call, struct p11m_step step)
 {
     if (!operation->mechanism)
         return CKR_OPERATION_NOT_INITIALIZED;
-    if (call == WHOLE && operation->in_parts)
-        return CKR_OPERATION_ACTIVE;
 
     step.final = call != UPDATE;
     bool is_cipher = operation->kind == P11M_ENCRYPT || operation->kind == P11M_DECRYPT;
     bool has_output = is_cipher || (step.final && operation->kind != P11M_VERIFY);
-    bool bad = (step.input.len && !step.input.data) || (step.signature.len && !step.signature.data) ||
-               (has_output && !step.output_len);
-    CK_RV rv = bad ? CKR_ARGUMENTS_BAD : dispatch(operation, &step);
+    CK_RV rv = check_call(operation, call, &step, has_output);
+    if (rv == CKR_OK)
+        rv = dispatch(operation, &step);
 
     if (rv == CKR_BUFFER_TOO_SMALL || (rv == CKR_OK && has_output && !step.output))
         return rv;

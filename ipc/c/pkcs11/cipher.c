@@ -212,8 +212,6 @@ CK_RV p11m_cipher_step(struct p11m_operation *operation, const struct p11m_step 
 {
     const struct p11a_algorithm_info *info = p11a_algorithm_info(operation->request.algorithm);
 
-    if (step->input.len > SIZE_MAX / 2)
-        return p11m_wrong_length(operation);
     switch (info->mode) {
     case P11A_MODE_GCM:
         return gcm_step(operation, step);

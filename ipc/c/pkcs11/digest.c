@@ -3,9 +3,6 @@
 
 #include <string.h>
 
-/* Input is gathered up to here, so that most messages take one request, which a restart cannot cut off. */
-enum { GATHER = 256 << 10 };
-
 CK_RV p11m_hash(struct p11m_operation *operation, struct p11a_bytes input, bool final, uint8_t output[P11A_MAX_DIGEST])
 {
     const struct p11m_mechanism *mechanism = operation->mechanism;
@@ -15,7 +12,7 @@ CK_RV p11m_hash(struct p11m_operation *operation, struct p11a_bytes input, bool 
         mechanism->digest ? (struct p11a_request){.algorithm = mechanism->digest, .verb = P11A_DIGEST} : operation->request;
     size_t size = p11a_algorithm_info(request.algorithm)->digest_size;
 
-    if (input.len <= GATHER - pending->len && (!final || pending->len)) {
+    if (input.len <= P11M_GATHER - pending->len && (!final || pending->len)) {
         p11a_buffer_append(pending, input);
         if (pending->failed || !final)
             return pending->failed ? CKR_HOST_MEMORY : CKR_OK;
@@ -34,7 +31,7 @@ CK_RV p11m_hash(struct p11m_operation *operation, struct p11a_bytes input, bool 
     if (ok && pending->len)
         ok = p11a_stream_update(operation->stream, p11a_buffer_bytes(pending), false, &result, &error);
     p11a_buffer_clear(pending);
-    if (ok && !final && input.len < GATHER)
+    if (ok && !final && input.len < P11M_GATHER)
         return p11m_hash(operation, input, false, output);
     if (ok)
         ok = p11a_stream_update(operation->stream, input, final, &result, &error);

@@ -1,6 +1,7 @@
 /* Searching for objects. */
 #include "session.h"
 #include "table.h"
+#include "template.h"
 
 #include <string.h>
 

@@ -3,18 +3,11 @@
 
 #include <stdlib.h>
 
-/* FNV-1a. Only an administrator names keys, so nobody aims for collisions. */
-static uint64_t mix(uint64_t hash, struct p11a_bytes bytes)
-{
-    for (size_t i = 0; i < bytes.len; i++)
-        hash = (hash ^ bytes.data[i]) * UINT64_C(0x100000001b3);
-    return hash;
-}
-
+/* Only an administrator names keys, so nobody aims for collisions. */
 static size_t first_slot(const struct p11m_index *index, const struct p11m_object *object)
 {
-    uint64_t hash = mix(UINT64_C(0xcbf29ce484222325), p11m_get(&object->attributes, CKA_LABEL));
-    hash = mix(hash, p11m_get(&object->attributes, CKA_ID));
+    uint64_t hash = p11m_mix(P11M_MIX_START, p11m_get(&object->attributes, CKA_LABEL));
+    hash = p11m_mix(hash, p11m_get(&object->attributes, CKA_ID));
     return (size_t)(hash ^ hash >> 32) & index->mask;
 }
 

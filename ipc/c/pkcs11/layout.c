@@ -51,7 +51,7 @@ size_t p11m_key_width(const struct p11a_key_parts *parts)
 {
     if (parts->type == P11A_KEY_DSA)
         return 2 * ((bit_length(parts->public_parts[DSA_Q]) + 7) / 8);
-    return (p11a_key_types[parts->type].curve_bits ? 2 : 1) * (size_t)((parts->bits + 7) / 8);
+    return (p11a_key_types[parts->type].curve_bits ? 2 : 1) * (((size_t)parts->bits + 7) / 8);
 }
 
 static void put_point(struct p11a_buffer *list, struct p11a_bytes point)
@@ -199,7 +199,7 @@ void p11m_put_object_defaults(struct p11a_buffer *list)
 void p11m_put_key_defaults(struct p11a_buffer *list, CK_OBJECT_CLASS class, enum p11a_key_type type)
 {
     unsigned can = layout_of(type)->can;
-    bool ciphers = can & CIPHERS, signs = can & SIGNS;
+    bool ciphers = can & CIPHERS, signs = can & SIGNS, wraps = type == P11A_KEY_RSA;
 
     p11m_put_object_defaults(list);
     p11m_put_flag(list, CKA_LOCAL, false);
@@ -208,13 +208,15 @@ void p11m_put_key_defaults(struct p11a_buffer *list, CK_OBJECT_CLASS class, enum
     if (class != CKO_PRIVATE_KEY) {
         p11m_put_flag(list, CKA_ENCRYPT, ciphers);
         p11m_put_flag(list, CKA_VERIFY, signs);
-        PUT_FLAGS(list, false, CKA_WRAP, CKA_TRUSTED, CKA_VERIFY_RECOVER);
+        p11m_put_flag(list, CKA_WRAP, wraps);
+        PUT_FLAGS(list, false, CKA_TRUSTED, CKA_VERIFY_RECOVER);
     }
     if (class != CKO_PUBLIC_KEY) {
         p11m_put_flag(list, CKA_DECRYPT, ciphers);
         p11m_put_flag(list, CKA_SIGN, signs);
         p11m_put_flag(list, CKA_EXTRACTABLE, true);
-        PUT_FLAGS(list, false, CKA_UNWRAP, CKA_SIGN_RECOVER, CKA_SENSITIVE, CKA_ALWAYS_SENSITIVE, CKA_NEVER_EXTRACTABLE,
+        p11m_put_flag(list, CKA_UNWRAP, wraps);
+        PUT_FLAGS(list, false, CKA_SIGN_RECOVER, CKA_SENSITIVE, CKA_ALWAYS_SENSITIVE, CKA_NEVER_EXTRACTABLE,
                   CKA_WRAP_WITH_TRUSTED, CKA_ALWAYS_AUTHENTICATE);
     }
     if (class != CKO_SECRET_KEY)

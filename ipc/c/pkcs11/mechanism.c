@@ -3,6 +3,7 @@
 
 #define SIGNS (CKF_SIGN | CKF_VERIFY)
 #define ENCRYPTS (CKF_ENCRYPT | CKF_DECRYPT)
+#define WRAPS (CKF_WRAP | CKF_UNWRAP)
 #define CURVES (CKF_EC_F_P | CKF_EC_NAMEDCURVE | CKF_EC_UNCOMPRESS)
 
 #define RSA(type, flags, padding, digest) {type, flags, P11A_KEY_RSA, P11A_RSA, padding, digest}
@@ -17,10 +18,10 @@
     ECDSA(CKM_ECDSA_##name, P11A_##name), DSA(CKM_DSA_##name, P11A_##name)
 
 static const struct p11m_mechanism mechanisms[] = {
-    RSA(CKM_RSA_PKCS, SIGNS | ENCRYPTS, P11A_PAD_PKCS1, 0),
-    RSA(CKM_RSA_X_509, SIGNS | ENCRYPTS, P11A_PAD_NONE, 0),
+    RSA(CKM_RSA_PKCS, SIGNS | ENCRYPTS | WRAPS, P11A_PAD_PKCS1, 0),
+    RSA(CKM_RSA_X_509, SIGNS | ENCRYPTS | WRAPS, P11A_PAD_NONE, 0),
     RSA(CKM_RSA_PKCS_PSS, SIGNS, P11A_PAD_PSS, 0),
-    RSA(CKM_RSA_PKCS_OAEP, ENCRYPTS, P11A_PAD_OAEP, 0),
+    RSA(CKM_RSA_PKCS_OAEP, ENCRYPTS | WRAPS, P11A_PAD_OAEP, 0),
     RSA(CKM_MD5_RSA_PKCS, SIGNS, P11A_PAD_PKCS1, P11A_MD5),
     ECDSA(CKM_ECDSA, 0),
     DSA(CKM_DSA, 0),
@@ -164,6 +165,6 @@ CK_RV C_GetMechanismInfo(CK_SLOT_ID slot, CK_MECHANISM_TYPE type, CK_MECHANISM_I
     if (p11a_key_types[mechanism->key].legacy_below && daemon.legacy)
         info->ulMinKeySize = p11a_key_types[mechanism->key].min_bits;
     if (type == CKM_RSA_X_509 && !p11m_named_allow_raw())
-        info->flags &= ~CKF_DECRYPT;
+        info->flags &= ~(CKF_DECRYPT | CKF_UNWRAP);
     return CKR_OK;
 }

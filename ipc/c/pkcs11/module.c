@@ -45,30 +45,37 @@ CK_RV C_Initialize(CK_VOID_PTR args)
     if (!settings->inside_daemon && !p11a_connect(&error) && !p11a_daemon().seen && !settings->optional)
         return p11m_tell(CKR_FUNCTION_FAILED, "%s", error.message);
 
+    struct p11m_session *inherited = NULL;
     p11m_lock();
     if (p11m_initialised_here()) {
         rv = CKR_CRYPTOKI_ALREADY_INITIALIZED;
     } else {
-        p11m_sessions_close_locked();
+        inherited = p11m_sessions_close_locked();
         p11m_set_initialised_locked(true);
     }
     p11m_unlock();
+    p11m_sessions_free(inherited);
     return rv;
 }
 
 CK_RV C_Finalize(CK_VOID_PTR unused)
 {
+    struct p11m_session *closed = NULL;
+
     p11m_lock();
     CK_RV rv = unused ? CKR_ARGUMENTS_BAD : p11m_ready();
     if (rv == CKR_OK) {
         p11m_set_initialised_locked(false);
-        p11m_sessions_close_locked();
+        closed = p11m_sessions_close_locked();
         p11m_objects_drop_locked(CK_INVALID_HANDLE);
     }
     p11m_unlock();
-    if (rv == CKR_OK)
-        p11a_disconnect();
-    return rv;
+    if (rv != CKR_OK)
+        return rv;
+    p11m_sessions_free(closed);
+    p11m_saved_forget();
+    p11a_disconnect();
+    return CKR_OK;
 }
 
 CK_RV C_GetInfo(CK_INFO_PTR info)

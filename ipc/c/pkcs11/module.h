@@ -3,8 +3,9 @@
  *
  * One lock guards the tables of sessions and objects, and is never held while
  * the daemon is asked anything. Each session has a lock of its own for the
- * length of a call, so that sessions run in parallel. Functions return a CK_RV
- * if they can fail, and are thread-safe unless they end in _locked.
+ * length of a call, so that sessions run in parallel; it is taken first. A thread
+ * cannot be cancelled while it holds either. Functions return a CK_RV if they
+ * can fail, and are thread-safe unless they end in _locked.
  */
 #ifndef P11M_MODULE_H
 #define P11M_MODULE_H
@@ -17,6 +18,10 @@
 #define P11M_COUNT(array) (sizeof(array) / sizeof *(array))
 
 enum { P11M_SLOT = 0 };
+
+/* A length or count beyond these is a caller's mistake, such as CK_UNAVAILABLE_INFORMATION passed on, and is never followed. */
+#define P11M_LONGEST (UINT64_C(1) << 40)
+enum { P11M_MOST_ATTRIBUTES = 4096 };
 
 void p11m_lock(void);
 void p11m_unlock(void);
@@ -33,6 +38,11 @@ bool p11m_token_present(void);
 
 /* CKR_OK if the module is ready, the slot is ours and the daemon has ever answered. */
 CK_RV p11m_token_ready(CK_SLOT_ID slot);
+
+CK_RV p11m_kernel_random(uint8_t *output, size_t len);
+
+/* The daemon mixes a device's bytes with the kernel's. While it is away, the kernel's will do. */
+CK_RV p11m_random(uint8_t *output, size_t len);
 
 /* Fills one of the specification's fixed-width, space-padded fields. */
 void p11m_pad(CK_UTF8CHAR *field, size_t width, const char *text);

@@ -30,6 +30,7 @@ static void put_restrictions(struct p11a_buffer *list, CK_OBJECT_CLASS class, un
     }
     if (!(uses & (P11A_USE_DECRYPT | P11A_USE_RAW))) {
         p11m_put_flag(list, CKA_DECRYPT, false);
+        p11m_put_flag(list, CKA_UNWRAP, false);
         p11m_put_flag(list, CKA_DERIVE, false);
         if (class == CKO_SECRET_KEY)
             p11m_put_flag(list, CKA_ENCRYPT, false);

@@ -70,6 +70,20 @@ struct p11m_object *p11m_object_get(CK_OBJECT_HANDLE handle)
     return object;
 }
 
+bool p11m_object_replace(CK_OBJECT_HANDLE handle, struct p11m_object *old, struct p11m_object *changed)
+{
+    p11m_lock();
+    struct p11m_row *row = find_locked(handle);
+    bool replaced = row && row->object == old;
+    if (replaced) {
+        row->object = changed;
+        changed->references++;
+        p11m_object_free(old);
+    }
+    p11m_unlock();
+    return replaced;
+}
+
 static void remove_locked(struct p11m_row *row)
 {
     struct p11m_object *object = row->object;
@@ -109,6 +123,23 @@ void p11m_objects_drop_locked(CK_SESSION_HANDLE session)
             table->rows[kept++] = table->rows[i];
     }
     table->len = kept;
+}
+
+void p11m_objects_drop_private_locked(void)
+{
+    for (size_t i = session_objects.len; i-- > 0;)
+        if (p11m_get_flag(&session_objects.rows[i].object->attributes, CKA_PRIVATE))
+            remove_locked(&session_objects.rows[i]);
+}
+
+bool p11m_object_allows(const struct p11m_object *object, CK_MECHANISM_TYPE mechanism)
+{
+    struct p11a_bytes allowed = p11m_get(&object->attributes, CKA_ALLOWED_MECHANISMS);
+
+    for (size_t at = 0; at < allowed.len; at += sizeof mechanism)
+        if (memcmp(allowed.data + at, &mechanism, sizeof mechanism) == 0)
+            return true;
+    return !allowed.data;
 }
 
 static bool is_rsa_secret(CK_ATTRIBUTE_TYPE type)

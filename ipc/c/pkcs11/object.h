@@ -33,11 +33,17 @@ CK_RV p11m_object_add_locked(struct p11m_object *object, CK_OBJECT_HANDLE *handl
 /* Returns a reference that the caller frees, or NULL. */
 struct p11m_object *p11m_object_get(CK_OBJECT_HANDLE handle);
 
+/* Gives the handle to changed, with a reference, unless it no longer names old. */
+bool p11m_object_replace(CK_OBJECT_HANDLE handle, struct p11m_object *old, struct p11m_object *changed);
+
 /* Removes an object, if it is CKA_DESTROYABLE. */
 CK_RV p11m_object_destroy(CK_OBJECT_HANDLE handle);
 
 /* Removes the objects with this owner. */
 void p11m_objects_drop_locked(CK_SESSION_HANDLE session);
+
+/* Removes the session keys that are CKA_PRIVATE, as a logout must. */
+void p11m_objects_drop_private_locked(void);
 
 /* The tables themselves, to walk under the lock. */
 const struct p11m_table *p11m_named_objects_locked(void);
@@ -45,6 +51,9 @@ const struct p11m_table *p11m_session_objects_locked(void);
 
 /* Whether an attribute is key material that the caller may not read or search by. */
 bool p11m_object_hides(const struct p11m_object *object, CK_ATTRIBUTE_TYPE type);
+
+/* Whether the key has no CKA_ALLOWED_MECHANISMS, or lists this one there. */
+bool p11m_object_allows(const struct p11m_object *object, CK_MECHANISM_TYPE mechanism);
 
 /*
  * Says how a request names a key object: by *key, or else in request->secret.

@@ -14,7 +14,27 @@ static const struct {
     [P11M_SIGN] = {CKF_SIGN, CKA_SIGN, P11A_SIGN},
     [P11M_VERIFY] = {CKF_VERIFY, CKA_VERIFY, P11A_VERIFY},
     [P11M_DERIVE] = {CKF_DERIVE, CKA_DERIVE, P11A_DERIVE},
+    [P11M_WRAP] = {CKF_WRAP, CKA_WRAP, P11A_ENCRYPT},
+    [P11M_UNWRAP] = {CKF_UNWRAP, CKA_UNWRAP, P11A_DECRYPT},
 };
+
+/* A size comes from a caller or a token, and buffers and algorithms are chosen by it. */
+static CK_RV check_size(const struct p11m_object *object, struct p11a_request *request)
+{
+    const char *type = p11a_key_types[object->type].name;
+    enum p11a_class class = p11a_algorithms[request->algorithm].class;
+    bool fits = true;
+
+    if (class == P11A_CLASS_CIPHER)
+        fits = (request->algorithm = p11a_cipher_with_key(request->algorithm, object->width)) != 0;
+    if (class == P11A_CLASS_PUBLIC_KEY)
+        fits = p11a_key_type_takes(object->type, object->bits) && object->width > 0;
+    if (fits)
+        return CKR_OK;
+    if (object->bits == 0)
+        return p11m_tell(CKR_KEY_SIZE_RANGE, "the size of this %s key is unknown, so it cannot be used: see `p11accel key list`", type);
+    return p11m_tell(CKR_KEY_SIZE_RANGE, "this %s key of %u bits is of a size that cannot be used", type, object->bits);
+}
 
 static CK_RV take_key(struct p11m_operation *operation, CK_OBJECT_HANDLE handle)
 {
@@ -28,10 +48,13 @@ static CK_RV take_key(struct p11m_operation *operation, CK_OBJECT_HANDLE handle)
         return CKR_KEY_TYPE_INCONSISTENT;
     if (!p11m_get_flag(&object->attributes, kinds[operation->kind].permission))
         return CKR_KEY_FUNCTION_NOT_PERMITTED;
-    enum p11a_class class = p11a_algorithms[request->algorithm].class;
-    if (class == P11A_CLASS_CIPHER && !(request->algorithm = p11a_cipher_with_key(request->algorithm, object->width)))
-        return CKR_KEY_SIZE_RANGE;
-    if (class == P11A_CLASS_MAC)
+    if (!p11m_object_allows(object, operation->mechanism->type))
+        return p11m_tell(CKR_MECHANISM_INVALID, "mechanism %#lx is not among the key's CKA_ALLOWED_MECHANISMS",
+                         operation->mechanism->type);
+    CK_RV rv = check_size(object, request);
+    if (rv != CKR_OK)
+        return rv;
+    if (p11a_algorithms[request->algorithm].class == P11A_CLASS_MAC)
         request->verb = P11A_DIGEST;
     return p11m_object_key(object, &operation->key, request);
 }
@@ -55,6 +78,8 @@ CK_RV p11m_operation_start(struct p11m_operation *operation, enum p11m_kind kind
         rv = take_key(operation, key);
     if (rv != CKR_OK)
         return rv;
+    if (kind == P11M_WRAP || kind == P11M_UNWRAP)
+        operation->kind = kind == P11M_WRAP ? P11M_ENCRYPT : P11M_DECRYPT;
     if (!wanted->pParameter && wanted->ulParameterLen)
         return CKR_MECHANISM_PARAM_INVALID;
     return p11m_read_parameter(operation, (struct p11a_bytes){wanted->pParameter, wanted->ulParameterLen});

@@ -5,12 +5,19 @@
 #include "mechanism.h"
 #include "object.h"
 
-enum p11m_kind { P11M_ENCRYPT, P11M_DECRYPT, P11M_DIGEST, P11M_SIGN, P11M_VERIFY, P11M_DERIVE, P11M_KINDS };
+enum p11m_kind {
+    P11M_ENCRYPT, P11M_DECRYPT, P11M_DIGEST, P11M_SIGN, P11M_VERIFY,
+    P11M_SESSION_KINDS, /* the rest begin and end within one call */
+    P11M_DERIVE = P11M_SESSION_KINDS, P11M_WRAP, P11M_UNWRAP, P11M_KINDS,
+};
+
+/* A digest's input is gathered up to here, so that most messages take one request, which a restart cannot cut off. */
+enum { P11M_GATHER = 256 << 10 };
 
 /* All zero is no operation. */
 struct p11m_operation {
     const struct p11m_mechanism *mechanism;
-    enum p11m_kind kind;
+    enum p11m_kind kind;         /* once started, wrapping is encryption and unwrapping decryption */
     struct p11m_object *object;  /* owned; NULL for a digest */
     struct p11a_key *key;        /* the object's */
     struct p11a_request request; /* all but the input; it points into the object, iv and extra */
@@ -35,7 +42,7 @@ struct p11m_step {
 CK_RV p11m_operation_start(struct p11m_operation *operation, enum p11m_kind kind, const CK_MECHANISM *mechanism,
                            CK_OBJECT_HANDLE key);
 
-/* Frees and wipes it. Never waits, and may be called with the module's lock. */
+/* Frees and wipes it. It may wait for a copy of its stream, so never call it with the module's lock. */
 void p11m_operation_end(struct p11m_operation *operation);
 
 /* Checks a mechanism's parameter, and copies it into an operation that has its key. */
@@ -55,6 +62,9 @@ CK_RV p11m_operate_exactly(struct p11a_key *key, const struct p11a_request *requ
 
 /* Copies a result whose size was not known beforehand to the step's output, if it fits. */
 CK_RV p11m_deliver(const struct p11m_step *step, struct p11a_bytes result);
+
+/* Turns the code that encryption or decryption gave into that of C_WrapKey or C_UnwrapKey. */
+CK_RV p11m_wrapping_code(enum p11m_kind kind, CK_RV rv);
 
 /* The code for input of the wrong length. */
 CK_RV p11m_wrong_length(const struct p11m_operation *operation);

@@ -7,30 +7,54 @@
 static struct p11m_table sessions;
 static bool logged_in; /* under the module's lock */
 
-static void unref_locked(struct p11m_session *session)
+void p11m_session_end_operations(struct p11m_session *session)
+{
+    for (size_t kind = 0; kind < P11M_SESSION_KINDS; kind++)
+        p11m_operation_end(&session->operations[kind]);
+}
+
+static void unref(struct p11m_session *session)
 {
     if (--session->references > 0)
         return;
-    for (size_t kind = 0; kind < P11M_KINDS; kind++)
-        p11m_operation_end(&session->operations[kind]);
+    p11m_session_end_operations(session);
     p11a_buffer_free(&session->found);
     pthread_mutex_destroy(&session->busy);
     free(session);
 }
 
-static void close_locked(struct p11m_row *row)
+void p11m_sessions_free(struct p11m_session *closed)
 {
-    p11m_objects_drop_locked(row->handle);
-    unref_locked(row->session);
-    p11m_table_remove_locked(&sessions, row);
-    logged_in = logged_in && sessions.len > 0;
+    int cancel_state;
+
+    pthread_setcancelstate(PTHREAD_CANCEL_DISABLE, &cancel_state);
+    for (struct p11m_session *next; closed; closed = next) {
+        next = closed->next_closed;
+        unref(closed);
+    }
+    pthread_setcancelstate(cancel_state, NULL);
 }
 
-void p11m_sessions_close_locked(void)
+/* Puts the session, with the table's reference, at the head of the list closed. */
+static struct p11m_session *close_locked(struct p11m_row *row, struct p11m_session *closed)
 {
+    struct p11m_session *session = row->session;
+
+    p11m_objects_drop_locked(row->handle);
+    p11m_table_remove_locked(&sessions, row);
+    logged_in = logged_in && sessions.len > 0;
+    session->next_closed = closed;
+    return session;
+}
+
+struct p11m_session *p11m_sessions_close_locked(void)
+{
+    struct p11m_session *closed = NULL;
+
     while (sessions.len > 0)
-        close_locked(&sessions.rows[sessions.len - 1]);
+        closed = close_locked(&sessions.rows[sessions.len - 1], closed);
     logged_in = false;
+    return closed;
 }
 
 void p11m_sessions_forked_locked(void)
@@ -50,9 +74,12 @@ void p11m_sessions_count(CK_ULONG *all, CK_ULONG *writable)
     p11m_unlock();
 }
 
-bool p11m_session_is_open_locked(CK_SESSION_HANDLE handle)
+CK_RV p11m_session_adopt(struct p11m_object *object, CK_OBJECT_HANDLE *handle)
 {
-    return p11m_table_find_locked(&sessions, handle);
+    p11m_lock();
+    CK_RV rv = p11m_table_find_locked(&sessions, object->session) ? p11m_object_add_locked(object, handle) : CKR_SESSION_CLOSED;
+    p11m_unlock();
+    return rv;
 }
 
 static CK_RV find_locked(CK_SESSION_HANDLE handle, struct p11m_row **row)
@@ -83,17 +110,23 @@ CK_RV p11m_session_enter(CK_SESSION_HANDLE handle, struct p11m_session **session
         row->session->references++;
     }
     p11m_unlock();
-    if (rv == CKR_OK)
-        pthread_mutex_lock(&(*session)->busy);
-    return rv;
+    if (rv != CKR_OK)
+        return rv;
+
+    int cancel_state;
+    pthread_setcancelstate(PTHREAD_CANCEL_DISABLE, &cancel_state);
+    pthread_mutex_lock(&(*session)->busy);
+    (*session)->holder_cancel_state = cancel_state;
+    return CKR_OK;
 }
 
 CK_RV p11m_session_leave(struct p11m_session *session, CK_RV rv)
 {
+    int cancel_state = session->holder_cancel_state;
+
     pthread_mutex_unlock(&session->busy);
-    p11m_lock();
-    unref_locked(session);
-    p11m_unlock();
+    unref(session);
+    pthread_setcancelstate(cancel_state, NULL);
     return rv;
 }
 
@@ -119,9 +152,9 @@ CK_RV C_OpenSession(CK_SLOT_ID slot, CK_FLAGS flags, CK_VOID_PTR application, CK
     p11m_lock();
     rv = p11m_table_add_locked(&sessions, (struct p11m_row){.session = session}, &session->handle);
     *handle = session->handle;
-    if (rv != CKR_OK)
-        unref_locked(session);
     p11m_unlock();
+    if (rv != CKR_OK)
+        unref(session);
     return rv;
 }
 
@@ -131,9 +164,9 @@ CK_RV C_CloseSession(CK_SESSION_HANDLE handle)
 
     p11m_lock();
     CK_RV rv = find_locked(handle, &row);
-    if (rv == CKR_OK)
-        close_locked(row);
+    struct p11m_session *closed = rv == CKR_OK ? close_locked(row, NULL) : NULL;
     p11m_unlock();
+    p11m_sessions_free(closed);
     return rv;
 }
 
@@ -142,8 +175,9 @@ CK_RV C_CloseAllSessions(CK_SLOT_ID slot)
     CK_RV rv = p11m_token_ready(slot);
     if (rv == CKR_OK) {
         p11m_lock();
-        p11m_sessions_close_locked();
+        struct p11m_session *closed = p11m_sessions_close_locked();
         p11m_unlock();
+        p11m_sessions_free(closed);
     }
     return rv;
 }
@@ -176,10 +210,27 @@ static CK_RV set_login(CK_SESSION_HANDLE handle, bool wanted, CK_RV already)
     CK_RV rv = find_locked(handle, &row);
     if (rv == CKR_OK) {
         rv = logged_in == wanted ? already : CKR_OK;
+        if (logged_in && !wanted)
+            p11m_objects_drop_private_locked();
         logged_in = wanted;
     }
     p11m_unlock();
     return rv;
+}
+
+/* No key asks for this login, but some programs make it before each signature anyway. */
+static CK_RV log_in_for_operation(CK_SESSION_HANDLE handle)
+{
+    struct p11m_session *session;
+
+    CK_RV rv = p11m_session_enter(handle, &session);
+    if (rv != CKR_OK)
+        return rv;
+    rv = CKR_OPERATION_NOT_INITIALIZED;
+    for (size_t kind = 0; kind < P11M_SESSION_KINDS; kind++)
+        if (session->operations[kind].mechanism)
+            rv = CKR_OK;
+    return p11m_session_leave(session, rv);
 }
 
 CK_RV C_Login(CK_SESSION_HANDLE handle, CK_USER_TYPE user, CK_UTF8CHAR_PTR pin, CK_ULONG pin_len)
@@ -187,8 +238,10 @@ CK_RV C_Login(CK_SESSION_HANDLE handle, CK_USER_TYPE user, CK_UTF8CHAR_PTR pin, 
     (void)pin, (void)pin_len;
     if (user == CKU_USER)
         return set_login(handle, true, CKR_USER_ALREADY_LOGGED_IN);
+    if (user == CKU_CONTEXT_SPECIFIC)
+        return log_in_for_operation(handle);
     CK_RV rv = p11m_session_check(handle);
-    return rv == CKR_OK && user != CKU_CONTEXT_SPECIFIC ? CKR_USER_TYPE_INVALID : rv;
+    return rv != CKR_OK ? rv : CKR_USER_TYPE_INVALID;
 }
 
 CK_RV C_Logout(CK_SESSION_HANDLE handle)

@@ -5,6 +5,7 @@
 #include <unistd.h>
 
 static pthread_mutex_t tables = PTHREAD_MUTEX_INITIALIZER;
+static int holder_cancel_state; /* under the lock */
 
 /*
  * The process that called C_Initialize, or 0. A forked child may go on with
@@ -14,12 +15,19 @@ static _Atomic pid_t owner;
 
 void p11m_lock(void)
 {
+    int cancel_state;
+
+    pthread_setcancelstate(PTHREAD_CANCEL_DISABLE, &cancel_state);
     pthread_mutex_lock(&tables);
+    holder_cancel_state = cancel_state;
 }
 
 void p11m_unlock(void)
 {
+    int cancel_state = holder_cancel_state;
+
     pthread_mutex_unlock(&tables);
+    pthread_setcancelstate(cancel_state, NULL);
 }
 
 CK_RV p11m_ready(void)

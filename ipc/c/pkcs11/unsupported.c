@@ -15,8 +15,6 @@
 
 UNSUPPORTED(InitPIN, INPUT)
 UNSUPPORTED(SetPIN, INPUT, CK_BYTE_PTR pin, CK_ULONG pin_len)
-UNSUPPORTED(GetOperationState, OUTPUT)
-UNSUPPORTED(SetOperationState, INPUT, CK_OBJECT_HANDLE cipher_key, CK_OBJECT_HANDLE mac_key)
 UNSUPPORTED(DigestKey, CK_OBJECT_HANDLE key)
 UNSUPPORTED(SignRecoverInit, CK_MECHANISM_PTR mechanism, CK_OBJECT_HANDLE key)
 UNSUPPORTED(SignRecover, INPUT, OUTPUT)
@@ -26,9 +24,6 @@ UNSUPPORTED(DigestEncryptUpdate, INPUT, OUTPUT)
 UNSUPPORTED(DecryptDigestUpdate, INPUT, OUTPUT)
 UNSUPPORTED(SignEncryptUpdate, INPUT, OUTPUT)
 UNSUPPORTED(DecryptVerifyUpdate, INPUT, OUTPUT)
-UNSUPPORTED(WrapKey, CK_MECHANISM_PTR mechanism, CK_OBJECT_HANDLE wrapper, CK_OBJECT_HANDLE key, OUTPUT)
-UNSUPPORTED(UnwrapKey, CK_MECHANISM_PTR mechanism, CK_OBJECT_HANDLE wrapper, INPUT, CK_ATTRIBUTE_PTR template, CK_ULONG len,
-            CK_OBJECT_HANDLE_PTR key)
 
 REFUSE(p11m_tell(CKR_FUNCTION_NOT_SUPPORTED, "key pairs cannot be made through PKCS#11: use `p11accel key generate`"),
        GenerateKeyPair, CK_MECHANISM_PTR mechanism, CK_ATTRIBUTE_PTR public_template, CK_ULONG public_len,
