@@ -23,6 +23,8 @@ type Options struct {
 	Workers int
 	// Intake, if set, is polled by those goroutines between batches, and calls [Session.Start].
 	Intake sched.Intake
+	// Hasher, if set, does [op.Prehash]. It is none of the providers, so no gate, tally or verdict sees that work.
+	Hasher *provider.Instance
 }
 
 // A Config is what a reload can change.
@@ -68,6 +70,7 @@ type Engine struct {
 	options   Options
 	host      *sched.Host[*job]
 	config    atomic.Pointer[config]
+	hashing   *config       // how a prehash is routed; nil without a Hasher
 	changes   atomic.Uint64 // odd while Apply is switching
 	users     users
 	lost      lostKeys
@@ -91,6 +94,9 @@ func New(options Options) *Engine {
 	}
 	e := &Engine{Keys: keyring.New(), options: options, tallies: map[string]*tallies{}}
 	e.config.Store(&config{})
+	if options.Hasher != nil {
+		e.hashing = &config{targets: []*target{newTarget(e, options.Hasher, new(tallies))}}
+	}
 	e.host = sched.StartHost(options.Workers, options.Intake, func() sched.Runner[*job] { return (&runner{polling: true}).run })
 	return e
 }
@@ -129,6 +135,9 @@ func (e *Engine) Apply(c Config, keys []keyring.Definition) (removed []string) {
 // Close closes every provider, once the work that it has begun is done.
 func (e *Engine) Close() {
 	e.Apply(Config{}, nil)
+	if e.hashing != nil {
+		e.hashing.targets[0].Retire()
+	}
 	e.retired.Wait()
 	e.host.Stop()
 }

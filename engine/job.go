@@ -52,6 +52,7 @@ type job struct {
 	reply    Reply
 	version  *keyring.Version // held; nil if there is no key
 	piece    piece
+	prehash  bool // its verb was op.Prehash
 	started  time.Time
 	deadline time.Time
 
@@ -124,6 +125,7 @@ func (j *job) accept(call *Call, c *config) (done bool, err error) {
 	if call.Update {
 		err = j.joinStream(call.Stream, call.Final)
 	} else {
+		j.notePrehash()
 		j.version, err = j.session.key(call.Key)
 	}
 	if err == nil {

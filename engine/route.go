@@ -72,7 +72,7 @@ func (j *job) route(polling bool) {
 			j.resumeStream(polling)
 			return
 		}
-		t, placed, loading := j.choose(j.session.engine.config.Load())
+		t, placed, loading := j.choose(j.routing())
 		switch {
 		case t != nil && j.enter(t, placed) == nil:
 			t.enqueue(j, polling)
@@ -164,7 +164,7 @@ func (j *job) choose(c *config) (best *target, bestPlaced, loading *keyring.Plac
 // consider says why t cannot have j now, and whether that may soon change.
 func (j *job) consider(c *config, t *target) (placed *keyring.Placement, temporary bool, err error) {
 	key := j.Grant.Key
-	if pin := j.session.pinned(); pin != "" && pin != t.Name || key != nil && !key.MayUse(t.Name) {
+	if pin := j.session.pinned(); pin != "" && pin != t.Name && !j.prehash || key != nil && !key.MayUse(t.Name) {
 		return nil, false, provider.ErrNotChosen
 	}
 	if err := t.Refusal(); err != nil {
@@ -218,7 +218,7 @@ func (j *job) prospects(c *config) (reasons provider.Refusals, err error) {
 func (j *job) waitOrFail() {
 	e := j.session.engine
 	changes := e.changes.Load()
-	reasons, err := j.prospects(e.config.Load())
+	reasons, err := j.prospects(j.routing())
 	if reloading := changes%2 == 1 || changes != e.changes.Load() || j.Grant.Stale(); err != nil && !reloading {
 		j.finish(err)
 		return

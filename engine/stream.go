@@ -15,6 +15,7 @@ type stream struct {
 	*scheme.Stream
 	session *Session
 	version *keyring.Version // held; nil if there is no key
+	prehash bool
 	status  atomic.Int32
 
 	// Where its last piece ran.
@@ -51,15 +52,16 @@ func (s *Session) OpenStream(key uint32, request op.Request) (_ uint32, err erro
 	if err != nil {
 		return 0, err
 	}
+	j.notePrehash()
 	state, err := j.OpenStream()
 	if err != nil {
 		return 0, err
 	}
-	if _, err := j.prospects(c); err != nil {
+	if _, err := j.prospects(j.routing()); err != nil {
 		state.Close()
 		return 0, err
 	}
-	return s.addStream(&stream{Stream: state, version: j.version})
+	return s.addStream(&stream{Stream: state, version: j.version, prehash: j.prehash})
 }
 
 // addStream gives st a hold on its key, and a handle.
@@ -86,7 +88,7 @@ func (s *Session) CopyStream(ctx context.Context, id uint32) (uint32, error) {
 	if err != nil {
 		return 0, err
 	}
-	return s.addStream(&stream{Stream: twin, version: st.version, target: st.target, placed: st.placed})
+	return s.addStream(&stream{Stream: twin, version: st.version, prehash: st.prehash, target: st.target, placed: st.placed})
 }
 
 func (s *Session) claim(id uint32) (*stream, error) {
@@ -128,6 +130,7 @@ func (j *job) joinStream(handle uint32, final bool) error {
 	if j.piece = (piece{handle, st, final}); err != nil {
 		return err
 	}
+	j.prehash = st.prehash
 	if j.Continue(st.Stream, final); st.version != nil {
 		j.version = st.version.Retain()
 	}

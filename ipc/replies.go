@@ -10,7 +10,12 @@ const (
 	RequireHardware Flags = 1 << iota // libraries must never fall back
 	Legacy
 	NoRawRSA // send PSS and OAEP with their parameters, not as padded blocks
+	Prehash  // the daemon takes op.Prehash
 )
+
+// hardwareMark is added to an algorithm's number to list it as [Welcome.Hardware].
+// Older clients pass over the sum, as an algorithm that they do not know.
+const hardwareMark = 128
 
 // Welcome answers [Hello].
 type Welcome struct {
@@ -18,12 +23,17 @@ type Welcome struct {
 	Flags      Flags
 	Daemon     string         // its release
 	Algorithms []op.Algorithm // what some provider offers now
+	// Hardware is what only a device will do, and one has been proved to. It is empty without RequireHardware.
+	Hardware []op.Algorithm
 }
 
 func (m *Welcome) encode(e encoder) encoder {
-	e = e.u16(m.Version).u32(uint32(m.Flags)).text(m.Daemon).u32(uint32(len(m.Algorithms)))
+	e = e.u16(m.Version).u32(uint32(m.Flags)).text(m.Daemon).u32(uint32(len(m.Algorithms) + len(m.Hardware)))
 	for _, a := range m.Algorithms {
 		e = e.u8(uint8(a))
+	}
+	for _, a := range m.Hardware {
+		e = e.u8(uint8(a) + hardwareMark)
 	}
 	return e
 }
@@ -31,7 +41,11 @@ func (m *Welcome) encode(e encoder) encoder {
 func (m *Welcome) decode(d decoder) decoder {
 	*m = Welcome{Version: d.u16(), Flags: Flags(d.u32()), Daemon: d.text()}
 	for _, a := range d.bytes() {
-		m.Algorithms = append(m.Algorithms, op.Algorithm(a))
+		if a >= hardwareMark {
+			m.Hardware = append(m.Hardware, op.Algorithm(a-hardwareMark))
+		} else {
+			m.Algorithms = append(m.Algorithms, op.Algorithm(a))
+		}
 	}
 	return d
 }

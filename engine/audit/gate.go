@@ -3,6 +3,7 @@ package audit
 import (
 	"context"
 	"errors"
+	"slices"
 	"sync/atomic"
 	"time"
 
@@ -79,6 +80,19 @@ func (a *Auditor) Admits(provider string) bool {
 		}
 	}
 	return false
+}
+
+// Admitted lists the algorithms for which some provider qualifies, at some key size.
+func (a *Auditor) Admitted() (algorithms []op.Algorithm) {
+	for _, w := range *a.watches.Load() {
+		for kind, entry := range w.gate.Load().entries {
+			if entry.refusal == nil && !kind.Public {
+				algorithms = append(algorithms, kind.Algorithm)
+			}
+		}
+	}
+	slices.Sort(algorithms)
+	return slices.Compact(algorithms)
 }
 
 var errPending = op.ErrUnavailable.Errorf("require_hardware: waiting for a probe's verdict")

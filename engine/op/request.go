@@ -17,13 +17,16 @@ const (
 	Derive                   // DH
 	Digest                   // digests and HMAC
 	Generate                 // RAND
+	// Prehash is Digest for a message that is about to be signed or verified. The
+	// daemon's own processor does it, and it counts as no provider's work.
+	Prehash
 )
 
 // Public reports whether v needs only the public half of a key pair.
 func (v Verb) Public() bool { return v == Verify || v == Encrypt }
 
 func (v Verb) String() string {
-	return nameOf("verb", uint8(v), "", "sign", "verify", "encrypt", "decrypt", "derive", "digest", "generate")
+	return nameOf("verb", uint8(v), "", "sign", "verify", "encrypt", "decrypt", "derive", "digest", "generate", "prehash")
 }
 
 // A Padding is an encoding scheme for RSA or a block cipher.

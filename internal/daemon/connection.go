@@ -19,9 +19,10 @@ type connection struct {
 
 // Connect implements [server.Handler].
 func (d *daemon) Connect(peer server.Peer) (server.Session, ipc.Welcome, error) {
-	welcome, cfg := ipc.Welcome{Daemon: d.options.Version, Algorithms: d.engine.Algorithms()}, d.config()
+	welcome, cfg := ipc.Welcome{Flags: ipc.Prehash, Daemon: d.options.Version, Algorithms: d.engine.Algorithms()}, d.config()
 	if cfg.RequireHardware {
 		welcome.Flags |= ipc.RequireHardware
+		welcome.Hardware = d.auditor.Admitted()
 	}
 	if cfg.Legacy {
 		welcome.Flags |= ipc.Legacy

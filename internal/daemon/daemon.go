@@ -22,6 +22,8 @@ import (
 
 	"github.com/p11accel/p11accel/engine"
 	"github.com/p11accel/p11accel/engine/audit"
+	"github.com/p11accel/p11accel/engine/cpu"
+	"github.com/p11accel/p11accel/engine/provider"
 	"github.com/p11accel/p11accel/hsm"
 	"github.com/p11accel/p11accel/internal/config"
 	"github.com/p11accel/p11accel/internal/daemon/metrics"
@@ -167,7 +169,8 @@ func newDaemon(options Options) (d *daemon, err error) {
 	if err = d.sockets.inherit(); err != nil {
 		return nil, err
 	}
-	d.engine = engine.New(engine.Options{Log: d.log, Workers: d.workers, Intake: d.server})
+	hasher := provider.NewInstance("the daemon", cpu.New(cpu.KernelScalar), true)
+	d.engine = engine.New(engine.Options{Log: d.log, Workers: d.workers, Intake: d.server, Hasher: hasher})
 	d.auditor = audit.New(d.log)
 	d.tokens = hsm.NewFleet(d.log, cfg.StateDir)
 	d.handleCommands()

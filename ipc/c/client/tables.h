@@ -88,7 +88,8 @@ enum p11a_verb {
     P11A_DERIVE = 5,
     P11A_DIGEST = 6,
     P11A_GENERATE = 7,
-    P11A_VERB_END = 8,
+    P11A_PREHASH = 8,
+    P11A_VERB_END = 9,
 };
 
 enum p11a_padding {
