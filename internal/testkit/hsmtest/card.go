@@ -11,7 +11,8 @@ import (
 
 // A CardModule is a PKCS#11 module of simulated cards: SoftHSM behind a layer
 // that publishes counters as a device's driver does, and misbehaves to order.
-// Its tokens give "p11accel" as their maker and "simulated card" as their model.
+// Its tokens give "p11accel" as their maker and "simulated card" as their model,
+// until [Card.ActAs] gives them another's.
 // It needs nothing from the environment, and a process may load several.
 type CardModule struct {
 	store *Store

@@ -27,7 +27,8 @@ var (
 		"-I/usr/include/p11-kit-1", "state.c", "publish.c", "formats.c"}
 	// The module is never unloaded, because a hung call may still be inside it.
 	moduleArgs = []string{"-o", moduleName, "-shared", "-fPIC", "-Wl,--version-script=exports.map,-z,nodelete,-z,defs",
-		"module.c", "sessions.c", "objects.c", "mechanisms.c", "operations.c", "-ldl"}
+		"module.c", "sessions.c", "objects.c", "mechanisms.c", "operations.c",
+		"product.c", "metaslot.c", "cloudhsm.c", "yubihsm.c", "cloudkms.c", `-DSIM_PIN="` + PIN + `"`, "-ldl", "-lcrypto"}
 	controlArgs = []string{"-o", controlName, "control.c"}
 )
 
@@ -68,7 +69,7 @@ func compileCard(fallback string) (string, error) {
 		cc := exec.Command("cc", slices.Concat(commonArgs, args)...)
 		cc.Dir = filepath.Join(draft, "card")
 		if _, err := output(cc); err != nil {
-			return "", fmt.Errorf("compiling the simulated card, which needs gcc and libp11-kit-dev: %w", err)
+			return "", fmt.Errorf("compiling the simulated card, which needs gcc, libp11-kit-dev and libssl-dev: %w", err)
 		}
 	}
 	return built, os.Rename(filepath.Join(draft, "card"), built)

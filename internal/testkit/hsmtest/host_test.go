@@ -9,6 +9,7 @@ import (
 	"regexp"
 	"runtime"
 	"strconv"
+	"strings"
 	"sync"
 	"testing"
 	"time"
@@ -61,7 +62,9 @@ func (h *host) open() pkcs11.SessionHandle {
 func (h *host) logIn() {
 	h.t.Helper()
 	h.session = h.open()
-	check(h.t, h.Login(h.session, pkcs11.CKU_USER, PIN))
+	pin, err := os.ReadFile(h.card.PINFile)
+	check(h.t, err)
+	check(h.t, h.Login(h.session, pkcs11.CKU_USER, strings.TrimSpace(string(pin))))
 }
 
 func (h *host) find(class uint, label string) pkcs11.ObjectHandle {

@@ -10,17 +10,20 @@ type Switch string
 // The switches.
 const (
 	// Falling back to software: the work is done, and no counter moves.
-	MaxRSABits  Switch = "max_rsa_bits" // with larger keys
-	MinBytes    Switch = "min_bytes"    // with shorter cipher and digest inputs
-	AllSoftware Switch = "all_software" // always
+	MaxRSABits       Switch = "max_rsa_bits"       // with larger keys
+	MinBytes         Switch = "min_bytes"          // with shorter cipher and digest inputs
+	AllSoftware      Switch = "all_software"       // always
+	StoredInSoftware Switch = "stored_in_software" // with stored keys, but not with session keys
 
-	NoPSS         Switch = "no_pss"
-	NoRawRSA      Switch = "no_raw_rsa"
-	NoPlainImport Switch = "no_plain_import" // private and secret keys can only be unwrapped
-	NoImport      Switch = "no_import"       // nor can they be unwrapped
-	OverwriteIV   Switch = "overwrite_iv"    // GCM encryption picks its own IV, and writes it over the caller's
-	GCMParams     Switch = "gcm_params"      // the only CK_GCM_PARAMS taken; zero takes both
-	BareECPoints  Switch = "bare_ec_points"  // CKA_EC_POINT comes without its OCTET STRING
+	NoPSS          Switch = "no_pss"
+	NoRawRSA       Switch = "no_raw_rsa"
+	NoPlainImport  Switch = "no_plain_import"  // private and secret keys can only be unwrapped
+	NoImport       Switch = "no_import"        // nor can they be unwrapped
+	NoSessionKeys  Switch = "no_session_keys"  // every object must be a stored one
+	ObjectsAtStart Switch = "objects_at_start" // a process sees only what was there at its login, and what it makes
+	OverwriteIV    Switch = "overwrite_iv"     // GCM encryption picks its own IV, and writes it over the caller's
+	GCMParams      Switch = "gcm_params"       // the only CK_GCM_PARAMS taken; zero takes both
+	BareECPoints   Switch = "bare_ec_points"   // CKA_EC_POINT comes without its OCTET STRING
 
 	LatencyMicros Switch = "latency_us"   // added to each operation
 	Engines       Switch = "engines"      // how many of a process's operations can spend that time at once
@@ -32,9 +35,12 @@ const (
 	Hang      Switch = "hang"       // every call on the token waits until this is zero again
 	HangNext  Switch = "hang_next"  // this many operations wait for [Card.Release]
 	CrashNext Switch = "crash_next" // this many operations kill their process
+	CrashOn   Switch = "crash_on"   // every start of an operation with this mechanism aborts its process
+	HangOn    Switch = "hang_on"    // every such start waits for [Card.Release], which also clears this
 	WrongNext Switch = "wrong_next" // this many private-key results have a bit flipped
 	LoseKeys  Switch = "lose_keys"  // an object that is to be stored is reported as made, and is not kept
 
+	PINUnset    Switch = "pin_unset"    // as the [Metaslot] before `pktool setpin`: it says so, takes any PIN, and stays logged out
 	PINLimit    Switch = "pin_limit"    // wrong PINs in a row that lock the token
 	PINFailures Switch = "pin_failures" // how many there have been; one short of the limit is the final try
 
@@ -64,6 +70,7 @@ const (
 	Operations     Record = "operations"      // completed, whether or not a counter moved
 	Generated      Record = "generated"       // keys and pairs that have been made, before [KeygenMicros] is spent
 	Hung           Record = "hung"            // calls that have been made to hang
+	Struck         Record = "struck"          // calls that met [CrashOn] or [HangOn]
 	Searches       Record = "searches"        // calls of C_FindObjectsInit
 	AttributeReads Record = "attribute_reads" // calls of C_GetAttributeValue
 )

@@ -76,6 +76,12 @@ func (c *TestCard) Set(s Switch, value int) {
 	check(c.t, c.Card.Set(s, value))
 }
 
+// ActAs is [Card.ActAs].
+func (c *TestCard) ActAs(p Product) {
+	c.t.Helper()
+	check(c.t, c.Card.ActAs(p))
+}
+
 // Get is [Card.Get].
 func (c *TestCard) Get(r Record) int {
 	c.t.Helper()

@@ -151,6 +151,7 @@ static bool run(struct sim_card *card, const char *verb, int count, char **args)
 	if (strcmp(verb, "release") == 0 && count == 0) {
 		card->state->hang = 0;
 		card->state->hang_next = 0;
+		card->state->hang_on = 0;
 		card->state->releases++;
 		return true;
 	}

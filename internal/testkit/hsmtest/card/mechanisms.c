@@ -1,5 +1,5 @@
 /* Which mechanisms the card offers, and which counter each one moves. */
-#include "module.h"
+#include "product.h"
 
 static bool is_pss(CK_MECHANISM_TYPE mechanism)
 {
@@ -12,8 +12,17 @@ static bool is_pss(CK_MECHANISM_TYPE mechanism)
 	}
 }
 
+CK_MECHANISM_TYPE sim_real_mechanism(CK_MECHANISM_TYPE mechanism)
+{
+	return mechanism == CKM_RSA_X9_31_KEY_PAIR_GEN ? CKM_RSA_PKCS_KEY_PAIR_GEN : mechanism;
+}
+
 bool sim_offers(const struct sim_state *state, CK_MECHANISM_TYPE mechanism)
 {
+	const struct sim_product *product = sim_product(state);
+	if (product->mechanisms ? !sim_among(mechanism, product->mechanisms, product->mechanism_count)
+				: mechanism != sim_real_mechanism(mechanism))
+		return false;
 	return !(state->no_pss && is_pss(mechanism)) && !(state->no_raw_rsa && mechanism == CKM_RSA_X_509);
 }
 

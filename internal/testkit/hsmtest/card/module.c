@@ -2,7 +2,7 @@
  *
  * The module finds everything beside its own file: a copy of SoftHSM, which
  * lets one process load several cards; its configuration; and card0, card1... */
-#include "module.h"
+#include "product.h"
 
 #include <dlfcn.h>
 #include <fcntl.h>
@@ -186,8 +186,8 @@ CK_RV C_GetSlotInfo(CK_SLOT_ID slot, CK_SLOT_INFO_PTR info)
 	CK_RV rv = check_slot(slot);
 	if (rv != CKR_OK)
 		return rv;
-	/* Real modules claim hardware whoever does the work. */
-	*info = (CK_SLOT_INFO){.flags = CKF_HW_SLOT | CKF_REMOVABLE_DEVICE};
+	/* Most real modules claim hardware whoever does the work. */
+	*info = (CK_SLOT_INFO){.flags = sim_product(tokens[slot].state)->claims_no_hardware ? 0 : CKF_HW_SLOT | CKF_REMOVABLE_DEVICE};
 	if (!tokens[slot].state->removed)
 		info->flags |= CKF_TOKEN_PRESENT;
 	PAD(info->slotDescription, "simulated card");
@@ -199,6 +199,8 @@ static CK_FLAGS pin_flags(const struct sim_state *state)
 {
 	int64_t limit = state->pin_limit, failures = state->pin_failures;
 	CK_FLAGS flags = failures ? CKF_USER_PIN_COUNT_LOW : 0;
+	if (state->pin_unset)
+		flags |= CKF_USER_PIN_TO_BE_CHANGED;
 	if (limit && failures == limit - 1)
 		flags |= CKF_USER_PIN_FINAL_TRY;
 	if (limit && failures >= limit)
@@ -213,10 +215,13 @@ CK_RV C_GetTokenInfo(CK_SLOT_ID slot, CK_TOKEN_INFO_PTR info)
 	if (rv != CKR_OK)
 		return rv;
 	if ((rv = sim_softhsm->C_GetTokenInfo(token->slot, info)) == CKR_OK) {
-		PAD(info->manufacturerID, "p11accel");
-		PAD(info->model, "simulated card");
+		const struct sim_product *product = sim_product(token->state);
+		PAD(info->manufacturerID, product->maker);
+		PAD(info->model, product->model);
 		info->flags = (info->flags & ~(CK_FLAGS)CKF_USER_PIN_COUNT_LOW) | pin_flags(token->state);
 		info->ulMaxSessionCount = info->ulMaxRwSessionCount = (CK_ULONG)token->state->max_sessions;
+		if (product->describe)
+			product->describe(token->state, info);
 	}
 	return sim_leave_token(token, rv);
 }
@@ -224,12 +229,14 @@ CK_RV C_GetTokenInfo(CK_SLOT_ID slot, CK_TOKEN_INFO_PTR info)
 CK_RV C_GetMechanismList(CK_SLOT_ID slot, CK_MECHANISM_TYPE_PTR list, CK_ULONG_PTR count)
 {
 	CK_MECHANISM_TYPE all[MAX_MECHANISMS];
-	CK_ULONG total = MAX_MECHANISMS, found = 0, room = *count;
+	CK_ULONG total = MAX_MECHANISMS - 1, found = 0, room = *count;
 	struct sim_token *token;
 	CK_RV rv = sim_enter_slot(slot, &token);
 	if (rv != CKR_OK)
 		return rv;
 	rv = sim_softhsm->C_GetMechanismList(token->slot, all, &total);
+	if (rv == CKR_OK)
+		all[total++] = CKM_RSA_X9_31_KEY_PAIR_GEN;
 	for (CK_ULONG i = 0; rv == CKR_OK && i < total; i++) {
 		if (!sim_offers(token->state, all[i]))
 			continue;
@@ -249,7 +256,8 @@ CK_RV C_GetMechanismInfo(CK_SLOT_ID slot, CK_MECHANISM_TYPE type, CK_MECHANISM_I
 		return rv;
 	if (!sim_offers(token->state, type))
 		rv = CKR_MECHANISM_INVALID;
-	else if ((rv = sim_softhsm->C_GetMechanismInfo(token->slot, type, info)) == CKR_OK)
+	else if ((rv = sim_softhsm->C_GetMechanismInfo(token->slot, sim_real_mechanism(type), info)) == CKR_OK &&
+		 !sim_product(token->state)->claims_no_hardware)
 		info->flags |= CKF_HW;
 	return sim_leave_token(token, rv);
 }

@@ -25,6 +25,8 @@ struct sim_token {
 	CK_SLOT_ID number; /* of the slot that callers see */
 	CK_SLOT_ID slot;   /* SoftHSM's */
 
+	_Atomic bool logged_in; /* counts only for a product that needs no login */
+
 	pthread_rwlock_t in_use; /* read around each SoftHSM call, written to drop sessions */
 
 	pthread_mutex_t lock; /* guards all below */
@@ -38,6 +40,9 @@ enum sim_verb { SIM_ENCRYPT, SIM_DECRYPT, SIM_DIGEST, SIM_SIGN, SIM_VERIFY, SIM_
 struct sim_operation {
 	enum sim_stat stat;
 	bool in_software;
+	enum sim_verb verb;
+	CK_MECHANISM_TYPE mechanism;
+	CK_OBJECT_HANDLE key; /* SoftHSM's */
 };
 
 struct sim_session {
@@ -84,6 +89,14 @@ void sim_forget_objects(struct sim_token *token, CK_SESSION_HANDLE owner);
 /* Forgets the objects that SoftHSM no longer knows. */
 void sim_forget_dead_objects(struct sim_session *session);
 
+/* For a card that reads its objects only at start, makes all that are there now visible. */
+CK_RV sim_read_objects(struct sim_token *token, CK_SESSION_HANDLE real_session);
+
+/* Crashes or hangs, if crash_on or hang_on names the mechanism. */
+void sim_strike_mechanism(struct sim_state *state, CK_MECHANISM_TYPE mechanism);
+
+/* Returns SoftHSM's mechanism for one that the card offers. */
+CK_MECHANISM_TYPE sim_real_mechanism(CK_MECHANISM_TYPE mechanism);
 bool sim_offers(const struct sim_state *state, CK_MECHANISM_TYPE mechanism);
 /* Returns what a mechanism adds to, or SIM_UNCOUNTED. */
 enum sim_stat sim_stat_of(CK_MECHANISM_TYPE mechanism, enum sim_verb verb);

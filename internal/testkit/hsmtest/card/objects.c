@@ -1,5 +1,5 @@
 /* Objects: our handles for SoftHSM's, and making, finding and reading them. */
-#include "module.h"
+#include "product.h"
 
 #include <stdlib.h>
 #include <string.h>
@@ -98,12 +98,46 @@ void sim_forget_dead_objects(struct sim_session *session)
 	pthread_mutex_unlock(&token->lock);
 }
 
-static bool describes_secret(const CK_ATTRIBUTE *template, CK_ULONG count)
+static bool reads_objects_once(const struct sim_state *state)
 {
-	CK_OBJECT_CLASS class = CKO_DATA;
-	for (CK_ULONG i = 0; i < count; i++)
-		if (template[i].type == CKA_CLASS && template[i].ulValueLen == sizeof class)
-			memcpy(&class, template[i].pValue, sizeof class);
+	return state->objects_at_start || sim_product(state)->reads_objects_once;
+}
+
+/* Such a card shows only the objects that have a handle of ours. */
+CK_RV sim_read_objects(struct sim_token *token, CK_SESSION_HANDLE real_session)
+{
+	CK_OBJECT_HANDLE object;
+	CK_ULONG found;
+	if (!reads_objects_once(token->state))
+		return CKR_OK;
+	CK_RV rv = sim_softhsm->C_FindObjectsInit(real_session, NULL, 0);
+	while (rv == CKR_OK && (rv = sim_softhsm->C_FindObjects(real_session, &object, 1, &found)) == CKR_OK && found)
+		rv = number_object(token, &object, 0);
+	sim_softhsm->C_FindObjectsFinal(real_session);
+	return rv;
+}
+
+static bool is_visible(struct sim_token *token, CK_OBJECT_HANDLE real)
+{
+	if (!reads_objects_once(token->state))
+		return true;
+	pthread_mutex_lock(&token->lock);
+	size_t entry = entry_for(token, real);
+	bool known = entry < token->object_room && token->objects[entry].real == real;
+	pthread_mutex_unlock(&token->lock);
+	return known;
+}
+
+/* Copies the template of an object that is to be made. */
+static CK_RV take_template(const struct sim_state *state, struct sim_template *copy, const CK_ATTRIBUTE *template, CK_ULONG count)
+{
+	CK_RV rv = sim_copy_template(copy, template, count);
+	return rv == CKR_OK && state->no_session_keys && !sim_flag(copy, CKA_TOKEN, false) ? CKR_ATTRIBUTE_VALUE_INVALID : rv;
+}
+
+static bool describes_secret(struct sim_template *template)
+{
+	CK_OBJECT_CLASS class = sim_number(template, CKA_CLASS);
 	return class == CKO_PRIVATE_KEY || class == CKO_SECRET_KEY;
 }
 
@@ -111,10 +145,13 @@ CK_RV C_CreateObject(CK_SESSION_HANDLE handle, CK_ATTRIBUTE_PTR template, CK_ULO
 {
 	SIM_ENTER(handle, false);
 	const struct sim_state *state = session->token->state;
-	if ((state->no_plain_import || state->no_import) && describes_secret(template, count))
+	struct sim_template copy;
+	rv = take_template(state, &copy, template, count);
+	if (rv == CKR_OK && (state->no_plain_import || state->no_import) && describes_secret(&copy))
 		rv = CKR_TEMPLATE_INCONSISTENT;
-	else
-		rv = sim_softhsm->C_CreateObject(session->real, template, count, object);
+	if (rv == CKR_OK && (rv = SIM_RULE(state, create, &copy)) == CKR_OK &&
+	    (rv = sim_softhsm->C_CreateObject(session->real, copy.at, copy.count, object)) == CKR_OK)
+		rv = SIM_RULE(state, created, session, &copy);
 	return sim_leave(session, sim_adopt_object(session, object, rv));
 }
 
@@ -130,7 +167,11 @@ CK_RV C_DestroyObject(CK_SESSION_HANDLE handle, CK_OBJECT_HANDLE object)
 {
 	SIM_ENTER(handle, false);
 	struct sim_token *token = session->token;
-	if ((rv = sim_softhsm->C_DestroyObject(session->real, sim_real_object(token, object))) == CKR_OK) {
+	const struct sim_product *product = sim_product(token->state);
+	CK_OBJECT_HANDLE real = sim_real_object(token, object);
+	CK_BBOOL stored;
+	rv = product->destroy ? product->destroy(session, real) : sim_softhsm->C_DestroyObject(session->real, real);
+	if (rv == CKR_OK && is_stored(session, real, &stored) != CKR_OK) {
 		pthread_mutex_lock(&token->lock);
 		forget(token, object);
 		pthread_mutex_unlock(&token->lock);
@@ -161,10 +202,12 @@ CK_RV C_GetAttributeValue(CK_SESSION_HANDLE handle, CK_OBJECT_HANDLE object, CK_
 {
 	SIM_ENTER(handle, false);
 	CK_OBJECT_HANDLE real = sim_real_object(session->token, object);
+	const struct sim_product *product = sim_product(session->token->state);
 	for (CK_ULONG i = 0; i < count; i++) {
 		bool bare = template[i].type == CKA_EC_POINT && session->token->state->bare_ec_points;
 		CK_RV one = bare ? get_bare_point(session, real, &template[i])
-				 : sim_softhsm->C_GetAttributeValue(session->real, real, &template[i], 1);
+			    : product->read ? product->read(session, real, &template[i])
+					    : sim_softhsm->C_GetAttributeValue(session->real, real, &template[i], 1);
 		if (one != CKR_OK)
 			rv = one;
 	}
@@ -184,15 +227,21 @@ CK_RV C_FindObjectsInit(CK_SESSION_HANDLE handle, CK_ATTRIBUTE_PTR template, CK_
 {
 	SIM_ENTER(handle, false);
 	session->token->state->searches++;
-	return sim_leave(session, sim_softhsm->C_FindObjectsInit(session->real, template, count));
+	struct sim_template copy;
+	if ((rv = sim_copy_template(&copy, template, count)) == CKR_OK && (rv = SIM_RULE(session->token->state, search, &copy)) == CKR_OK)
+		rv = sim_softhsm->C_FindObjectsInit(session->real, copy.at, copy.count);
+	return sim_leave(session, rv);
 }
 
 CK_RV C_FindObjects(CK_SESSION_HANDLE handle, CK_OBJECT_HANDLE_PTR objects, CK_ULONG room, CK_ULONG_PTR count)
 {
 	SIM_ENTER(handle, false);
-	rv = sim_softhsm->C_FindObjects(session->real, objects, room, count);
-	for (CK_ULONG i = 0; rv == CKR_OK && i < *count; i++)
-		rv = number_object(session->token, &objects[i], 0);
+	*count = 0;
+	for (CK_ULONG found = 1; rv == CKR_OK && found && *count < room;) {
+		rv = sim_softhsm->C_FindObjects(session->real, &objects[*count], 1, &found);
+		if (rv == CKR_OK && found && is_visible(session->token, objects[*count]))
+			rv = number_object(session->token, &objects[(*count)++], 0);
+	}
 	return sim_leave(session, rv);
 }
 
@@ -213,7 +262,11 @@ CK_RV C_GenerateKey(CK_SESSION_HANDLE handle, CK_MECHANISM_PTR mechanism, CK_ATT
 		    CK_OBJECT_HANDLE_PTR key)
 {
 	SIM_ENTER(handle, false);
-	rv = sim_softhsm->C_GenerateKey(session->real, mechanism, template, count, key);
+	const struct sim_state *state = session->token->state;
+	struct sim_template copy;
+	rv = sim_offers(state, mechanism->mechanism) ? take_template(state, &copy, template, count) : CKR_MECHANISM_INVALID;
+	if (rv == CKR_OK && (rv = SIM_RULE(state, generate, &copy)) == CKR_OK)
+		rv = sim_softhsm->C_GenerateKey(session->real, mechanism, copy.at, copy.count, key);
 	return leave_generated(session, sim_adopt_object(session, key, rv));
 }
 
@@ -222,8 +275,14 @@ CK_RV C_GenerateKeyPair(CK_SESSION_HANDLE handle, CK_MECHANISM_PTR mechanism, CK
 			CK_OBJECT_HANDLE_PTR public_key, CK_OBJECT_HANDLE_PTR private_key)
 {
 	SIM_ENTER(handle, false);
-	rv = sim_softhsm->C_GenerateKeyPair(session->real, mechanism, public_template, public_count, private_template,
-					    private_count, public_key, private_key);
+	const struct sim_state *state = session->token->state;
+	CK_MECHANISM real = {sim_real_mechanism(mechanism->mechanism), mechanism->pParameter, mechanism->ulParameterLen};
+	struct sim_template public, private;
+	rv = sim_offers(state, mechanism->mechanism) ? take_template(state, &private, private_template, private_count) : CKR_MECHANISM_INVALID;
+	if (rv == CKR_OK && (rv = sim_copy_template(&public, public_template, public_count)) == CKR_OK &&
+	    (rv = SIM_RULE(state, generate_pair, session, &real, &public, &private)) == CKR_OK)
+		rv = sim_softhsm->C_GenerateKeyPair(session->real, &real, public.at, public.count, private.at, private.count,
+						    public_key, private_key);
 	rv = sim_adopt_object(session, public_key, rv);
 	return leave_generated(session, sim_adopt_object(session, private_key, rv));
 }
@@ -241,10 +300,13 @@ CK_RV C_UnwrapKey(CK_SESSION_HANDLE handle, CK_MECHANISM_PTR mechanism, CK_OBJEC
 		  CK_ULONG size, CK_ATTRIBUTE_PTR template, CK_ULONG count, CK_OBJECT_HANDLE_PTR key)
 {
 	SIM_ENTER(handle, false);
-	if (session->token->state->no_import)
-		rv = CKR_FUNCTION_NOT_SUPPORTED;
-	else
+	const struct sim_state *state = session->token->state;
+	struct sim_template copy;
+	rv = state->no_import ? CKR_FUNCTION_NOT_SUPPORTED : take_template(state, &copy, template, count);
+	if (rv == CKR_OK && (rv = SIM_RULE(state, unwrap, &copy)) == CKR_OK && !sim_offers(state, mechanism->mechanism))
+		rv = CKR_MECHANISM_INVALID;
+	if (rv == CKR_OK)
 		rv = sim_softhsm->C_UnwrapKey(session->real, mechanism, sim_real_object(session->token, wrapping_key),
-					      wrapped, size, template, count, key);
+					      wrapped, size, copy.at, copy.count, key);
 	return sim_leave(session, sim_adopt_object(session, key, rv));
 }

@@ -1,5 +1,5 @@
 /* Cryptographic calls: each is passed on, then counted and delayed. */
-#include "module.h"
+#include "product.h"
 
 #include <string.h>
 #include <sys/random.h>
@@ -25,7 +25,8 @@ static CK_RV adapt_gcm(const struct sim_state *state, enum sim_verb verb, CK_MEC
 		return CKR_MECHANISM_PARAM_INVALID;
 	}
 	*mechanism = (CK_MECHANISM){CKM_AES_GCM, params, sizeof *params};
-	if (verb == SIM_ENCRYPT && state->overwrite_iv && getrandom(params->pIv, params->ulIvLen, 0) < 0)
+	if (verb == SIM_ENCRYPT && (state->overwrite_iv || sim_product(state)->picks_gcm_iv) &&
+	    getrandom(params->pIv, params->ulIvLen, 0) < 0)
 		return CKR_DEVICE_ERROR;
 	return CKR_OK;
 }
@@ -37,6 +38,14 @@ static bool too_large_for_chip(struct sim_session *session, enum sim_stat stat, 
 	return limit && (stat == SIM_rsaprivate || stat == SIM_rsapublic) &&
 	       sim_softhsm->C_GetAttributeValue(session->real, real_key, &modulus, 1) == CKR_OK &&
 	       8 * modulus.ulValueLen > (CK_ULONG)limit;
+}
+
+static bool falls_back(struct sim_session *session, enum sim_stat stat, CK_OBJECT_HANDLE real_key)
+{
+	CK_BBOOL stored = CK_FALSE;
+	if (session->token->state->stored_in_software)
+		sim_softhsm->C_GetAttributeValue(session->real, real_key, &(CK_ATTRIBUTE){CKA_TOKEN, &stored, sizeof stored}, 1);
+	return stored || too_large_for_chip(session, stat, real_key);
 }
 
 static CK_RV start_in_softhsm(CK_SESSION_HANDLE real, enum sim_verb verb, CK_MECHANISM *mechanism, CK_OBJECT_HANDLE key)
@@ -55,17 +64,17 @@ static CK_RV start(CK_SESSION_HANDLE handle, enum sim_verb verb, const CK_MECHAN
 	if (!asked)
 		return CKR_ARGUMENTS_BAD;
 	SIM_ENTER(handle, false);
-	const struct sim_state *state = session->token->state;
+	struct sim_state *state = session->token->state;
 	CK_OBJECT_HANDLE real_key = sim_real_object(session->token, key);
 	CK_MECHANISM mechanism = *asked;
 	CK_GCM_PARAMS gcm;
-	if (!sim_offers(state, mechanism.mechanism))
-		rv = CKR_MECHANISM_INVALID;
-	else if (mechanism.mechanism == CKM_AES_GCM)
+	sim_strike_mechanism(state, mechanism.mechanism);
+	rv = sim_offers(state, mechanism.mechanism) ? SIM_RULE(state, start, session, verb, asked, real_key) : CKR_MECHANISM_INVALID;
+	if (rv == CKR_OK && mechanism.mechanism == CKM_AES_GCM)
 		rv = adapt_gcm(state, verb, &mechanism, &gcm);
 	if (rv == CKR_OK && (rv = start_in_softhsm(session->real, verb, &mechanism, real_key)) == CKR_OK) {
 		enum sim_stat stat = sim_stat_of(mechanism.mechanism, verb);
-		session->operations[verb] = (struct sim_operation){stat, too_large_for_chip(session, stat, real_key)};
+		session->operations[verb] = (struct sim_operation){stat, falls_back(session, stat, real_key), verb, mechanism.mechanism, real_key};
 	}
 	return sim_leave(session, rv);
 }
@@ -123,12 +132,17 @@ static void spoil(struct sim_session *session, enum sim_verb verb, CK_BYTE *out,
 		out[size - 1] ^= 1;
 }
 
-/* Defines a call that turns input into output. Without a buffer it only asks for the size. */
+/* Defines a call that turns input into output. Without a buffer it only asks for the size.
+ * Input that a product refuses still goes to SoftHSM, since that ends the operation. */
 #define TRANSFORM(name, verb) \
 	CK_RV name(CK_SESSION_HANDLE handle, CK_BYTE_PTR in, CK_ULONG in_size, CK_BYTE_PTR out, CK_ULONG_PTR out_size) \
 	{ \
 		SIM_ENTER(handle, out != NULL); \
-		rv = sim_softhsm->name(session->real, in, in_size, out, out_size); \
+		struct sim_input input = {.bytes = in, .size = in_size}; \
+		CK_RV refusal = SIM_RULE(session->token->state, admit, session, &session->operations[verb], &input); \
+		rv = sim_softhsm->name(session->real, input.bytes, input.size, out, out_size); \
+		if (out && rv == CKR_OK && (rv = refusal) != CKR_OK) \
+			memset(out, 0, *out_size); \
 		if (!out || rv != CKR_OK) \
 			return sim_leave(session, rv); \
 		spoil(session, verb, out, *out_size); \
@@ -222,7 +236,10 @@ CK_RV C_DeriveKey(CK_SESSION_HANDLE handle, CK_MECHANISM_PTR mechanism, CK_OBJEC
 CK_RV C_GenerateRandom(CK_SESSION_HANDLE handle, CK_BYTE_PTR out, CK_ULONG size)
 {
 	SIM_ENTER(handle, false);
-	if ((rv = sim_softhsm->C_GenerateRandom(session->real, out, size)) == CKR_OK)
+	const struct sim_product *product = sim_product(session->token->state);
+	if (size < product->min_random || (product->max_random && size > product->max_random))
+		rv = CKR_ARGUMENTS_BAD;
+	else if ((rv = sim_softhsm->C_GenerateRandom(session->real, out, size)) == CKR_OK)
 		rv = count(session->token, SIM_rng, rv);
 	return sim_leave(session, rv);
 }

@@ -1,8 +1,9 @@
 /* Sessions and login, and the faults that strike a call on its way in. */
-#include "module.h"
+#include "product.h"
 
 #include <errno.h>
 #include <signal.h>
+#include <stdlib.h>
 #include <time.h>
 #include <unistd.h>
 
@@ -23,16 +24,32 @@ bool sim_take(_Atomic int64_t *remaining)
 	return false;
 }
 
+static void hang_since(struct sim_state *state, int64_t releases)
+{
+	state->hung++;
+	while (state->releases == releases)
+		usleep(HANG_POLL_US);
+}
+
+void sim_strike_mechanism(struct sim_state *state, CK_MECHANISM_TYPE mechanism)
+{
+	int64_t releases = state->releases;
+	bool crash = mechanism == (CK_MECHANISM_TYPE)state->crash_on;
+	if (mechanism == 0 || (!crash && mechanism != (CK_MECHANISM_TYPE)state->hang_on))
+		return;
+	state->struck++;
+	if (crash)
+		abort();
+	hang_since(state, releases);
+}
+
 static void strike(struct sim_state *state)
 {
 	int64_t releases = state->releases;
 	if (sim_take(&state->crash_next))
 		raise(SIGKILL); /* as final as a segmentation fault, and leaves no core */
-	if (!sim_take(&state->hang_next))
-		return;
-	state->hung++;
-	while (state->releases == releases)
-		usleep(HANG_POLL_US);
+	if (sim_take(&state->hang_next))
+		hang_since(state, releases);
 }
 
 void sim_close_sessions(struct sim_token *token)
@@ -46,6 +63,7 @@ void sim_close_sessions(struct sim_token *token)
 	pthread_mutex_unlock(&opening);
 	sim_forget_objects(token, 0);
 	token->client->sessions = 0;
+	token->logged_in = false;
 	pthread_rwlock_unlock(&token->in_use);
 }
 
@@ -141,6 +159,12 @@ static bool reserve_session(struct sim_token *token)
 	return fits;
 }
 
+static CK_RV log_in_to_softhsm(struct sim_token *token, CK_SESSION_HANDLE real, CK_USER_TYPE user, CK_UTF8CHAR *pin, CK_ULONG size)
+{
+	CK_RV rv = sim_softhsm->C_Login(real, user, pin, size);
+	return rv == CKR_OK && user == CKU_USER ? sim_read_objects(token, real) : rv;
+}
+
 CK_RV C_OpenSession(CK_SLOT_ID slot, CK_FLAGS flags, CK_VOID_PTR application, CK_NOTIFY notify,
 		    CK_SESSION_HANDLE_PTR handle)
 {
@@ -149,6 +173,8 @@ CK_RV C_OpenSession(CK_SLOT_ID slot, CK_FLAGS flags, CK_VOID_PTR application, CK
 	CK_RV rv = sim_enter_slot(slot, &token);
 	if (rv != CKR_OK)
 		return rv;
+	if ((rv = SIM_RULE(token->state, open, flags)) != CKR_OK)
+		return sim_leave_token(token, rv);
 	pthread_mutex_lock(&opening);
 	while (i < MAX_SESSIONS && (sessions[i].handle || sessions[i].callers))
 		i++;
@@ -159,6 +185,8 @@ CK_RV C_OpenSession(CK_SLOT_ID slot, CK_FLAGS flags, CK_VOID_PTR application, CK
 	} else {
 		sessions[i].token = token;
 		sessions[i].handle = *handle = ++opened * MAX_SESSIONS + i;
+		if (sim_product(token->state)->needs_no_login)
+			log_in_to_softhsm(token, sessions[i].real, CKU_USER, (CK_UTF8CHAR *)SIM_PIN, sizeof SIM_PIN - 1);
 	}
 	pthread_mutex_unlock(&opening);
 	return sim_leave_token(token, rv);
@@ -191,6 +219,8 @@ CK_RV C_GetSessionInfo(CK_SESSION_HANDLE handle, CK_SESSION_INFO_PTR info)
 	SIM_ENTER(handle, false);
 	if ((rv = sim_softhsm->C_GetSessionInfo(session->real, info)) == CKR_OK)
 		info->slotID = session->token->number;
+	if (rv == CKR_OK && sim_product(session->token->state)->needs_no_login && !session->token->logged_in)
+		info->state = info->flags & CKF_RW_SESSION ? CKS_RW_PUBLIC_SESSION : CKS_RO_PUBLIC_SESSION;
 	return sim_leave(session, rv);
 }
 
@@ -200,10 +230,12 @@ CK_RV C_Login(CK_SESSION_HANDLE handle, CK_USER_TYPE user, CK_UTF8CHAR_PTR pin, 
 	struct sim_state *state = session->token->state;
 	if (user != CKU_CONTEXT_SPECIFIC)
 		state->logins++;
-	if (state->pin_limit && state->pin_failures >= state->pin_limit)
+	if (sim_product(state)->needs_no_login)
+		rv = atomic_exchange(&session->token->logged_in, true) ? CKR_USER_ALREADY_LOGGED_IN : CKR_OK;
+	else if (state->pin_limit && state->pin_failures >= state->pin_limit)
 		rv = CKR_PIN_LOCKED;
-	else
-		rv = sim_softhsm->C_Login(session->real, user, pin, pin_size);
+	else if ((rv = SIM_RULE(state, log_in, user, &pin, &pin_size)) == CKR_OK && !state->pin_unset)
+		rv = log_in_to_softhsm(session->token, session->real, user, pin, pin_size);
 	if (rv == CKR_PIN_INCORRECT || rv == CKR_PIN_LOCKED)
 		state->bad_logins++;
 	if (rv == CKR_PIN_INCORRECT)
@@ -216,7 +248,9 @@ CK_RV C_Login(CK_SESSION_HANDLE handle, CK_USER_TYPE user, CK_UTF8CHAR_PTR pin, 
 CK_RV C_Logout(CK_SESSION_HANDLE handle)
 {
 	SIM_ENTER(handle, false);
-	if ((rv = sim_softhsm->C_Logout(session->real)) == CKR_OK)
+	if (sim_product(session->token->state)->needs_no_login)
+		rv = atomic_exchange(&session->token->logged_in, false) ? CKR_OK : CKR_USER_NOT_LOGGED_IN;
+	else if ((rv = sim_softhsm->C_Logout(session->real)) == CKR_OK)
 		sim_forget_dead_objects(session);
 	return sim_leave(session, rv);
 }

@@ -25,6 +25,8 @@
 	X(removed) X(hang) X(hang_next) X(crash_next) X(keygen_us) X(wrong_next) \
 	X(overwrite_iv) X(gcm_params) X(pin_limit) X(pin_failures) X(bare_ec_points) \
 	X(instances) X(jobs) X(hide_counters) X(lose_keys) X(read_us) \
+	X(product) X(pin_unset) X(objects_at_start) X(no_session_keys) X(stored_in_software) \
+	X(crash_on) X(hang_on) X(struck) \
 	X(logins) X(bad_logins) X(peak_sessions) X(overlaps) X(operations) X(generated) X(hung) \
 	X(searches) X(attribute_reads)
 
