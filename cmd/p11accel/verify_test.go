@@ -231,7 +231,7 @@ func TestVerifyOnATokenThatRefusesImport(t *testing.T) {
 	}
 }
 
-// The example for a T2 runs as shipped, but for a stand-in for ssh, and the card
+// The example for a T2 runs as shipped, but for fewer workers, a stand-in for ssh, and the card
 // in the place of Solaris's module and kstat.
 func TestRemoteExample(t *testing.T) {
 	t.Parallel()
@@ -249,12 +249,15 @@ func TestRemoteExample(t *testing.T) {
 	}
 	cfg := strings.NewReplacer(
 		"/usr/lib/x86_64-linux-gnu/pkcs11/p11-kit-client.so", clients[0], "/usr/lib/64/libpkcs11.so.1", card.Module,
-		"|ssh ", "|/bin/sh "+ssh+" ", "- ssh\n", "- /bin/sh\n        - "+ssh+"\n", "t2.pin", card.PINFile,
+		"|ssh ", "|/bin/sh "+ssh+" ", "- ssh\n", "- /bin/sh\n        - "+ssh+"\n", "t2.pin", card.PINFile, "workers: 8", "workers: 2",
 	).Replace(string(example))
 	if strings.Count(cfg, ssh) != 2 {
 		t.Fatalf("the example would run the real ssh:\n%s", cfg)
 	}
 	d := daemontest.New(t, daemontest.Options{Config: cfg})
+	if err := d.Await(t.Context(), func() bool { return strings.Contains(d.Log(), "another worker is up") }); err != nil {
+		t.Fatal(err)
+	}
 	wantVerdicts(t, d, "--provider t2 rsa1024 rsa2048 sha256", 1, "rsa1024 hardware", "rsa2048 software", "sha256 hardware")
 }
 

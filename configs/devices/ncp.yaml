@@ -8,6 +8,8 @@ providers:
     module: /usr/lib/x86_64-linux-gnu/pkcs11/p11-kit-client.so
     env:
       - P11_KIT_SERVER_ADDRESS=|ssh -oBatchMode=yes t2 p11-kit remote /usr/lib/64/libpkcs11.so.1
+    # p11-kit carries one call at a time, so each of the chip's eight units needs a process.
+    workers: 8
     # The metaslot sends what the chip refuses to software, with no error.
     # `p11accel verify rsa2048 rsa4096` shows which sizes the chip really does.
     token: Sun Metaslot

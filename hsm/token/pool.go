@@ -198,7 +198,7 @@ func (p *pool) release(s *session) {
 	switch {
 	case p.lost != nil:
 		return
-	case s.doubtful:
+	case s.doubtful, p.surplus(s):
 		p.retired = append(p.retired, s)
 		p.refused = time.Time{}
 		p.wakeAll()
@@ -209,6 +209,25 @@ func (p *pool) release(s *session) {
 		p.idle = append(p.idle, s)
 	}
 	p.closeRetired()
+}
+
+// surplus reports whether s can be given up to a limit that has been lowered.
+func (p *pool) surplus(s *session) bool {
+	return len(p.all)-len(p.retired)-p.pinned > p.limit && s.objects.Load() == 0
+}
+
+// divide lowers the limit to a part of itself, and closes the idle sessions that are over it.
+func (p *pool) divide(parts int) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	p.limit = max(p.limit/parts, 1)
+	for i := slices.IndexFunc(p.idle, p.surplus); i >= 0 && p.lost == nil; i = slices.IndexFunc(p.idle, p.surplus) {
+		p.retired = append(p.retired, p.idle[i])
+		p.idle = slices.Delete(p.idle, i, i+1)
+		p.busy++
+		p.closeRetired()
+		p.leave()
+	}
 }
 
 // closeRetired closes one doubtful session that nothing depends on, if there is one.

@@ -71,11 +71,7 @@ func sessionLimit(s slot, asked int) int {
 }
 
 // DivideSessions leaves t its part of the sessions that so many workers may open between them.
-func (t *Token) DivideSessions(workers int) {
-	t.pool.mu.Lock()
-	defer t.pool.mu.Unlock()
-	t.pool.limit = max(t.pool.limit/max(workers, 1), 1)
-}
+func (t *Token) DivideSessions(workers int) { t.pool.divide(max(workers, 1)) }
 
 // share adds a user, if t is healthy and still the token in that slot.
 func (t *Token) share(ctx context.Context, s slot, sessions int) bool {

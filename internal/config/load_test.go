@@ -48,6 +48,7 @@ providers:
     pin_file: $CREDENTIALS_DIRECTORY/card0.pin
     env: {Vendor_Home: /opt/Vendor, RETRIES: 03, EMPTY: }
     sessions: 4
+    workers: 2
     hang_timeout: 2s
     profile: ncp
     counters:
@@ -110,7 +111,7 @@ func TestEverySettingMeansWhatItsAuthorMeant(t *testing.T) {
 	want.Limits.Connections, want.Limits.SharedMemoryPerUser = 10, 512<<20
 	want.Providers = []Provider{{
 		Name: "card0", Type: "pkcs11", Module: "/usr/lib/vendor/libpkcs11.so", Token: "1e3", PINFile: "/credentials/card0.pin",
-		Env: []string{"Vendor_Home=/opt/Vendor", "RETRIES=03", "EMPTY="}, Sessions: 4, HangTimeout: 2 * time.Second,
+		Env: []string{"Vendor_Home=/opt/Vendor", "RETRIES=03", "EMPTY="}, Sessions: 4, Workers: 2, HangTimeout: 2 * time.Second,
 		Profiles: []string{"ncp"}, Counters: counters,
 	}, {Name: "cpu", Type: "cpu", Kernel: "auto"}}
 	want.Keys = []Key{
@@ -235,6 +236,10 @@ func TestEachFaultIsReportedOnceAtItsLine(t *testing.T) {
 		{"providers:\n  - name: a", 2, "type: missing"},
 		{"providers:\n  - {name: a, type: pkcs1}", 2, `did you mean "pkcs11"?`},
 		{"providers:\n  - {name: \"a\\e[2J\", type: cpu}", 2, `"a\x1b[2J" cannot be`},
+		{"providers:\n  - {name: a, type: cpu, workers: 2}", 2, "only a provider of type pkcs11"},
+		{"providers:\n  - {name: a, type: pkcs11, module: m, token: t, workers: 0}", 2, "from 1 to 64"},
+		{"providers:\n  - {name: a, type: pkcs11, module: m, token: t, workers: 65}", 2, "from 1 to 64"},
+		{"providers:\n  - {name: a, type: pkcs11, module: m, token: t, workers: 8, sessions: 4}", 2, "8 workers cannot share 4 sessions"},
 		{"providers:\n  - {name: a, type: cpu, module: m}", 2, "only a provider of type pkcs11"},
 		{"providers:\n  - {name: a, type: cpu, kernel: avx}", 2, "auto, ifma, scalar"},
 		{card + "  - {name: a, type: cpu}", 6, "already used at line 2"},

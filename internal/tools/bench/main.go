@@ -36,6 +36,7 @@ var comparisons = []comparison{
 	{"softhsm", "SoftHSM through the daemon, against SoftHSM directly", compareSoftHSM},
 	{"scrape", "1,000 keys on SoftHSM, scraped every second, against unscraped", compareScraped},
 	{"p11kit", "the PKCS#11 module, against p11-kit server", compareP11Kit},
+	{"workers", "eight workers through p11-kit remote, against the card directly", compareWorkers},
 	{"search", "the PKCS#11 module's first search of 20,000 keys", measureSearch},
 	{"libp11", "nginx with a token's key, against libp11", compareLibp11},
 	{"async", "HAProxy with ssl-mode-async, against without", compareAsync},

@@ -8,15 +8,53 @@ import (
 	"os/exec"
 	"path/filepath"
 	"syscall"
+	"time"
 
 	"github.com/p11accel/p11accel/internal/testkit/hsmtest"
 )
 
-func compareP11Kit(b *bench) error {
-	const threads = 16
+func p11KitClient() (string, error) {
 	clients, _ := filepath.Glob("/usr/lib/*/pkcs11/p11-kit-client.so")
 	if len(clients) == 0 {
-		return errors.New("p11-kit's client is missing: install the package p11-kit-modules")
+		return "", errors.New("p11-kit's client is missing: install the package p11-kit-modules")
+	}
+	return clients[0], nil
+}
+
+// compareWorkers takes the route of docs/ncp.md, on which each process has one call under way at a time.
+func compareWorkers(b *bench) error {
+	const latency, units = 20 * time.Millisecond, 8
+	client, err := p11KitClient()
+	if err != nil {
+		return err
+	}
+	card, err := b.card("t2", latency, units)
+	if err != nil {
+		return err
+	}
+	remote := *card.Token
+	remote.Store = &hsmtest.Store{Module: client}
+	var rates []sampler
+	for _, entry := range []string{
+		tokenEntry(&remote, fmt.Sprint("workers: ", units), fmt.Sprintf("env: [%q]", "P11_KIT_SERVER_ADDRESS=|p11-kit remote "+card.Module)),
+		tokenEntry(card.Token),
+	} {
+		_, calls, err := b.newSigners("providers:\n"+entry, 2*units)
+		if err != nil {
+			return err
+		}
+		rates = append(rates, b.rate(calls...))
+	}
+	r := row{measure: "RSA-2048, a simulated card of 8 units through p11-kit remote, 8 workers", unit: signatures,
+		peer: "the simulated card directly", target: 0.8}
+	return b.versus(r, rates[0], rates[1])
+}
+
+func compareP11Kit(b *bench) error {
+	const threads = 16
+	client, err := p11KitClient()
+	if err != nil {
+		return err
 	}
 	token, d, err := b.softHSM()
 	if err != nil {
@@ -30,7 +68,7 @@ func compareP11Kit(b *bench) error {
 	if err != nil {
 		return err
 	}
-	theirs, err := b.moduleSigners(clients[0], "P11_KIT_SERVER_ADDRESS=unix:path="+socket, hsmtest.PIN, threads)
+	theirs, err := b.moduleSigners(client, "P11_KIT_SERVER_ADDRESS=unix:path="+socket, hsmtest.PIN, threads)
 	if err != nil {
 		return err
 	}
