@@ -69,8 +69,8 @@ C_FUZZERS += fuzz-reply fuzz-settings fuzz-objects
 .PHONY: fuzz-c fuzz-reply fuzz-settings fuzz-objects
 fuzz-c: fuzz-reply fuzz-settings fuzz-objects
 
-fuzz-settings_SOURCES := client/settings.c client/error.c
-fuzz-settings_SEEDS := 'socket=/a:/b' 'offload=rsa, ec' 'trust=0,33' 'timeout=500ms' 'fallback=no' 'P11ACCEL_OPTIONAL=yes'
+fuzz-settings_SOURCES := client/settings.c client/error.c client/process.c
+fuzz-settings_SEEDS := 'socket=/a:/b' 'offload=rsa, ec' 'trust=0,33' 'timeout=500ms' 'fallback=no' 'P11ACCEL_OPTIONAL=yes' 'programs=nginx,/bin/x'
 fuzz-objects_SOURCES := pkcs11/certificate.c pkcs11/layout.c pkcs11/attributes.c client/der.c client/buffer.c client/op.c client/tables.c
 fuzz-objects_SEEDS := '\060\022\060\020\240\003\002\001\002\002\001\001\060\000\060\000\060\000\060\000' '\004\101\004%064d' '\004%064d'
 fuzz-settings fuzz-objects: fuzz-%:

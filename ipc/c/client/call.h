@@ -14,6 +14,7 @@
 #include "exchange.h"
 
 struct p11a_call p11a_call_start(struct p11a_options options, struct p11a_error *error);
+void p11a_call_hurry(struct p11a_call *call, uint32_t ms); /* ends it within ms from now, if that is sooner */
 bool p11a_call_connect(struct p11a_call *call);
 bool p11a_call_retry(struct p11a_call *call); /* whether to try again after a failure, having waited */
 void p11a_call_end(struct p11a_call *call);

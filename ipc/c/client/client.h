@@ -3,7 +3,8 @@
  *
  * It keeps a pool of connections and lends one to each request, so requests
  * from many threads run in parallel. Keys outlive connections, forks and
- * changes of user. It starts no thread, raises no signal and never aborts.
+ * changes of user. It starts no thread, raises no signal, has no cancellation
+ * point and never aborts.
  *
  * One return convention holds in the client and the libraries. A function that can
  * fail returns true for success and false for failure, and any value through a
@@ -39,8 +40,8 @@ void p11a_format(struct p11a_error *error, const char *format, va_list arguments
 bool p11a_fail(struct p11a_error *error, enum p11a_code code, const char *format, ...)
     __attribute__((format(printf, 3, 4)));
 
-/* Writes one line to stderr, for what a host may not show itself. A full log loses the line. */
-void p11a_tell(const char *what, const char *cause);
+/* Writes one line to stderr, for what a host may not show itself. False if that is full, or may not be a log. */
+bool p11a_tell(const char *what, const char *cause);
 
 /* The daemon */
 
@@ -54,6 +55,9 @@ struct p11a_daemon {
 
 /* Checks that the daemon answers now, without waiting for one that is away. */
 bool p11a_connect(struct p11a_error *error);
+
+/* The same, but gives a silent daemon no longer than this. */
+bool p11a_connect_within(uint32_t ms, struct p11a_error *error);
 
 /* Makes no system call. */
 struct p11a_daemon p11a_daemon(void);
@@ -88,6 +92,9 @@ void p11a_key_free(struct p11a_key *key);
 
 /* Describes a named key, for as long as it lives. NULL for a transparent key. */
 const struct p11a_key_info *p11a_key_info(const struct p11a_key *key);
+
+/* The size of a key pair: of its curve, or else of its first public part. */
+uint32_t p11a_key_bits(const struct p11a_key *key);
 
 struct p11a_key_list {
     size_t count;
@@ -126,6 +133,14 @@ int p11a_waiter_fd(const struct p11a_waiter *waiter);
 /* Also releases all that a suspended operation holds; that one must never be resumed. */
 void p11a_waiter_free(struct p11a_waiter *waiter);
 
+/* A private-key operation that the caller would as soon do itself. */
+struct p11a_own_work {
+    enum p11a_algorithm algorithm;
+    uint32_t bits;
+    /* Whether the caller has code tuned for such keys. It is called under no lock. */
+    bool (*is_tuned)(const struct p11a_own_work *work);
+};
+
 struct p11a_options {
     struct p11a_waiter *waiter; /* NULL blocks the thread */
     /*
@@ -134,6 +149,8 @@ struct p11a_options {
      */
     bool has_fallback;
     bool never_wait; /* not even then */
+    /* If set, the daemon is asked now and then whether this is worth the trip. If not: P11A_ERR_USE_HOST. */
+    const struct p11a_own_work *own_work;
 };
 
 /* p11a_operate with options. It needs under 4 KiB of stack. */
@@ -142,6 +159,15 @@ bool p11a_operate_with(struct p11a_key *key, const struct p11a_request *request,
 
 /* False under P11ACCEL_FALLBACK=no, and if the daemon last said require_hardware. */
 bool p11a_fallback_allowed(void);
+
+/*
+ * Whether the daemon has said that this work is not worth the trip. Most calls make
+ * no system call. Every few seconds one asks again, and gives a slow daemon only a moment.
+ */
+bool p11a_keeps(const struct p11a_own_work *work);
+
+/* The same for private-key work that cannot be sent at all, and so can gain nothing. */
+bool p11a_keeps_unsendable(void);
 
 /* Counts an operation that the caller computed itself; the daemon hears when it can. Never waits. */
 void p11a_count_fallback(enum p11a_algorithm algorithm, enum p11a_verb verb);

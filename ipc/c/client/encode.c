@@ -113,6 +113,11 @@ void p11a_encode_list_keys(struct p11a_buffer *out, uint32_t id)
     finish(out, begin(out, id, P11A_FRAME_LIST_KEYS));
 }
 
+void p11a_encode_advise(struct p11a_buffer *out, uint32_t id)
+{
+    finish(out, begin(out, id, P11A_FRAME_ADVISE));
+}
+
 void p11a_encode_operate(struct p11a_buffer *out, uint32_t id, uint32_t key, uint32_t timeout_ms,
                          const struct p11a_request *request, const struct p11a_payload *payload)
 {

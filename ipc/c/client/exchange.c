@@ -1,4 +1,5 @@
 #include "exchange.h"
+#include "cancel.h"
 #include "waiter.h"
 
 #include <errno.h>
@@ -26,9 +27,9 @@ uint32_t p11a_call_time_left(const struct p11a_call *call)
 static bool timed_out(struct p11a_call *call)
 {
     return p11a_fail(call->error, P11A_ERR_DEADLINE,
-                     "the daemon at %.*s did not answer within %u ms; see `p11accel status`, or raise P11ACCEL_TIMEOUT",
-                     (int)call->conn->path.len, (const char *)call->conn->path.data,
-                     (unsigned)p11a_settings()->timeout_ms);
+                     "the daemon at %.*s did not answer within %u ms; see `p11accel status`%s",
+                     (int)call->conn->path.len, (const char *)call->conn->path.data, (unsigned)call->allowed_ms,
+                     call->hurried ? "" : ", or raise P11ACCEL_TIMEOUT");
 }
 
 static ssize_t send_some(int fd, uint8_t *data, size_t len, int descriptor)
@@ -54,6 +55,7 @@ static ssize_t send_some(int fd, uint8_t *data, size_t len, int descriptor)
 static bool send_request(struct p11a_call *call, int descriptor)
 {
     struct p11a_conn *conn = call->conn;
+    struct pollfd room = {.fd = conn->fd, .events = POLLOUT};
 
     if (conn->out.failed)
         return p11a_fail(call->error, P11A_ERR_MEMORY, "out of memory");
@@ -63,7 +65,8 @@ static bool send_request(struct p11a_call *call, int descriptor)
     conn->awaited = conn->out.data[TYPE_OFFSET];
 
     for (size_t done = 0; done < conn->out.len;) {
-        ssize_t sent = send_some(conn->fd, conn->out.data + done, conn->out.len - done, done ? -1 : descriptor);
+        ssize_t sent =
+            P11A_UNCANCELLED(send_some(conn->fd, conn->out.data + done, conn->out.len - done, done ? -1 : descriptor));
         if (sent >= 0)
             done += (size_t)sent;
         else if (errno == EPIPE && conn->awaited == P11A_FRAME_HELLO)
@@ -73,7 +76,7 @@ static bool send_request(struct p11a_call *call, int descriptor)
         else if (p11a_now() >= call->deadline)
             return timed_out(call);
         else
-            poll(&(struct pollfd){.fd = conn->fd, .events = POLLOUT}, 1, (int)p11a_call_time_left(call));
+            P11A_UNCANCELLED(poll(&room, 1, (int)p11a_call_time_left(call)));
     }
     return true;
 }
@@ -82,12 +85,16 @@ static bool receive_reply(struct p11a_call *call, struct p11a_header *header)
 {
     struct p11a_conn *conn = call->conn;
     struct p11a_waiter *waiter = call->options.waiter;
-    const int64_t give_up = call->deadline + GRACE_MS;
+    const int64_t give_up = call->deadline + (call->hurried ? 0 : GRACE_MS);
 
     for (;;) {
-        bool paused = waiter && p11a_waiter_pause(waiter, conn->fd, give_up);
+        bool waited = waiter && p11a_waiter_pause(waiter, conn->fd, give_up);
+        if (!waited && call->hurried) { /* a blocked recv looks at the clock too seldom */
+            p11a_readable(conn, (int)p11a_call_time_left(call));
+            waited = true;
+        }
         size_t before = conn->in.len;
-        if (!p11a_receive_some(conn, paused ? MSG_DONTWAIT : 0, header, call->error))
+        if (!p11a_receive_some(conn, waited ? MSG_DONTWAIT : 0, header, call->error))
             return false;
         if (!conn->awaited)
             return true;

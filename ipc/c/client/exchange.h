@@ -8,6 +8,8 @@ struct p11a_call {
     struct p11a_options options;
     struct p11a_error *error;
     int64_t deadline;
+    uint32_t allowed_ms; /* from its start to the deadline */
+    bool hurried;        /* so a late reply gets no grace */
     struct p11a_conn *conn;
     bool reused; /* conn was open before this attempt, so it may lead to a daemon long gone */
     int backoff_ms;

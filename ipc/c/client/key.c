@@ -61,6 +61,20 @@ const struct p11a_key_info *p11a_key_info(const struct p11a_key *key)
     return key->named ? &key->info : NULL;
 }
 
+uint32_t p11a_key_bits(const struct p11a_key *key)
+{
+    const struct p11a_key_type_info *type = p11a_key_type_info(key->info.key.type);
+    const struct p11a_bytes modulus = key->info.key.public_parts[0];
+
+    if (type && type->curve_bits)
+        return type->curve_bits;
+    for (size_t i = 0; i < modulus.len; i++) {
+        if (modulus.data[i])
+            return (uint32_t)(8 * (modulus.len - i - 1)) + 32 - (uint32_t)__builtin_clz(modulus.data[i]);
+    }
+    return 0;
+}
+
 static size_t total_len(const struct p11a_bytes *parts, size_t count)
 {
     size_t total = 0;

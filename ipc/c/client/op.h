@@ -17,9 +17,13 @@ struct p11a_bytes {
     size_t len;
 };
 
+/* Why a process cannot reach the daemon, however well that is. */
+enum p11a_barrier { P11A_NO_BARRIER, P11A_BARRIER_ACCESS, P11A_BARRIER_JAIL };
+
 /* Filled in by a function that fails. The message is one printable line for people. */
 struct p11a_error {
     enum p11a_code code;
+    enum p11a_barrier barrier;
     char message[384];
 };
 

@@ -79,6 +79,23 @@ bool p11a_parse_welcome(struct p11a_bytes body, struct p11a_welcome *welcome)
     return ended(&r) && welcome->version == P11A_PROTOCOL;
 }
 
+bool p11a_parse_advice(struct p11a_bytes body, struct p11a_advice *advice)
+{
+    struct reader r = {.rest = body};
+    advice->flags = take_number(&r, 4);
+    advice->count = 0;
+    for (uint32_t left = take_number(&r, 4); left > 0 && !r.failed; left--) {
+        struct p11a_kept row;
+        row.algorithm = take_number(&r, 1);
+        row.condition = take_number(&r, 1);
+        row.min_bits = take_number(&r, 4);
+        row.max_bits = take_number(&r, 4);
+        if (advice->count < P11A_MAX_KEPT)
+            advice->kept[advice->count++] = row;
+    }
+    return ended(&r);
+}
+
 bool p11a_parse_handle(struct p11a_bytes body, uint32_t *handle)
 {
     struct reader r = {.rest = body};

@@ -1,5 +1,6 @@
 /* How input and output travel: in the frame, or in the connection's shared memory. */
 #include "call.h"
+#include "cancel.h"
 
 #include <fcntl.h>
 #include <string.h>
@@ -30,7 +31,7 @@ static bool create_shared(int *fd, uint8_t **memory)
         fcntl(*fd, F_ADD_SEALS, F_SEAL_SHRINK | F_SEAL_GROW | F_SEAL_SEAL) == 0)
         *memory = mmap(NULL, P11A_SHARED_SIZE, PROT_READ | PROT_WRITE, MAP_SHARED, *fd, 0);
     if (*memory == MAP_FAILED) {
-        close(*fd);
+        P11A_UNCANCELLED(close(*fd));
         return false;
     }
     madvise(*memory, P11A_SHARED_SIZE, MADV_DONTFORK);
@@ -51,7 +52,7 @@ static bool share_memory(struct p11a_call *call)
         return true;
     p11a_encode_number(&conn->out, p11a_call_next_id(call), P11A_FRAME_SHARE_MEMORY, P11A_SHARED_SIZE);
     bool ok = p11a_exchange(call, fd, &reply);
-    close(fd);
+    P11A_UNCANCELLED(close(fd));
     if (ok) {
         conn->shared = memory;
         return true;

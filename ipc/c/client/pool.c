@@ -1,4 +1,5 @@
 #include "pool.h"
+#include "cancel.h"
 
 #include <errno.h>
 #include <fcntl.h>
@@ -58,7 +59,7 @@ static bool still_ours(const struct p11a_conn *conn)
 static void close_socket_locked(struct p11a_conn *conn)
 {
     if (still_ours(conn))
-        close(conn->fd);
+        P11A_UNCANCELLED(close(conn->fd));
     conn->fd = -1;
     conn->generation = 0;
     conn->greeted = conn->sharing_failed = false;
@@ -156,7 +157,7 @@ unsigned p11a_process_epoch_locked(void)
 /* Sends whole frames or nothing. A connection that takes only some, or is broken, is closed. */
 static bool offer_locked(struct p11a_conn *conn, const uint8_t *frames, size_t len)
 {
-    ssize_t sent = send(conn->fd, frames, len, MSG_DONTWAIT | MSG_NOSIGNAL);
+    ssize_t sent = P11A_UNCANCELLED(send(conn->fd, frames, len, MSG_DONTWAIT | MSG_NOSIGNAL));
     if (sent != (ssize_t)len && (sent >= 0 || errno != EAGAIN))
         close_locked(conn);
     return sent == (ssize_t)len;
@@ -264,7 +265,7 @@ bool p11a_pool_stalled(void)
 
     p11a_lock();
     bool silent = pool.stalled && p11a_now() < pool.stalled_until && still_ours(pool.stalled) &&
-                  recv(pool.stalled->fd, &byte, 1, MSG_PEEK | MSG_DONTWAIT) < 0 && errno == EAGAIN;
+                  P11A_UNCANCELLED(recv(pool.stalled->fd, &byte, 1, MSG_PEEK | MSG_DONTWAIT)) < 0 && errno == EAGAIN;
     if (!silent)
         end_stall_locked();
     p11a_unlock();
@@ -278,7 +279,7 @@ static int new_socket(void)
     if (fd < 0 || fd > STDERR_FILENO)
         return fd;
     int moved = fcntl(fd, F_DUPFD_CLOEXEC, STDERR_FILENO + 1);
-    close(fd);
+    P11A_UNCANCELLED(close(fd));
     return moved;
 }
 
@@ -299,7 +300,7 @@ bool p11a_conn_open(struct p11a_conn *conn)
         conn->inode = st.st_ino;
         conn->user = geteuid();
     } else if (fd >= 0) {
-        close(fd);
+        P11A_UNCANCELLED(close(fd));
     }
     p11a_unlock();
     errno = cause;
@@ -370,6 +371,14 @@ void p11a_count_fallback(enum p11a_algorithm algorithm, enum p11a_verb verb)
 void p11a_pool_note_welcome(const struct p11a_welcome *welcome)
 {
     last_welcome = SEEN | welcome->algorithms | FLAG(welcome->flags);
+}
+
+void p11a_pool_note_require_hardware(bool required)
+{
+    if (required)
+        last_welcome |= FLAG(P11A_FLAG_REQUIRE_HARDWARE);
+    else
+        last_welcome &= ~FLAG(P11A_FLAG_REQUIRE_HARDWARE);
 }
 
 struct p11a_daemon p11a_daemon(void)

@@ -26,7 +26,9 @@ struct p11a_conn {
 
     /* The borrower's. */
     bool greeted;
+    bool advises; /* the daemon knows that frame; an older one would hang up */
     uid_t peer;
+    bool peer_is_hidden; /* by a user namespace */
     struct p11a_bytes path; /* within the settings */
     uint32_t last_id;
     uint8_t awaited; /* the type of the request whose reply is due, or 0 */
@@ -73,5 +75,6 @@ bool p11a_conn_check(struct p11a_conn *conn);
 void p11a_pool_release_locked(size_t slot, uint64_t generation, uint32_t handle);
 
 void p11a_pool_note_welcome(const struct p11a_welcome *welcome);
+void p11a_pool_note_require_hardware(bool required);
 
 #endif

@@ -1,6 +1,8 @@
 #include "receive.h"
+#include "cancel.h"
 
 #include <errno.h>
+#include <poll.h>
 #include <sys/socket.h>
 
 bool p11a_conn_lost(struct p11a_conn *conn, struct p11a_error *error)
@@ -25,7 +27,7 @@ bool p11a_receive_some(struct p11a_conn *conn, int flags, struct p11a_header *he
         p11a_conn_close(conn);
         return p11a_fail(error, P11A_ERR_MEMORY, "out of memory");
     }
-    ssize_t got = recv(conn->fd, in->data + in->len, in->room - in->len, flags);
+    ssize_t got = P11A_UNCANCELLED(recv(conn->fd, in->data + in->len, in->room - in->len, flags));
     if (got <= 0)
         return (got < 0 && (errno == EAGAIN || errno == EINTR)) || p11a_conn_lost(conn, error);
     in->len += (size_t)got;
@@ -40,13 +42,22 @@ bool p11a_receive_some(struct p11a_conn *conn, int flags, struct p11a_header *he
     return true;
 }
 
-void p11a_abandon(struct p11a_conn *conn)
+bool p11a_still_awaited(struct p11a_conn *conn)
 {
     struct p11a_header header = {0};
     struct p11a_error unreported;
 
-    /* Any other reply would carry a handle that nobody releases. */
-    if (conn->awaited == P11A_FRAME_OPERATE && conn->in.len == 0 && p11a_conn_check(conn))
-        p11a_receive_some(conn, MSG_DONTWAIT, &header, &unreported);
-    p11a_pool_return(conn);
+    /* Any other reply would carry a handle that nobody releases, or has no keys to keep. */
+    bool droppable = conn->awaited == P11A_FRAME_OPERATE || conn->awaited == P11A_FRAME_ADVISE;
+    if (!conn->awaited || conn->in.len > 0 || !p11a_conn_check(conn))
+        return false;
+    if (!droppable)
+        return !p11a_readable(conn, 0);
+    return p11a_receive_some(conn, MSG_DONTWAIT, &header, &unreported) && conn->in.len == 0;
+}
+
+bool p11a_readable(const struct p11a_conn *conn, int wait_ms)
+{
+    struct pollfd wanted = {.fd = conn->fd, .events = POLLIN};
+    return P11A_UNCANCELLED(poll(&wanted, 1, wait_ms)) != 0;
 }

@@ -14,7 +14,13 @@ bool p11a_conn_malformed(struct p11a_conn *conn, struct p11a_error *error);
  */
 bool p11a_receive_some(struct p11a_conn *conn, int flags, struct p11a_header *header, struct p11a_error *error);
 
-/* Returns the connection of a call that will never go on, keeping it open if its reply is there. */
-void p11a_abandon(struct p11a_conn *conn);
+/*
+ * For the connection of a call that will never go on: whether the daemon is still
+ * silent on it. A reply that has come is dropped, so that the pool can keep it open.
+ */
+bool p11a_still_awaited(struct p11a_conn *conn);
+
+/* Whether there is anything to read, or the daemon has hung up, within that time. A signal ends the wait with true. */
+bool p11a_readable(const struct p11a_conn *conn, int wait_ms);
 
 #endif

@@ -1,6 +1,7 @@
 #include "client.h"
+#include "process.h"
 
-#include <pwd.h>
+#include <limits.h>
 #include <stdlib.h>
 #include <string.h>
 #include <strings.h>
@@ -8,8 +9,10 @@
 
 #define SEPARATORS ", \t"
 
-enum { SOCKET, OFFLOAD, TRUST, TIMEOUT, FALLBACK, OPTIONAL };
+enum { SOCKET, OFFLOAD, TRUST, TIMEOUT, FALLBACK, OPTIONAL, PROGRAMS };
 enum { MAX_TIMEOUT_MS = 3600 * 1000 };
+/* DH keys are mostly used once, so handing them over costs more than it spares. */
+enum { DEFAULT_CLASSES = P11A_OFFLOAD_RSA | P11A_OFFLOAD_EC | P11A_OFFLOAD_DSA };
 
 const struct p11a_setting_name p11a_setting_names[P11A_SETTING_COUNT] = {
     [SOCKET] = {"P11ACCEL_SOCKET", "socket", "The daemon's socket, or several with colons between them"},
@@ -18,14 +21,15 @@ const struct p11a_setting_name p11a_setting_names[P11A_SETTING_COUNT] = {
     [TRUST] = {"P11ACCEL_TRUST", "trust", "Further users that the daemon may run as"},
     [TIMEOUT] = {"P11ACCEL_TIMEOUT", "timeout", "The longest wait for one operation, such as 15s or 500ms"},
     [FALLBACK] = {"P11ACCEL_FALLBACK", "fallback", "no forbids computing offloaded work on the host"},
-    [OPTIONAL] = {"P11ACCEL_OPTIONAL", "optional", "yes allows starting without a daemon"},
+    [OPTIONAL] = {"P11ACCEL_OPTIONAL", "optional", "yes computes on the host whenever the daemon cannot be used"},
+    [PROGRAMS] = {"P11ACCEL_PROGRAMS", "programs", "The only programs that offload, by name or path"},
 };
 
 static const struct p11a_settings defaults = {
     .client = "",
     .sockets = "/run/p11accel/p11accel.sock",
-    /* DH keys are mostly used once, so handing them over costs more than it spares. */
-    .offload = P11A_OFFLOAD_RSA | P11A_OFFLOAD_EC | P11A_OFFLOAD_DSA,
+    .offload = DEFAULT_CLASSES,
+    .wanted = DEFAULT_CLASSES,
     .timeout_ms = 15000,
     .fallback = true,
 };
@@ -80,7 +84,8 @@ static bool set_offload(struct p11a_settings *s, const char *value, struct p11a_
     const size_t count = sizeof known / sizeof *known;
     char word[16];
 
-    s->offload = 0;
+    s->wanted = 0;
+    s->listed = true;
     for (const char *rest = value; next_word(&rest, word, sizeof word);) {
         size_t i = 0;
         while (i < count && strcasecmp(word, known[i].name) != 0)
@@ -88,24 +93,45 @@ static bool set_offload(struct p11a_settings *s, const char *value, struct p11a_
         if (i == count)
             return bad(error, OFFLOAD, value,
                        "use all, none, or a list of rsa, ec, dsa, dh, public, ciphers, digests and rand");
-        s->offload |= known[i].classes;
+        s->wanted |= known[i].classes;
     }
     return true;
 }
 
-static bool find_user(const char *name, uint32_t *uid)
+static bool set_programs(struct p11a_settings *s, const char *value, struct p11a_error *error)
 {
-    if (*name && name[strspn(name, "0123456789")] == '\0') {
-        unsigned long long number = strtoull(name, NULL, 10);
-        *uid = (uint32_t)number;
-        return number < UINT32_MAX;
+    char word[PATH_MAX];
+    bool any = false;
+
+    s->left_out = true;
+    for (const char *rest = value; next_word(&rest, word, sizeof word); any = true) {
+        if (!*word || (*word != '/' && strchr(word, '/')))
+            return bad(error, PROGRAMS, value, "give each program's name, such as nginx, or its path from /");
+        s->left_out &= !p11a_program_is(word);
     }
-    struct passwd entry, *found = NULL;
-    char storage[4096];
-    if (getpwnam_r(name, &entry, storage, sizeof storage, &found) != 0 || !found)
-        return false;
-    *uid = found->pw_uid;
-    return true;
+    return any || bad(error, PROGRAMS, value, "name a program, such as nginx, or leave the setting out");
+}
+
+/*
+ * These programs use ciphers, digests, random bytes and key exchange in a child
+ * that is killed if it opens a socket. They sign outside it, or allow for that.
+ */
+static bool has_sandbox(void)
+{
+    static const char *const programs[] = {"sshd", "sshd-session", "sshd-auth"};
+
+    for (size_t i = 0; i < sizeof programs / sizeof *programs; i++) {
+        if (p11a_program_is(programs[i]))
+            return true;
+    }
+    return false;
+}
+
+static unsigned classes_in_force(const struct p11a_settings *s)
+{
+    if (s->left_out)
+        return 0;
+    return (s->wanted & ~DEFAULT_CLASSES) && has_sandbox() ? s->wanted & DEFAULT_CLASSES : s->wanted;
 }
 
 /* Users are looked up now, because a chroot has no user database. */
@@ -113,11 +139,11 @@ static bool set_trust(struct p11a_settings *s, const char *value, struct p11a_er
 {
     char word[256];
 
-    s->trusted_count = find_user("p11accel", &s->trusted[0]) ? 1 : 0;
+    s->trusted_count = p11a_find_local_user(P11A_SERVICE_USER, &s->trusted[0]) ? 1 : 0;
     for (const char *rest = value; next_word(&rest, word, sizeof word);) {
         if (s->trusted_count == P11A_MAX_TRUSTED)
             return bad(error, TRUST, value, "list fewer users");
-        if (!find_user(word, &s->trusted[s->trusted_count++]))
+        if (!p11a_find_user(word, &s->trusted[s->trusted_count++]))
             return bad(error, TRUST, word, "there is no such user; list user names or numeric ids");
     }
     return true;
@@ -148,7 +174,7 @@ static bool set_switch(bool *on, int setting, const char *value, struct p11a_err
     return bad(error, setting, value, "use yes or no");
 }
 
-static bool set(struct p11a_settings *s, int setting, const char *value, struct p11a_error *error)
+static bool parse(struct p11a_settings *s, int setting, const char *value, struct p11a_error *error)
 {
     switch (setting) {
     case SOCKET:
@@ -161,9 +187,19 @@ static bool set(struct p11a_settings *s, int setting, const char *value, struct 
         return set_timeout(s, value, error);
     case FALLBACK:
         return set_switch(&s->fallback, setting, value, error);
-    default:
+    case OPTIONAL:
         return set_switch(&s->optional, setting, value, error);
+    default:
+        return set_programs(s, value, error);
     }
+}
+
+static bool set(struct p11a_settings *s, int setting, const char *value, struct p11a_error *error)
+{
+    if (!parse(s, setting, value, error))
+        return false;
+    s->offload = classes_in_force(s);
+    return true;
 }
 
 static bool read_environment(struct p11a_settings *s, struct p11a_error *error)
@@ -210,7 +246,8 @@ bool p11a_configure(const char *name, const char *value, struct p11a_error *erro
         return ok;
     }
     return p11a_fail(error, P11A_ERR_INVALID,
-                     "unknown setting \"%.80s\": use socket, offload, trust, timeout, fallback or optional", name);
+                     "unknown setting \"%.80s\": use socket, offload, trust, timeout, fallback, optional or programs",
+                     name);
 }
 
 const struct p11a_settings *p11a_settings(void)

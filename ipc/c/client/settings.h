@@ -16,7 +16,9 @@ enum p11a_offload {
     P11A_OFFLOAD_RAND = 1 << 7,
 };
 
-enum { P11A_SETTING_COUNT = 6, P11A_MAX_TRUSTED = 32 };
+enum { P11A_SETTING_COUNT = 7, P11A_MAX_TRUSTED = 32 };
+
+#define P11A_SERVICE_USER "p11accel"
 
 /* A setting's two names. openssl.cnf takes either. */
 struct p11a_setting_name {
@@ -29,7 +31,10 @@ extern const struct p11a_setting_name p11a_setting_names[P11A_SETTING_COUNT];
 struct p11a_settings {
     const char *client;  /* the name that the daemon is given */
     char sockets[1024];  /* colon-separated, tried in turn */
-    unsigned offload;    /* enum p11a_offload bits */
+    unsigned offload;    /* enum p11a_offload bits: those of wanted that are for this program */
+    unsigned wanted;
+    bool listed;         /* wanted is the program's own list, and not the default */
+    bool left_out;       /* P11ACCEL_PROGRAMS does not name this program */
     uint32_t timeout_ms;
     bool fallback, optional;
     bool inside_daemon; /* this process is the daemon or its worker, and must not call it */

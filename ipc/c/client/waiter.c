@@ -5,6 +5,7 @@
  * connection at rest one.
  */
 #include "waiter.h"
+#include "cancel.h"
 #include "receive.h"
 
 #include <stdlib.h>
@@ -65,7 +66,7 @@ static bool prepare_locked(void)
 
     if (!waiters.ready || waiters.epoch != p11a_process_epoch_locked()) {
         if (waiters.timer >= 0 && timerfd_gettime(waiters.timer, &unused) == 0)
-            close(waiters.timer);
+            P11A_UNCANCELLED(close(waiters.timer));
         waiters.timer = -1;
         TAILQ_INIT(&waiters.active);
         TAILQ_INIT(&waiters.queued);
@@ -173,7 +174,7 @@ static void activate_locked(struct p11a_waiter *waiter)
 static void close_turn_timer(struct p11a_waiter *waiter)
 {
     if (waiter->turn_timer >= 0)
-        close(waiter->turn_timer);
+        P11A_UNCANCELLED(close(waiter->turn_timer));
     waiter->turn_timer = -1;
 }
 
@@ -247,9 +248,11 @@ void p11a_waiter_free(struct p11a_waiter *waiter)
 {
     if (!waiter)
         return;
-    close(waiter->fd);
-    if (waiter->conn)
-        p11a_abandon(waiter->conn);
+    P11A_UNCANCELLED(close(waiter->fd));
+    if (waiter->conn) {
+        p11a_still_awaited(waiter->conn);
+        p11a_pool_return(waiter->conn);
+    }
     p11a_waiter_leave(waiter);
     close_turn_timer(waiter);
     free(waiter);

@@ -17,12 +17,15 @@ enum {
     P11A_FLAG_REQUIRE_HARDWARE = 1,
     P11A_FLAG_LEGACY = 2,
     P11A_FLAG_NO_RAW_RSA = 4,
+    P11A_FLAG_ADVISES = 8,
+    P11A_FLAG_WHEN_FASTER = 16,
+    P11A_MAX_KEPT = 32, /* rows of advice; work that further ones name is sent */
 };
 
 enum p11a_frame_type {
     P11A_FRAME_HELLO = 1, P11A_FRAME_OPEN_KEY, P11A_FRAME_LOAD_KEY, P11A_FRAME_RELEASE, P11A_FRAME_LIST_KEYS,
     P11A_FRAME_OPERATE, P11A_FRAME_OPEN_STREAM, P11A_FRAME_UPDATE, P11A_FRAME_COPY_STREAM,
-    P11A_FRAME_SHARE_MEMORY, P11A_FRAME_FALLBACKS,
+    P11A_FRAME_SHARE_MEMORY, P11A_FRAME_FALLBACKS, P11A_FRAME_ADVISE = 15,
 };
 
 /* A request's input: in the frame, or at these places in shared memory. */
@@ -37,6 +40,7 @@ void p11a_encode_hello(struct p11a_buffer *out, uint32_t id, const char *client)
 void p11a_encode_open_key(struct p11a_buffer *out, uint32_t id, struct p11a_bytes name, struct p11a_bytes key_id);
 void p11a_encode_load_key(struct p11a_buffer *out, uint32_t id, const struct p11a_key_parts *key);
 void p11a_encode_list_keys(struct p11a_buffer *out, uint32_t id);
+void p11a_encode_advise(struct p11a_buffer *out, uint32_t id);
 void p11a_encode_operate(struct p11a_buffer *out, uint32_t id, uint32_t key, uint32_t timeout_ms,
                          const struct p11a_request *request, const struct p11a_payload *payload);
 void p11a_encode_open_stream(struct p11a_buffer *out, uint32_t id, uint32_t key, const struct p11a_request *request);
@@ -58,6 +62,20 @@ struct p11a_welcome {
     uint64_t algorithms;
 };
 
+enum p11a_keep_condition { P11A_KEEP_ALWAYS, P11A_KEEP_IF_TUNED };
+
+struct p11a_kept {
+    enum p11a_algorithm algorithm;
+    enum p11a_keep_condition condition;
+    uint32_t min_bits, max_bits;
+};
+
+struct p11a_advice {
+    uint32_t flags;
+    size_t count;
+    struct p11a_kept kept[P11A_MAX_KEPT];
+};
+
 struct p11a_output {
     uint32_t shared_len;
     struct p11a_bytes output, tag;
@@ -66,6 +84,7 @@ struct p11a_output {
 /* Each of these returns whether the bytes are well formed. Results point into them. */
 bool p11a_parse_header(const uint8_t bytes[P11A_HEADER_SIZE], struct p11a_header *header);
 bool p11a_parse_welcome(struct p11a_bytes body, struct p11a_welcome *welcome);
+bool p11a_parse_advice(struct p11a_bytes body, struct p11a_advice *advice);
 bool p11a_parse_handle(struct p11a_bytes body, uint32_t *handle);
 bool p11a_parse_opened_key(struct p11a_bytes body, uint32_t *handle, struct p11a_key_info *info);
 bool p11a_parse_output(struct p11a_bytes body, struct p11a_output *output);

@@ -1,11 +1,17 @@
 #include "engine.h"
+#include "client/cancel.h"
 
+#include <errno.h>
 #include <openssl/err.h>
 #include <pthread.h>
 #include <stdatomic.h>
+#include <stdio.h>
 #include <string.h>
 
 #define ID "p11accel"
+
+/* How long loading waits under P11ACCEL_OPTIONAL, for a program that cannot do without the answer. */
+enum { BRIEF_WAIT_MS = 1000 };
 
 /* What belongs to one ENGINE. A host may load several, as nginx can on reloads. */
 struct instance {
@@ -19,10 +25,26 @@ struct instance {
 
 static int instance_index = -1;
 static ENGINE_CMD_DEFN commands[2 * P11A_SETTING_COUNT + 1];
-static bool ready;
+static bool ready, being_listed;
+
+/* Whether this is `openssl engine`, which shows what an ENGINE lists, and asks before it initialises it. */
+static bool is_being_listed(void)
+{
+    char arguments[512] = "";
+
+    if (strcmp(program_invocation_short_name, "openssl") != 0)
+        return false;
+    FILE *file = fopen("/proc/self/cmdline", "re");
+    if (!file)
+        return false;
+    size_t len = fread(arguments, 1, sizeof arguments - 1, file), first = strlen(arguments) + 1;
+    fclose(file);
+    return first < len && strcmp(arguments + first, "engine") == 0;
+}
 
 static void setup(void)
 {
+    being_listed = P11A_UNCANCELLED(is_being_listed());
     for (unsigned i = 0; i < 2 * P11A_SETTING_COUNT; i++) {
         const struct p11a_setting_name *name = &p11a_setting_names[i % P11A_SETTING_COUNT];
         commands[i] = (ENGINE_CMD_DEFN){ENGINE_CMD_BASE + i, i < P11A_SETTING_COUNT ? name->brief : name->variable,
@@ -30,8 +52,8 @@ static void setup(void)
     }
     instance_index = ENGINE_get_ex_new_index(0, NULL, NULL, NULL, NULL);
     ready = instance_index >= 0 && p11a_errors_setup() && p11a_keys_setup() && p11a_rsa_setup() &&
-            p11a_padded_setup() && p11a_ec_setup() && p11a_dsa_setup() && p11a_dh_setup() && p11a_ciphers_setup() &&
-            p11a_digests_setup() && p11a_hmac_setup();
+            p11a_unpad_setup() && p11a_padded_setup() && p11a_ec_setup() && p11a_dsa_setup() && p11a_dh_setup() &&
+            p11a_ciphers_setup() && p11a_digests_setup() && p11a_hmac_setup();
 }
 
 static struct instance *instance_of(const ENGINE *engine)
@@ -39,18 +61,33 @@ static struct instance *instance_of(const ENGINE *engine)
     return ENGINE_get_ex_data(engine, instance_index);
 }
 
-/* Makes the ENGINE list what the daemon offers. `openssl engine -c` asks before it initialises us. */
-static void list_offered(ENGINE *engine)
+/*
+ * Work must reach us before the daemon is known, and so must what lacks only `legacy: true`,
+ * for its first use to say so. But the host must not gain a cipher that it lacked.
+ */
+static bool is_listed(enum p11a_algorithm algorithm)
+{
+    const struct p11a_algorithm_info *info = &p11a_algorithms[algorithm];
+
+    if (p11a_offers(algorithm) || being_listed)
+        return p11a_offers(algorithm);
+    if (info->class == P11A_CLASS_CIPHER)
+        return !p11a_daemon().seen && !info->legacy;
+    return !p11a_daemon().seen ||
+           p11a_ossl_offloads(algorithm, info->class == P11A_CLASS_DIGEST ? P11A_DIGEST : P11A_SIGN);
+}
+
+static void list_methods(ENGINE *engine)
 {
     struct instance *self = instance_of(engine);
 
-    ENGINE_set_DSA(engine, p11a_offers(P11A_DSA) ? p11a_dsa_method : NULL);
-    ENGINE_set_DH(engine, p11a_offers(P11A_DH) ? p11a_dh_method : NULL);
-    ENGINE_set_RAND(engine, p11a_offers(P11A_RAND) ? &p11a_rand_method : NULL);
+    ENGINE_set_DSA(engine, is_listed(P11A_DSA) ? p11a_dsa_method : NULL);
+    ENGINE_set_DH(engine, is_listed(P11A_DH) ? p11a_dh_method : NULL);
+    ENGINE_set_RAND(engine, is_listed(P11A_RAND) ? &p11a_rand_method : NULL);
 
     self->cipher_count = self->digest_count = 0;
     for (enum p11a_algorithm algorithm = 0; algorithm < P11A_ALGORITHM_END; algorithm++) {
-        if (!p11a_offers(algorithm) || p11a_nid(algorithm) == NID_undef)
+        if (p11a_nid(algorithm) == NID_undef || !is_listed(algorithm))
             continue;
         if (p11a_algorithms[algorithm].class == P11A_CLASS_CIPHER)
             self->ciphers[self->cipher_count++] = p11a_nid(algorithm);
@@ -59,31 +96,14 @@ static void list_offered(ENGINE *engine)
     }
 }
 
-static bool has_digest(const struct instance *self, int nid)
+/* A failure is left for init to report. Only a listing may call this while openssl.cnf could yet say `optional`. */
+static void ask_daemon(ENGINE *engine)
 {
-    for (int i = 0; i < self->digest_count; i++) {
-        if (self->digests[i] == nid)
-            return true;
-    }
-    return false;
-}
+    struct p11a_error unreported;
 
-/*
- * DSA or a digest that lacks only `legacy: true` must reach us too, for its first
- * use to say so. A cipher is not added, since the host would gain one that it lacked.
- */
-static void list_withheld(ENGINE *engine)
-{
-    struct instance *self = instance_of(engine);
-
-    if (p11a_ossl_offloads(P11A_DSA, P11A_SIGN))
-        ENGINE_set_DSA(engine, p11a_dsa_method);
-    for (enum p11a_algorithm algorithm = 0; algorithm < P11A_ALGORITHM_END; algorithm++) {
-        int nid = p11a_nid(algorithm);
-        if (p11a_digest_method(nid) && !p11a_offers(algorithm) && p11a_ossl_offloads(algorithm, P11A_DIGEST) &&
-            !has_digest(self, nid))
-            self->digests[self->digest_count++] = nid;
-    }
+    if (being_listed || (!p11a_ossl_is_optional() && !p11a_daemon().seen))
+        p11a_connect(&unreported);
+    list_methods(engine);
 }
 
 /*
@@ -92,6 +112,11 @@ static void list_withheld(ENGINE *engine)
  */
 static bool choose_defaults(struct instance *self)
 {
+    struct p11a_error unreported;
+
+    /* Otherwise such a token's work goes to the next provider, or falls back. */
+    if (p11a_settings()->optional && !p11a_settings()->fallback && p11a_ossl_offloads(P11A_RSA, P11A_SIGN))
+        p11a_connect_within(BRIEF_WAIT_MS, &unreported);
     bool padded = p11a_daemon().no_raw_rsa && p11a_ossl_offloads(P11A_RSA, P11A_SIGN);
     bool hmac = p11a_ossl_offloads(P11A_HMAC_SHA256, P11A_DIGEST);
 
@@ -111,6 +136,10 @@ static void withdraw_unwanted(ENGINE *engine)
 {
     unsigned offload = p11a_settings()->offload;
 
+    if (!(offload & (P11A_OFFLOAD_RSA | P11A_OFFLOAD_PUBLIC)))
+        ENGINE_unregister_RSA(engine);
+    if (!(offload & (P11A_OFFLOAD_EC | P11A_OFFLOAD_PUBLIC)))
+        ENGINE_unregister_EC(engine);
     if (!(offload & P11A_OFFLOAD_CIPHERS))
         ENGINE_unregister_ciphers(engine);
     if (!(offload & P11A_OFFLOAD_DIGESTS))
@@ -127,6 +156,9 @@ static int select_cipher(ENGINE *engine, const EVP_CIPHER **cipher, const int **
 {
     if (cipher)
         return (*cipher = p11a_cipher_method(nid)) != NULL;
+    /* ENGINE_set_default asks this first, and only then initialises us. */
+    if (!instance_of(engine)->initialised)
+        ask_daemon(engine);
     *nids = instance_of(engine)->ciphers;
     return instance_of(engine)->cipher_count;
 }
@@ -190,14 +222,6 @@ static bool refuse(const struct p11a_error *error)
     return p11a_raise(error);
 }
 
-/* A failure here is left for init to report, as openssl.cnf may yet name another socket. */
-static void ask_daemon(ENGINE *engine)
-{
-    struct p11a_error unreported;
-    if (p11a_connect(&unreported))
-        list_offered(engine);
-}
-
 static int control(ENGINE *engine, int command, long number, void *text, void (*callback)(void))
 {
     struct p11a_error error;
@@ -214,7 +238,8 @@ static int control(ENGINE *engine, int command, long number, void *text, void (*
         return refuse(&error);
     if (strcmp(sockets, p11a_settings()->sockets) != 0) {
         p11a_disconnect();
-        ask_daemon(engine);
+        if (being_listed)
+            ask_daemon(engine);
     }
     return 1;
 }
@@ -230,7 +255,7 @@ static int init(ENGINE *engine)
         return p11a_raise(&error);
     if (!choose_defaults(self))
         return p11a_raise_no_memory();
-    list_withheld(engine);
+    list_methods(engine);
     self->initialised = true;
     return 1;
 }
@@ -281,8 +306,10 @@ static int bind_methods(ENGINE *engine, const char *id)
     ENGINE_set_pkey_asn1_meths(engine, select_key_type);
     ENGINE_set_load_privkey_function(engine, load_private_key);
     ENGINE_set_load_pubkey_function(engine, load_public_key);
-    if (configured)
+    if (configured && being_listed)
         ask_daemon(engine);
+    else
+        list_methods(engine);
     return 1;
 }
 

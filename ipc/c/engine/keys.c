@@ -127,6 +127,11 @@ static struct p11a_key *named_key(struct p11a_holder holder, const struct p11a_r
     return key;
 }
 
+bool p11a_holds_named(struct p11a_holder holder)
+{
+    return named_key(holder, &(struct p11a_request){.verb = P11A_SIGN}) != NULL;
+}
+
 static size_t size_of(const BIGNUM *const numbers[P11A_MAX_PARTS])
 {
     size_t size = 0;

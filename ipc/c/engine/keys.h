@@ -23,6 +23,8 @@ struct p11a_numbers {
 /* Makes holder stand for a named key, taking a reference. False when out of memory. */
 bool p11a_hold_named(struct p11a_holder holder, struct p11a_key *key);
 
+bool p11a_holds_named(struct p11a_holder holder);
+
 /*
  * Does a request on holder's named key, or on the transparent key that numbers
  * make. Public operations never use private parts. It raises any error but

@@ -78,6 +78,8 @@ static int decrypt(EVP_PKEY_CTX *ctx, uint8_t *output, size_t *output_len, const
     struct p11a_request request = {
         .algorithm = P11A_RSA, .verb = P11A_DECRYPT, .padding = P11A_PAD_OAEP, .input = {input, len}};
     RSA *rsa = our_key(ctx, output, RSA_PKCS1_OAEP_PADDING);
+    if (rsa && p11a_rsa_unpads_on_host(rsa) && !p11a_daemon().no_raw_rsa)
+        rsa = NULL;
     int label_len = rsa ? host.control(ctx, EVP_PKEY_CTRL_GET_RSA_OAEP_LABEL, 0, &request.extra.data) : -1;
 
     if (label_len >= 0) {

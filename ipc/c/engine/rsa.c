@@ -1,6 +1,8 @@
 /* The RSA_METHOD. OpenSSL has already done PSS, and will undo OAEP and TLS padding, so those arrive raw. */
 #include "keys.h"
 
+#include <openssl/err.h>
+
 enum { MAX_PRIMES = 5 };
 
 typedef int host_fn(int len, const uint8_t *input, uint8_t *output, RSA *rsa, int padding);
@@ -64,9 +66,38 @@ static int sign(int len, const uint8_t *input, uint8_t *output, RSA *rsa, int pa
     return apply(P11A_SIGN, RSA_meth_get_priv_enc(RSA_PKCS1_OpenSSL()), len, input, output, rsa, padding);
 }
 
+bool p11a_rsa_unpads_on_host(RSA *rsa)
+{
+    return p11a_ossl_host_unpads() && !p11a_holds_named((struct p11a_holder){.rsa = rsa});
+}
+
 static int decrypt(int len, const uint8_t *input, uint8_t *output, RSA *rsa, int padding)
 {
-    return apply(P11A_DECRYPT, RSA_meth_get_priv_dec(RSA_PKCS1_OpenSSL()), len, input, output, rsa, padding);
+    host_fn *host = RSA_meth_get_priv_dec(RSA_PKCS1_OpenSSL());
+
+    if (padding == RSA_NO_PADDING || p11a_rsa_on_host || len < 0 || !RSA_get0_n(rsa) || !p11a_rsa_unpads_on_host(rsa))
+        return apply(P11A_DECRYPT, host, len, input, output, rsa, padding);
+
+    const struct p11a_request request = {.algorithm = P11A_RSA, .verb = P11A_DECRYPT, .input = {input, (size_t)len}};
+    uint8_t block[P11A_MAX_MODULUS];
+    struct p11a_result result = {.output = block, .room = sizeof block};
+    struct p11a_error error;
+
+    ERR_set_mark();
+    bool ok = p11a_can_unpad(rsa)
+                  ? p11a_rsa_operate(rsa, &request, &result, &error)
+                  : p11a_key_decline((struct p11a_holder){.rsa = rsa}, &request, "the key has an odd size", &error);
+    if (!ok && !p11a_rsa_unpads_on_host(rsa)) {
+        ERR_pop_to_mark();
+        return apply(P11A_DECRYPT, host, len, input, output, rsa, padding);
+    }
+    ERR_clear_last_mark();
+    if (!ok)
+        return error.code == P11A_ERR_USE_HOST ? host(len, input, output, rsa, padding) : -1;
+
+    int status = result.len == (size_t)RSA_size(rsa) ? p11a_unpad(rsa, block, request.input, output, padding) : -1;
+    OPENSSL_cleanse(block, sizeof block);
+    return status;
 }
 
 static int encrypt(int len, const uint8_t *input, uint8_t *output, RSA *rsa, int padding)

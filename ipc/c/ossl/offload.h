@@ -1,7 +1,7 @@
 /*
  * What the ENGINE and the provider share: which work goes to the daemon, when
  * the host may do it instead, and the pause inside an ASYNC job. Of libcrypto
- * this folder uses only the ASYNC_ and BN_ functions. Everything here is thread-safe.
+ * this folder uses only ASYNC_, BN_ and, in tuned.c, EC_GROUP_. Everything here is thread-safe.
  */
 #ifndef P11A_OFFLOAD_H
 #define P11A_OFFLOAD_H
@@ -10,8 +10,8 @@
 
 /*
  * P11A_ERR_USE_HOST, from this folder and the two libraries, tells the caller to
- * compute the work with the host's OpenSSL. It is already counted and reported,
- * and has no message. Any other failure belongs on the host's error queue.
+ * compute the work with the host's OpenSSL. If that is a fallback, it is already counted
+ * and reported. It has no message. Any other failure belongs on the host's error queue.
  */
 static inline bool p11a_use_host(struct p11a_error *error)
 {
@@ -26,23 +26,30 @@ static inline bool p11a_is_rejection(const struct p11a_error *error)
     return error->code == P11A_ERR_BAD_SIGNATURE || error->code == P11A_ERR_DECRYPT;
 }
 
-/*
- * Call this after p11a_init and p11a_configure. It fails, saying so on stderr,
- * if there is no daemon, unless P11ACCEL_OPTIONAL is set or the library is inert.
- */
+/* Whether the library loads without a daemon, and without looking for one. */
+bool p11a_ossl_is_optional(void);
+
+/* Call this after p11a_init and p11a_configure. Unless that is optional, it fails without a daemon, and says so. */
 bool p11a_ossl_start(struct p11a_error *error);
 
 /*
  * Whether this work, on a transparent key or none, is meant for the daemon.
  * Public operations need `public`, and not their algorithm's class. Anything
  * but RSA and ECDSA must also be on the daemon's offer, or
- * lack only `legacy: true`, which its first use says. False inside the daemon.
+ * lack only `legacy: true`, which its first use says, unless P11ACCEL_OPTIONAL has put off
+ * asking. False inside the daemon. p11a_ossl_operate may still keep what is not worth the trip.
  * Private operations on a named key go to the daemon whatever this says.
  */
 bool p11a_ossl_offloads(enum p11a_algorithm algorithm, enum p11a_verb verb);
 
 /* Whether the daemon lacks it only for want of `legacy: true`. The first time, it says so on stderr. */
 bool p11a_ossl_stays_on_host(enum p11a_algorithm algorithm);
+
+/*
+ * Whether a PEM key's RSA decryption is sent raw, for the host's OpenSSL to unpad. The first
+ * operation may change the answer, by learning that hardware is required and has no raw RSA.
+ */
+bool p11a_ossl_host_unpads(void);
 
 /*
  * Does one operation. Never P11A_ERR_USE_HOST for a named key. In an ASYNC job a

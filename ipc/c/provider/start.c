@@ -60,5 +60,5 @@ bool p11a_check_start(struct p11a_error *error)
         *error = *bad;
         return false;
     }
-    return settings->optional || p11a_daemon().seen || p11a_connect(error);
+    return p11a_ossl_is_optional() || p11a_daemon().seen || p11a_connect(error);
 }

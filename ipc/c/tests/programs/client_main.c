@@ -398,7 +398,8 @@ static void jail(void)
 static void untrusted(void)
 {
     struct p11a_key *key = new_secret(secret);
-    CHECK(FAILS(try_mac(key, (struct p11a_options){0}), P11A_ERR_DENIED) && strstr(error.message, "P11ACCEL_TRUST"));
+    CHECK(FAILS(try_mac(key, (struct p11a_options){0}), P11A_ERR_DENIED) && strstr(error.message, "unknown user"));
+    CHECK(!strstr(error.message, "P11ACCEL_TRUST")); /* that is the overflow user */
     CHECK(FAILS(try_mac(NULL, (struct p11a_options){0}), P11A_ERR_DENIED));
     CHECK(p11a_configure("trust", "65534", &error));
     CHECK(FAILS(try_mac(key, (struct p11a_options){0}), P11A_ERR_EXISTS));

@@ -35,6 +35,7 @@ int LLVMFuzzerTestOneInput(const uint8_t *frame, size_t len)
     body = (struct p11a_bytes){frame + P11A_HEADER_SIZE, len - P11A_HEADER_SIZE};
     p11a_parse_header(frame, &header);
     p11a_parse_welcome(body, &welcome);
+    p11a_parse_advice(body, &(struct p11a_advice){0});
     p11a_parse_handle(body, &handle);
     if (p11a_parse_opened_key(body, &handle, &info))
         inspect(&info);

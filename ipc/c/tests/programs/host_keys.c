@@ -60,7 +60,7 @@ void keys(void)
           memcmp(block, message, 128) == 0);
     ask("done rsaprivate 3");
     CHECK(RSA_private_decrypt(BN_bn2bin(RSA_get0_n(pair[0]), message), message, block, pair[1], RSA_NO_PADDING) == -1);
-    CHECK(error_says("modulus"));
+    CHECK(ERR_GET_REASON(ERR_get_error()) == RSA_R_DATA_TOO_LARGE_FOR_MODULUS && !ERR_peek_error());
 
     CHECK(signs_alike(pair, RSA_X931_PADDING));
     RSA_free(pair[0]), RSA_free(pair[1]);
