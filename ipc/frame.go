@@ -46,6 +46,7 @@ const (
 	TypeControl
 	TypeWorker
 	TypeBatch
+	TypeAdvise
 
 	Reply Type = 0x80
 )
@@ -145,6 +146,8 @@ func NewRequest(t Type) Request {
 		return new(Worker)
 	case TypeBatch:
 		return new(Batch)
+	case TypeAdvise:
+		return new(Advise)
 	}
 	return nil
 }

@@ -50,6 +50,8 @@ var vectors = []struct {
 	{"copy-stream", TypeCopyStream, &CopyStream{Handle{4}}},
 	{"share-memory", TypeShareMemory, &ShareMemory{Size: 1 << 20}},
 	{"fallbacks", TypeFallbacks, &Fallbacks{Algorithm: op.RSA, Verb: op.Sign, Count: 9}},
+	{"advise", TypeAdvise, &Advise{}},
+	{"advice", TypeAdvise | Reply, &Advice{Flags: Advises | WhenFaster, Keep: []Keep{{op.RSA, Always, 1, 2047}, {op.ECDSA, IfTuned, 384, 384}}}},
 	{"control", TypeControl, &Control{Command: "status", JSON: []byte("{}")}},
 	{"document", TypeControl | Reply, &Document{JSON: []byte("{}")}},
 	{"worker", TypeWorker, &Worker{Control{Command: "attach", JSON: []byte("{}")}}},

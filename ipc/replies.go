@@ -9,8 +9,10 @@ type Flags uint32
 const (
 	RequireHardware Flags = 1 << iota // libraries must never fall back
 	Legacy
-	NoRawRSA // send PSS and OAEP with their parameters, not as padded blocks
-	Prehash  // the daemon takes op.Prehash
+	NoRawRSA   // send PSS and OAEP with their parameters, not as padded blocks
+	Prehash    // the daemon takes op.Prehash
+	Advises    // the daemon answers [Advise]
+	WhenFaster // work that cannot be sent is kept without a word
 )
 
 // hardwareMark is added to an algorithm's number to list it as [Welcome.Hardware].

@@ -78,9 +78,12 @@ func printStatus(w io.Writer, s control.DaemonStatus) error {
 		}
 	}
 
-	refusals := refusalLines(s)
-	if len(refusals)+len(s.Fallbacks)+len(s.Warnings)+len(s.Problems) > 0 {
+	refusals, kept := refusalLines(s), s.Explanation()
+	if len(kept)+len(refusals)+len(s.Fallbacks)+len(s.Warnings)+len(s.Problems) > 0 {
 		fmt.Fprintln(w)
+	}
+	if kept != "" {
+		fmt.Fprintln(w, "kept:", plain.Text(kept))
 	}
 	for _, line := range refusals {
 		fmt.Fprintln(w, "failed or refused:", plain.Text(line))

@@ -18,6 +18,7 @@ import (
 	"github.com/p11accel/p11accel/engine/audit"
 	"github.com/p11accel/p11accel/engine/op"
 	"github.com/p11accel/p11accel/internal/plain"
+	"github.com/p11accel/p11accel/ipc/control"
 	"github.com/p11accel/p11accel/ipc/control/evidence"
 	"github.com/p11accel/p11accel/ipc/link"
 	"github.com/p11accel/p11accel/kstat"
@@ -140,8 +141,17 @@ func observeCommand(cmd *cobra.Command, l *link.Link, scope evidence.Scope, run 
 	return []audit.Result{{Provider: cmp.Or(scope.Provider, "none"), Algorithm: noWork, Finding: kstat.Finding{
 		Verdict: kstat.Software,
 		Reason: what + " while the command ran, so nothing was offloaded: check the spelling of the engine's or provider's name, " +
-			"that the program uses this socket, and that P11ACCEL_OFFLOAD covers the algorithm",
+			"that the program uses this socket, and that P11ACCEL_OFFLOAD covers the algorithm" + keptWork(cmd, l),
 	}}}, nil
+}
+
+// keptWork is a further clause on why work may not have reached the daemon, or empty.
+func keptWork(cmd *cobra.Command, l *link.Link) string {
+	status, err := control.Status.Call(cmd.Context(), l, control.None{})
+	if err != nil || len(status.Kept) == 0 {
+		return ""
+	}
+	return plain.Text(". Or it is as configured: " + status.Explanation() + "; " + control.SendKept)
 }
 
 func runObserved(cmd *cobra.Command, g *globals, command []string) error {

@@ -5,12 +5,14 @@ groups:
       - alert: P11accelOffloadStopped
         # It did over one operation a minute in the last day, and does none now.
         # Its own past firing keeps it going once that day is out of the window.
+        # Programs that keep their work under `offload: when-faster` go on asking what to keep.
         expr: |
           sum by (instance) (rate(p11accel_operations_total[10m])) == 0
           and on (instance) (
             sum by (instance) (increase(p11accel_operations_total[1d])) > 1440
             or max by (instance) (max_over_time(ALERTS{alertname="P11accelOffloadStopped", alertstate="firing"}[1d]))
           )
+          unless on (instance) rate(p11accel_advised_total[10m]) > 0
         for: 5m
         labels: {severity: critical}
         annotations:

@@ -20,6 +20,27 @@ tests:
               summary: "Offload stopped on a"
               action: "If the proxy still has traffic, it is computing for itself. Run `p11accel doctor` on its configuration, and look for it in `p11accel top`."
 
+  # Both hosts move to a key that when-faster keeps. Later b's proxy stops using the library.
+  - interval: 1m
+    input_series:
+      - series: 'p11accel_operations_total{instance="a",provider="cpu",statistic="rsaprivate"}'
+        values: '0+600x30 18000x60'
+      - series: 'p11accel_operations_total{instance="b",provider="cpu",statistic="rsaprivate"}'
+        values: '0+600x30 18000x60'
+      - series: 'p11accel_advised_total{instance="a"}'
+        values: '0+30x90'
+      - series: 'p11accel_advised_total{instance="b"}'
+        values: '0+30x60 1800x30'
+    alert_rule_test:
+      - {eval_time: 55m, alertname: P11accelOffloadStopped, exp_alerts: []}
+      - eval_time: 85m
+        alertname: P11accelOffloadStopped
+        exp_alerts:
+          - exp_labels: {severity: critical, instance: b}
+            exp_annotations:
+              summary: "Offload stopped on b"
+              action: "If the proxy still has traffic, it is computing for itself. Run `p11accel doctor` on its configuration, and look for it in `p11accel top`."
+
   # RSA-2048 loses its verdict, after a blip. RSA-4096 never had one.
   - interval: 1m
     input_series:

@@ -3,6 +3,9 @@
 # Every setting is described in /usr/share/doc/p11accel/configuration.md.
 version: 1
 
+# Programs keep the work that they do faster themselves, unless it would reach a device.
+offload: when-faster
+
 # Work goes to the first provider that is healthy and can do it.
 providers:
   # `p11accel config init` prints an entry for each token that it finds.

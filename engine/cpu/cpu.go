@@ -28,6 +28,7 @@ func newProvider(setting string, candidates []candidate) *Provider {
 		Omitted:    map[op.Algorithm]string{},
 	}}
 	p.chooseKernels(setting, candidates)
+	p.state.Gainless = gainless(p.wayFor, HasIFMA())
 	for _, a := range op.Algorithms() {
 		switch {
 		case a == op.RSA:

@@ -67,6 +67,9 @@ type State struct {
 	Simulated bool // a test double, whose figures are no device's
 	NoRawRSA  bool // it cannot sign a block that the caller padded for PSS
 
+	// Gainless is what is not worth sending to it. Only a provider on the host is believed.
+	Gainless []Gainless
+
 	// Concurrency is how many calls to Run may usefully overlap.
 	Concurrency int
 	// Workers is how many processes it runs in, if any, and WorkersUp how many of them take work.

@@ -21,6 +21,12 @@ const (
 	TypePKCS11 = "pkcs11"
 )
 
+// The values of [Config.Offload].
+const (
+	OffloadAlways     = "always"
+	OffloadWhenFaster = "when-faster"
+)
+
 const (
 	formatVersion     = 1
 	defaultSocketMode = 0o660
@@ -42,6 +48,7 @@ type Config struct {
 
 	Legacy          bool          `mapstructure:"legacy"`
 	Policy          string        `mapstructure:"policy"` // ordered, balanced or fastest
+	Offload         string        `mapstructure:"offload"`
 	RequireHardware bool          `mapstructure:"require_hardware"`
 	Timeout         time.Duration `mapstructure:"timeout"` // of one request
 	// OutageWait is the part of a provider's outage during which requests wait for it. Zero means that they never do.
@@ -58,6 +65,9 @@ type Config struct {
 	// Warnings are about settings that work but are probably not meant.
 	Warnings []string `mapstructure:"-"`
 }
+
+// KeepsWork reports whether libraries may keep the work that is not worth the trip.
+func (c *Config) KeepsWork() bool { return c.Offload == OffloadWhenFaster && !c.RequireHardware }
 
 // A Listener is a further socket, such as one inside a proxy's chroot. Its
 // mode and group default to the main socket's.
@@ -149,6 +159,7 @@ func Default() *Config {
 		SocketMode: defaultSocketMode,
 		StateDir:   defaultStateDir(),
 		Policy:     "ordered",
+		Offload:    OffloadAlways,
 		Timeout:    15 * time.Second,
 		OutageWait: 10 * time.Second,
 		Log:        Log{Level: "info", Format: "text"},

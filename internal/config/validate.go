@@ -34,6 +34,7 @@ func (v validator) validate(c *Config) {
 		c.StateDir = defaultStateDir()
 	}
 	v.oneOf("policy", &c.Policy, "ordered", "balanced", "fastest")
+	v.oneOf("offload", &c.Offload, OffloadAlways, OffloadWhenFaster)
 	if strings.EqualFold(c.Log.Level, "warning") {
 		c.Log.Level = "warn"
 	}

@@ -19,16 +19,9 @@ type connection struct {
 
 // Connect implements [server.Handler].
 func (d *daemon) Connect(peer server.Peer) (server.Session, ipc.Welcome, error) {
-	welcome, cfg := ipc.Welcome{Flags: ipc.Prehash, Daemon: d.options.Version, Algorithms: d.engine.Algorithms()}, d.config()
-	if cfg.RequireHardware {
-		welcome.Flags |= ipc.RequireHardware
+	welcome := ipc.Welcome{Flags: d.flags(d.config()), Daemon: d.options.Version, Algorithms: d.engine.Algorithms()}
+	if welcome.Flags&ipc.RequireHardware != 0 {
 		welcome.Hardware = d.auditor.Admitted()
-	}
-	if cfg.Legacy {
-		welcome.Flags |= ipc.Legacy
-	}
-	if d.engine.LacksRawRSA() {
-		welcome.Flags |= ipc.NoRawRSA
 	}
 	who := keyring.User(peer.UID, peer.Groups...)
 	if peer.UID == 0 || int(peer.UID) == os.Geteuid() {
@@ -75,6 +68,8 @@ func (c *connection) answer(ctx context.Context, request ipc.Request) (ipc.Messa
 		return handle(c.session.CopyStream(ctx, r.Value))
 	case *ipc.Fallbacks:
 		return &ipc.Empty{}, c.session.ReportFallbacks(r.Algorithm, r.Verb, r.Count)
+	case *ipc.Advise:
+		return c.daemon.advise(), nil
 	case *ipc.Control:
 		result, err := c.daemon.commands.Answer(ctx, c.session, r.Command, r.JSON)
 		return &ipc.Document{JSON: result}, err

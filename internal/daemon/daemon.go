@@ -57,6 +57,7 @@ type daemon struct {
 	server   *server.Server
 	commands control.Mux[*engine.Session]
 	refusals *refusals
+	advised  atomic.Uint64 // replies that told a library to keep work
 	names    userNames
 	finds    chan chan struct{} // asks for a search for keys, and is closed after it
 	tokens   *hsm.Fleet

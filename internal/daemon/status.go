@@ -20,7 +20,7 @@ func (d *daemon) status(caller keyring.Principal) control.DaemonStatus {
 	s := control.DaemonStatus{
 		Version: d.options.Version, PID: os.Getpid(), Started: d.started, ConfigFile: cfg.File,
 		Sockets: d.sockets.paths(), Workers: d.workers,
-		Policy: cfg.Policy, Legacy: cfg.Legacy, RequireHardware: cfg.RequireHardware,
+		Policy: cfg.Policy, Legacy: cfg.Legacy, RequireHardware: cfg.RequireHardware, Offload: d.offloadStatus(cfg),
 		Refusals: d.refusals.counts(), Warnings: []string{}, Fallbacks: byStat(d.engine.Fallbacks()),
 		TransparentKeys: usage.TransparentKeys, Streams: usage.Streams, Connections: usage.Connections,
 		Callers: d.callers(usage),

@@ -30,6 +30,7 @@ type DaemonStatus struct {
 	Policy          string    `json:"policy"`
 	Legacy          bool      `json:"legacy"`
 	RequireHardware bool      `json:"require_hardware"`
+	Offload
 
 	// Degraded is set when there are Problems.
 	Degraded bool     `json:"degraded"`

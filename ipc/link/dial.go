@@ -68,16 +68,30 @@ func (l *Link) CheckPeer(also []string) error {
 	return checkUser(cred.Uid, also)
 }
 
+// overflowUser is how every user appears who has no number in the caller's user namespace.
+const overflowUser = 65534
+
+// usersAreHidden reports whether there are known to be such users.
+func usersAreHidden() bool {
+	ranges, err := os.ReadFile("/proc/self/uid_map")
+	return err == nil && !slices.Equal(strings.Fields(string(ranges)), []string{"0", "0", "4294967295"})
+}
+
 func checkUser(listener uint32, also []string) error {
 	trusted := append(strings.FieldsFunc(os.Getenv("P11ACCEL_TRUST"), func(r rune) bool { return r == ',' || r == ' ' }), also...)
 	uid := strconv.FormatUint(uint64(listener), 10)
-	if listener == 0 || int(listener) == os.Geteuid() || slices.Contains(trusted, uid) {
+	own := int(listener) == os.Geteuid() && (listener != overflowUser || !usersAreHidden())
+	if listener == 0 || own || slices.Contains(trusted, uid) {
 		return nil
 	}
 	for _, name := range append([]string{serviceUser}, trusted...) {
 		if u, err := user.Lookup(name); err == nil && u.Uid == uid {
 			return nil
 		}
+	}
+	if listener == overflowUser {
+		return op.ErrDenied.Errorf("not sending a key to a socket where user %s listens, which stands for any unknown user: "+
+			"run the daemon as the user %s, in this process's user namespace", uid, serviceUser)
 	}
 	return op.ErrDenied.Errorf("not sending a key to a socket where user %s listens: add that user to P11ACCEL_TRUST if it runs the daemon", uid)
 }

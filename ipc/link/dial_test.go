@@ -80,3 +80,13 @@ func TestWhoIsTrusted(t *testing.T) {
 		}
 	}
 }
+
+func TestNobodyIsToldToTrustTheOverflowUser(t *testing.T) {
+	t.Setenv("P11ACCEL_TRUST", "")
+	if os.Geteuid() == overflowUser {
+		t.Skip("needs the privilege of being another user")
+	}
+	if err := checkUser(overflowUser, nil); op.CodeOf(err) != op.ErrDenied || strings.Contains(err.Error(), "P11ACCEL_TRUST") {
+		t.Errorf("got %v", err)
+	}
+}

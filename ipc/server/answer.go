@@ -19,7 +19,7 @@ func (c *conn) answer(header ipc.Header, body []byte) error {
 		return c.greet(header, r)
 	case *ipc.ShareMemory:
 		c.reply(header, &ipc.Empty{}, c.refuse(c.share(int(r.Size))))
-	case *ipc.Release, *ipc.Fallbacks:
+	case *ipc.Release, *ipc.Fallbacks, *ipc.Advise:
 		reply, err := c.session.Answer(c.ctx, request)
 		c.reply(header, reply, err)
 	default:

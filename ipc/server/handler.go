@@ -27,8 +27,8 @@ type Session interface {
 	// from any goroutine. It runs in the polling goroutine and must not block.
 	Start(work *Work)
 
-	// Answer serves every other request but Hello and ShareMemory. Release and
-	// Fallbacks run in the polling goroutine, in order, and must not block;
+	// Answer serves every other request but Hello and ShareMemory. Release, Advise
+	// and Fallbacks run in the polling goroutine, in order, and must not block;
 	// the rest get a goroutine each. ctx ends when the connection does.
 	// The request's bytes are wiped afterwards, so copy what is kept.
 	Answer(ctx context.Context, request ipc.Request) (ipc.Message, error)

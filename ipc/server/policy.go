@@ -9,13 +9,24 @@ import (
 
 // A policy is what a server's peers may send, and make it hold.
 type policy struct {
-	lastType ipc.Type // later frame types close the connection
+	worker bool // its peer is the daemon
 	// stallTimeout is how long a peer may sit on half a frame or an unread
 	// reply. Zero is for ever.
 	stallTimeout time.Duration
 	// maxAnswering is how many requests of one connection get a goroutine each.
 	maxAnswering int
 	budget       budget
+}
+
+// takes reports whether the peer may send frames of type t. Any other closes the connection.
+func (p *policy) takes(t ipc.Type) bool {
+	switch t {
+	case ipc.TypeWorker, ipc.TypeBatch:
+		return p.worker
+	case ipc.TypeAdvise:
+		return !p.worker
+	}
+	return ipc.TypeHello <= t && t <= ipc.TypeControl
 }
 
 // A budget bounds the requests and replies in the server's own buffers.
@@ -36,7 +47,6 @@ type budget struct {
 
 // publicPolicy is for a socket that anyone may have opened.
 var publicPolicy = policy{
-	lastType:     ipc.TypeControl,
 	stallTimeout: 30 * time.Second,
 	maxAnswering: 16,
 	budget: budget{
@@ -50,7 +60,7 @@ const unlimited = math.MaxInt64
 
 // workerPolicy is for the daemon, which has already limited its own callers.
 var workerPolicy = policy{
-	lastType:     ipc.TypeBatch,
+	worker:       true,
 	maxAnswering: math.MaxInt,
 	budget: budget{
 		buffered: unlimited, bufferedPerUser: unlimited, swampedPerUser: unlimited, hoardedPerUser: unlimited,

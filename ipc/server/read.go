@@ -131,7 +131,7 @@ func (c *conn) frame(data []byte) (size int, err error) {
 	if err != nil {
 		return 0, err
 	}
-	if header.Type < ipc.TypeHello || header.Type > c.service.policy.lastType || header.Status != 0 || (header.Type == ipc.TypeHello) != (c.session == nil) {
+	if !c.service.policy.takes(header.Type) || header.Status != 0 || (header.Type == ipc.TypeHello) != (c.session == nil) {
 		return 0, fmt.Errorf("%w: type %d is not allowed here", ipc.ErrMalformed, header.Type)
 	}
 	size = ipc.HeaderSize + header.Length

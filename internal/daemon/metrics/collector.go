@@ -34,6 +34,7 @@ var (
 	streams     = describe("streams", "Open cipher and digest streams.")
 	refusals    = describe("refusals_total", "Requests and connections that failed or were refused.", "reason")
 	fallbacks   = describe("fallbacks_total", "Operations that libraries say they computed themselves.", "statistic")
+	advised     = describe("advised_total", "Times that a library with work in hand was told which work to keep.")
 
 	providerInfo = describe("provider_info", "What a provider is.", "provider", "type", "software", "simulated")
 	providerUp   = describe("provider_up", "1 if the provider works, whether or not it is disabled.", "provider")
@@ -97,6 +98,7 @@ func (c collector) Collect(out chan<- prometheus.Metric) {
 	e.gauge(keys, s.NamedKeys, "named")
 	e.gauge(keys, s.TransparentKeys, "transparent")
 	e.gauge(streams, s.Streams)
+	e.counter(advised, s.Advised)
 	// Zeros are published too, or increase() would miss each first rise.
 	for _, reason := range control.Reasons() {
 		e.counter(refusals, s.Refusals[reason], reason)

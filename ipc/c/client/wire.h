@@ -17,8 +17,8 @@ enum {
     P11A_FLAG_REQUIRE_HARDWARE = 1,
     P11A_FLAG_LEGACY = 2,
     P11A_FLAG_NO_RAW_RSA = 4,
-    P11A_FLAG_ADVISES = 8,
-    P11A_FLAG_WHEN_FASTER = 16,
+    P11A_FLAG_ADVISES = 16,
+    P11A_FLAG_WHEN_FASTER = 32,
     P11A_MAX_KEPT = 32, /* rows of advice; work that further ones name is sent */
 };
 

@@ -79,7 +79,7 @@ func (e *exam) checkSocket(notices io.Writer) (configFile string) {
 		e.status, e.keys = &status, keys.Keys
 		e.report(OK, "", "p11accel %s answers at %s", status.Version, e.socket)
 		if err := l.CheckPeer(nil); err != nil {
-			e.report(Warning, "run the daemon as the user p11accel, or set P11ACCEL_TRUST for each proxy", "libraries will refuse it: %v", err)
+			e.report(Warning, "run the daemon as the user p11accel", "libraries will refuse it: %v", err)
 		}
 	}
 	return ""

@@ -70,6 +70,7 @@ func Examine(ctx context.Context, o Options) []Finding {
 	e.checkCounters()
 	e.checkSandbox()
 	e.checkCPU()
+	e.checkOffload()
 	e.checkOpenSSL()
 	for _, path := range o.Proxies {
 		e.checkProxy(path)

@@ -68,6 +68,7 @@ func Draft(ctx context.Context, o DraftOptions) (config string, remarks []string
 
 	var b strings.Builder
 	b.WriteString("# p11accel's configuration. `p11accel config check` checks it.\nversion: 1\n\n")
+	b.WriteString("# Programs keep the work that they do faster themselves, unless it would reach a device.\noffload: when-faster\n\n")
 	b.WriteString("# Work goes to the first provider that is healthy and can do it.\nproviders:\n")
 	for _, c := range devices {
 		c.write(&b, profiles)

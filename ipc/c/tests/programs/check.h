@@ -7,6 +7,7 @@
 
 #include <dirent.h>
 #include <stdarg.h>
+#include <stdbool.h>
 #include <stdint.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -47,6 +48,16 @@ __attribute__((format(printf, 1, 2))) static inline void ask(const char *format,
     printf("\n");
     fflush(stdout);
     CHECK(getchar() == '\n');
+}
+
+/* Has the Go test answer a question. */
+static inline bool whether(const char *question)
+{
+    printf("%s\n", question);
+    fflush(stdout);
+    int answer = getchar();
+    CHECK((answer == 'y' || answer == 'n') && getchar() == '\n');
+    return answer == 'y';
 }
 
 static inline int open_descriptors(void)

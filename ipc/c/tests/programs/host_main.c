@@ -18,6 +18,8 @@ int main(int argc, char **argv)
         {"hmacs", hmacs}, {"bulk-outage", bulk_outage}, {"keys", keys}, {"defaults", defaults}, {"outage", outage},
         {"forbidden", forbidden}, {"jobs", jobs}, {"abandoned-jobs", abandoned_jobs}, {"patient-jobs", patient_jobs},
         {"digest-gap", digest_gap}, {"failed-copy", failed_copy}, {"flapping", flapping},
+        {"follows-reloads", follows_reloads}, {"keeps-through-outages", keeps_through_outages},
+        {"cancelled", cancelled}, {"jailed-children", jailed_children}, {"unpads-as-host", unpads_as_host},
     };
     engine = ENGINE_by_id("p11accel");
     CHECK(engine && ENGINE_init(engine));

@@ -16,5 +16,6 @@ bool error_says(const char *text);
 void ciphers(void), gcm(void), records(void), digests(void), uncopyable(void), hmacs(void), bulk_outage(void);
 void keys(void), defaults(void), outage(void), forbidden(void), jobs(void), abandoned_jobs(void), patient_jobs(void);
 void digest_gap(void), failed_copy(void), flapping(void);
+void follows_reloads(void), keeps_through_outages(void), cancelled(void), jailed_children(void), unpads_as_host(void);
 
 #endif

@@ -171,7 +171,7 @@ static void settings(void)
     static const char *const bad[][2] = {
         {"socket", "a::b"}, {"socket", ""}, {"offload", "rsa,aes"}, {"trust", "no-such-user"}, {"trust", "4294967295"},
         {"timeout", "0"}, {"timeout", "-1"}, {"timeout", "5 days"}, {"timeout", "99999999999999999999s"},
-        {"fallback", "maybe"}, {"optional", ""}, {"sockt", "x"},
+        {"fallback", "maybe"}, {"optional", ""}, {"sockt", "x"}, {"programs", " "}, {"programs", "bin/nginx"},
     };
     const struct p11a_settings *now = p11a_settings();
     struct p11a_error error;
@@ -215,6 +215,10 @@ static void logs(void)
     CHECK(pipe2(ends, O_NONBLOCK) == 0);
     tell_into(ends[1]);
     CHECK(read(ends[0], block, sizeof block - 1) > 0 && strcmp(block, "p11accel: what: cause\n") == 0);
+    int file = dup(STDERR_FILENO);
+    CHECK(dup3(ends[1], STDERR_FILENO, O_CLOEXEC) >= 0); /* as when the host has closed it, and opened something */
+    bool told = p11a_tell("", "");
+    CHECK(dup2(file, STDERR_FILENO) >= 0 && close(file) == 0 && !told);
     while (write(ends[1], block, sizeof block) > 0)
         continue;
     CHECK(fcntl(ends[1], F_SETFL, 0) == 0);

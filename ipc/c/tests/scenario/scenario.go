@@ -83,8 +83,14 @@ func Run(t *testing.T, d *daemontest.Daemon, program, scenario string, env ...st
 	if err := cmd.Start(); err != nil {
 		t.Fatal(err)
 	}
+	var marked Counts
 	for lines := bufio.NewScanner(requests); lines.Scan(); {
-		if err := obey(t, d, strings.Fields(lines.Text()), func() { fmt.Fprintln(answers) }); err != nil {
+		if words := strings.Fields(lines.Text()); words[0] == "mark" {
+			marked = ReadCounts(t, d)
+			fmt.Fprintln(answers)
+		} else if words[0] == "rose" { // since the mark
+			fmt.Fprintln(answers, map[bool]string{true: "y", false: "n"}[ReadCounts(t, d).Done[words[1]] > marked.Done[words[1]]])
+		} else if err := obey(t, d, words, func() { fmt.Fprintln(answers) }); err != nil {
 			t.Errorf("%s: %v", lines.Text(), err)
 			_ = answers.Close()
 		}
@@ -106,11 +112,15 @@ func obey(t *testing.T, d *daemontest.Daemon, words []string, answer func()) (er
 	case "kill":
 		d.Kill()
 	case "freeze":
-		err = freeze(t.Context(), d)
+		err = d.Freeze(t.Context())
 	case "thaw":
 		err = d.Signal(syscall.SIGCONT)
 	case "renew":
 		if err = d.WriteFile("www.key", newKey(t)); err == nil {
+			err = d.Reload(t.Context())
+		}
+	case "configure":
+		if err = d.Configure(strings.ReplaceAll(strings.Join(words[1:], " "), "; ", "\n")); err == nil {
 			err = d.Reload(t.Context())
 		}
 	case "moved":
@@ -127,21 +137,6 @@ func obey(t *testing.T, d *daemontest.Daemon, words []string, answer func()) (er
 		answer()
 	}
 	return err
-}
-
-func freeze(ctx context.Context, d *daemontest.Daemon) error {
-	if err := d.Signal(syscall.SIGSTOP); err != nil {
-		return err
-	}
-	return d.Await(ctx, func() bool {
-		threads, _ := filepath.Glob(fmt.Sprintf("/proc/%d/task/*/stat", d.PID()))
-		for _, thread := range threads {
-			if stat, _ := os.ReadFile(thread); !bytes.Contains(stat, []byte(") T ")) {
-				return false
-			}
-		}
-		return true
-	})
 }
 
 // Frames that want no reply may still be on their way, so a count is waited for.
