@@ -115,8 +115,8 @@ linters:
             - github.com/p11accel/p11accel/engine/scheme$
             - github.com/p11accel/p11accel/engine/op$
             - github.com/p11accel/p11accel/hsm/uri$
+            - github.com/p11accel/p11accel/engine/pad$
             - github.com/miekg/pkcs11
-            - github.com/eclipse-keypont/crypto11
             - golang.org/x/sys
         hsm:
           list-mode: strict

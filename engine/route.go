@@ -161,6 +161,8 @@ func (j *job) choose(c *config) (best *target, bestPlaced, loading *keyring.Plac
 	return best, bestPlaced, loading
 }
 
+var errStoredOnly = op.ErrUnsupported.Errorf("does it only with the keys that it stores")
+
 // consider says why t cannot have j now, and whether that may soon change.
 func (j *job) consider(c *config, t *target) (placed *keyring.Placement, temporary bool, err error) {
 	key := j.Grant.Key
@@ -176,6 +178,9 @@ func (j *job) consider(c *config, t *target) (placed *keyring.Placement, tempora
 	}
 	if err := state.Offers(j.Work); err != nil {
 		return nil, false, err
+	}
+	if j.Bulk && (key == nil || key.Material() != nil) && state.Algorithms[j.Work.Algorithm].StoredOnly {
+		return nil, false, errStoredOnly
 	}
 	for _, s := range j.setbacks {
 		if s.target == t {

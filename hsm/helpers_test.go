@@ -212,7 +212,7 @@ func generateKey(p *Provider, label string, spec provider.KeySpec) (string, erro
 	if err != nil {
 		return "", err
 	}
-	return locator, p.GenerateKey(ctx, locator, spec)
+	return locator, p.GenerateKey(ctx, locator, spec, op.DefaultUses)
 }
 
 func importKey(p *Provider, label string, key op.Key) (string, error) {
@@ -220,7 +220,7 @@ func importKey(p *Provider, label string, key op.Key) (string, error) {
 	if err != nil {
 		return "", err
 	}
-	return locator, p.ImportKey(ctx, locator, key)
+	return locator, p.ImportKey(ctx, locator, key, op.DefaultUses)
 }
 
 func load(t testing.TB, p *Provider, source provider.KeySource) provider.Key {

@@ -70,7 +70,7 @@ func (d *driver) logIn(ctx context.Context, w control.Transport, device uint32, 
 	defer entry.close()
 	d.newer = entry.checkWritable()
 	switch {
-	case state.LoggedIn, pin == nil && !state.NeedsPIN:
+	case state.LoggedIn, pin == nil && (!state.NeedsPIN || state.PINUnset && !state.Keypad):
 		return state.Name, nil
 	case pin == nil && !state.Keypad:
 		return "", fmt.Errorf("token %q needs a PIN: set pin_file", state.Label)

@@ -4,8 +4,8 @@
 // daemon, and at [Serve] in the worker.
 //
 // In the daemon, entry.mu comes before ledger.mu and driver.mu. It is held for
-// the whole of a login, so that a token is offered one PIN at a time. In the
-// worker, service.opening and service.mu are never held together.
+// the whole of a login, so that a token is offered one PIN at a time. Nothing
+// is taken under trialMemory.mu. The worker's only lock is service.opening.
 package hsm
 
 import (
@@ -23,6 +23,7 @@ import (
 
 	"github.com/p11accel/p11accel/engine/keyfile"
 	"github.com/p11accel/p11accel/engine/op"
+	"github.com/p11accel/p11accel/hsm/token"
 	"github.com/p11accel/p11accel/ipc/control"
 	"github.com/p11accel/p11accel/ipc/worker"
 )
@@ -68,13 +69,18 @@ type Provider struct {
 func (f *Fleet) Open(s Settings) *Provider {
 	s.HangTimeout = cmp.Or(s.HangTimeout, defaultHangTimeout)
 	d := &driver{Fleet: f, Settings: s, log: f.log.With("provider", s.Name)}
+	d.trials = newTrialMemory(s.Name, d.log)
 	return &Provider{f.workers.Open(d.spec(), d, d.log), d}
 }
 
-// Retry allows one more try of the PIN, even the token's last.
+// Retry allows one more try of the PIN, even the token's last, and of each trial that has ended a worker.
 func (p *Provider) Retry(ctx context.Context) error {
 	p.driver.asked.Store(true)
 	defer p.driver.asked.Store(false)
+	if p.driver.trials.forget() {
+		p.Restart(ctx, "its trials are to be run again")
+		return p.State().Down
+	}
 	return p.Refresh(ctx)
 }
 
@@ -94,7 +100,7 @@ func (p *Provider) Vet(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	known := entry.hasAccepted(pin) || pin == nil && (!state.NeedsPIN || state.Keypad)
+	known := entry.hasAccepted(pin) || pin == nil && (state.Open() || state.Keypad)
 	if entry.close(); known {
 		return nil
 	}
@@ -113,8 +119,9 @@ func (p *Provider) Vet(ctx context.Context) error {
 type driver struct {
 	*Fleet
 	Settings
-	log   hclog.Logger
-	asked atomic.Bool // the operator wants one more try
+	log    hclog.Logger
+	trials *trialMemory
+	asked  atomic.Bool // the operator wants one more try
 
 	mu     sync.Mutex
 	tokens []string // the names that workers have given its token
@@ -160,13 +167,18 @@ func (d *driver) Attach(ctx context.Context, w control.Transport) (uint32, error
 	if d.rejected = nil; errors.Is(err, op.ErrDenied) {
 		d.rejected = err
 	}
+	if err == nil {
+		d.trials.watch(w, d.tokenName)
+	}
 	return device, err
 }
 
 // Survey implements worker.Surveyor.
 func (d *driver) Survey(ctx context.Context, w control.Transport, device uint32) error {
-	_, err := survey.Call(ctx, w, request[none]{Token: device})
-	return err
+	return d.trials.survey(func(p token.Precautions) error {
+		_, err := survey.Call(ctx, w, request[token.Precautions]{device, p})
+		return err
+	})
 }
 
 // Lost hears of a PIN that was rejected in the middle of work, by a key that wants it each time.
@@ -179,12 +191,13 @@ func (d *driver) Lost(cause error) {
 	}
 }
 
-func (d *driver) Warnings() (warnings []string) {
+func (d *driver) Warnings() []string {
+	warnings := d.trials.warnings()
 	if d.newer != nil {
 		warnings = append(warnings, fmt.Sprintf("%v: what token %q makes of its PIN is remembered only until the daemon stops", d.newer, d.Token))
 	}
 	if d.PINFile == "" {
-		return nil
+		return warnings
 	}
 	if keyfile.Exposed(d.PINFile) {
 		warnings = append(warnings, fmt.Sprintf("other users can read pin_file %q: run chmod o-rwx on it", d.PINFile))

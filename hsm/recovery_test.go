@@ -97,7 +97,7 @@ func TestSlowGenerationIsNoHang(t *testing.T) {
 	go func() { _, err := generateKey(p, "slow", spec); stored <- err }()
 	ok(t, sign(p, load(t, p, provider.KeySource{Generate: &spec})))
 	ok(t, <-stored)
-	if strings.Contains(r.logged(), "without crypto11") || p.State().Restarts != 0 {
+	if p.State().Restarts != 0 {
 		t.Error("a generation was cut short")
 	}
 }

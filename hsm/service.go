@@ -2,6 +2,7 @@ package hsm
 
 import (
 	"context"
+	"os"
 	"sync"
 	"time"
 
@@ -35,31 +36,26 @@ type storeRequest struct {
 }
 
 const (
-	attach    control.Command[attachRequest, uint32]           = "attach"
-	readLogin control.Command[request[none], token.LoginState] = "login-state"
-	login     control.Command[request[[]byte], none]           = "login"
-	survey    control.Command[request[none], none]             = "survey"
-	isFree    control.Command[request[string], none]           = "free"
-	generate  control.Command[request[storeRequest], none]     = "generate"
-	store     control.Command[request[storeRequest], none]     = "import"
-	destroy   control.Command[request[string], none]           = "delete"
-	// pauseWatch tells a worker that another starts (true) or has finished keeping its device busy.
-	pauseWatch      control.Command[bool, none]             = "pause"
-	generateOutside control.Command[token.Generation, none] = "crypto11"
+	attach    control.Command[attachRequest, uint32]            = "attach"
+	readLogin control.Command[request[none], token.LoginState]  = "login-state"
+	login     control.Command[request[[]byte], none]            = "login"
+	survey    control.Command[request[token.Precautions], none] = "survey"
+	isFree    control.Command[request[string], none]            = "free"
+	generate  control.Command[request[storeRequest], none]      = "generate"
+	store     control.Command[request[storeRequest], none]      = "import"
+	destroy   control.Command[request[string], none]            = "delete"
 )
 
 // Serve is the whole of a worker process. It returns only if it cannot start.
-func Serve() error { return worker.Serve(&service{}) }
+func Serve() error { return worker.Serve(&service{notes: worker.OpenNotes()}) }
 
 // A service is the worker's half: it runs one module.
 type service struct {
 	watch token.Watch
+	notes *os.File
 
 	opening sync.Mutex
 	module  *token.Module
-
-	mu      sync.Mutex
-	resumes []func()
 }
 
 func (s *service) Stalled() time.Duration { return s.watch.Stalled() }
@@ -74,16 +70,15 @@ func (s *service) Close() {
 
 func (s *service) Register(m control.Mux[*worker.Child]) {
 	control.Handle(m, attach, s.attach)
-	control.Handle(m, pauseWatch, s.pauseWatch)
-	control.Handle(m, generateOutside, func(_ context.Context, _ *worker.Child, g token.Generation) (none, error) {
-		return none{}, g.Run(&s.watch)
-	})
 	onToken(m, readLogin, func(_ context.Context, t *token.Token, _ none) (token.LoginState, error) { return t.LoginState() })
 	onToken(m, login, func(ctx context.Context, t *token.Token, pin []byte) (none, error) {
 		defer clear(pin)
 		return none{}, t.Login(ctx, pin)
 	})
-	onToken(m, survey, func(ctx context.Context, t *token.Token, _ none) (none, error) { return none{}, t.Survey(ctx) })
+	onToken(m, survey, func(ctx context.Context, t *token.Token, p token.Precautions) (none, error) {
+		t.Take(p)
+		return none{}, t.Survey(ctx)
+	})
 	onToken(m, isFree, func(ctx context.Context, t *token.Token, label string) (none, error) {
 		return none{}, t.CheckFree(ctx, label)
 	})
@@ -116,7 +111,9 @@ func (s *service) attach(ctx context.Context, child *worker.Child, r attachReque
 	}
 	s.opening.Lock()
 	if s.module == nil {
-		s.module, err = token.Open(r.Module, r.InitString, &s.watch)
+		if s.module, err = token.Open(r.Module, r.InitString, &s.watch); err == nil {
+			s.module.KeepJournal(s.notes, worker.NotesSize)
+		}
 	}
 	module := s.module
 	s.opening.Unlock()
@@ -132,16 +129,4 @@ func (s *service) attach(ctx context.Context, child *worker.Child, r attachReque
 		worker.ComputeInBatch()
 	}
 	return child.Add(device), nil
-}
-
-func (s *service) pauseWatch(_ context.Context, _ *worker.Child, starting bool) (none, error) {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	if starting {
-		s.resumes = append(s.resumes, s.watch.Generating())
-	} else if len(s.resumes) > 0 {
-		s.resumes[0]()
-		s.resumes = s.resumes[1:]
-	}
-	return none{}, nil
 }

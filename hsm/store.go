@@ -3,7 +3,6 @@ package hsm
 import (
 	"context"
 	"crypto/rand"
-	"errors"
 
 	"github.com/p11accel/p11accel/engine/op"
 	"github.com/p11accel/p11accel/engine/provider"
@@ -18,6 +17,7 @@ type newKey struct {
 	worker  control.Transport
 	device  uint32
 	locator string
+	picksID bool // the token does
 }
 
 // prepare checks that a key's label is free, and works out its locator.
@@ -33,7 +33,10 @@ func (p *Provider) prepare(ctx context.Context, name token.NewKey, kind op.KeyTy
 	if _, err := isFree.Call(ctx, w, request[string]{device, name.Label}); err != nil {
 		return newKey{}, err
 	}
-	return newKey{name, w, device, name.Locator(state.Label, kind)}, nil
+	if state.PicksIDs {
+		name.ID = nil
+	}
+	return newKey{name, w, device, name.Locator(state.Label, kind), state.PicksIDs}, nil
 }
 
 // NewLocator implements provider.KeyStore.
@@ -49,86 +52,32 @@ func (p *Provider) NewLocator(ctx context.Context, label string, kind op.KeyType
 
 // add calls put with the key that locator will find. Once put has begun, it is
 // not cancelled: the key could appear after the caller has cleaned up.
-func (p *Provider) add(ctx context.Context, locator string, kind op.KeyType, put func(context.Context, newKey) error) error {
+func (p *Provider) add(ctx context.Context, locator string, kind op.KeyType, uses op.Uses, put func(context.Context, newKey) error) error {
 	u, err := uri.Parse(locator)
-	if err != nil || u[uri.Object] == "" || u[uri.ID] == "" {
-		return op.ErrInvalid.Errorf("a new key's locator must be a pkcs11: URI with object= and id=")
+	if err != nil || u[uri.Object] == "" {
+		return op.ErrInvalid.Errorf("a new key's locator must be a pkcs11: URI with object=")
 	}
-	k, err := p.prepare(ctx, token.NewKey{Label: u[uri.Object], ID: []byte(u[uri.ID])}, kind)
+	k, err := p.prepare(ctx, token.NewKey{Label: u[uri.Object], ID: []byte(u[uri.ID]), Uses: uses}, kind)
 	if err != nil {
 		return err
 	}
-	if k.locator != locator {
+	if k.locator != locator || len(k.ID) == 0 && !k.picksID {
 		return op.ErrInvalid.Errorf("%s would not find a new %s key on this token", u, kind)
 	}
 	return put(context.WithoutCancel(ctx), k)
 }
 
 // GenerateKey implements provider.KeyStore.
-func (p *Provider) GenerateKey(ctx context.Context, locator string, spec provider.KeySpec) error {
-	return p.add(ctx, locator, spec.Type, func(ctx context.Context, k newKey) error {
-		// crypto11 cannot pass an init string, and needs sessions beside the worker's.
-		if d := p.driver; d.InitString == "" && token.Crypto11Makes(spec.Type) && p.State().Concurrency > 2 {
-			err := p.generateOutside(ctx, k, spec)
-			if p.canLoad(ctx, k) {
-				return nil
-			}
-			if err == nil { // some modules list a token's objects only when they start
-				p.Restart(ctx, "it did not see a new key")
-				return nil
-			}
-			d.log.Info("generating without crypto11", "reason", err.Error())
-		}
+func (p *Provider) GenerateKey(ctx context.Context, locator string, spec provider.KeySpec, uses op.Uses) error {
+	return p.add(ctx, locator, spec.Type, uses, func(ctx context.Context, k newKey) error {
 		_, err := generate.Call(ctx, k.worker, request[storeRequest]{k.device, storeRequest{Key: k.NewKey, Spec: spec}})
 		return err
 	})
 }
 
-// generateOutside has crypto11 make the key, in a worker of its own.
-func (p *Provider) generateOutside(ctx context.Context, k newKey, spec provider.KeySpec) error {
-	d := p.driver
-	pin, err := readPIN(d.PINFile)
-	if err != nil {
-		return err
-	}
-	defer clear(pin)
-	state, entry, err := d.lockEntry(ctx, k.worker, k.device)
-	if err != nil {
-		return err
-	}
-	// A second login is not worth any risk: the first can make the key too.
-	safe := pin == nil && !state.NeedsPIN || entry.hasAccepted(pin) && !state.Failures && !state.FinalTry && !state.Locked
-	if entry.close(); !safe {
-		return errors.New("the PIN is not known to be right")
-	}
-	if _, err := pauseWatch.Call(ctx, k.worker, true); err != nil {
-		return err
-	}
-	defer pauseWatch.Call(ctx, k.worker, false) //nolint:errcheck // a worker that is gone has nothing to resume
-	err = d.workers.Once(d.spec(), func(w control.Transport) error {
-		_, err := generateOutside.Call(ctx, w, token.Generation{Module: d.Module, Token: state.Name, PIN: pin,
-			Key: k.NewKey, Spec: spec, Timeout: d.HangTimeout})
-		return err
-	})
-	if errors.Is(err, op.ErrDenied) { // the PIN was changed on the token
-		entry := d.ledger.open(state.Name)
-		defer entry.close()
-		entry.reject(pin)
-	}
-	return err
-}
-
-func (p *Provider) canLoad(ctx context.Context, k newKey) bool {
-	key, err := p.Load(ctx, provider.KeySource{Locator: k.locator})
-	if err == nil {
-		key.Close()
-	}
-	return err == nil
-}
-
 // ImportKey implements provider.KeyStore.
-func (p *Provider) ImportKey(ctx context.Context, locator string, key op.Key) error {
-	return p.add(ctx, locator, key.Type, func(ctx context.Context, k newKey) error {
+func (p *Provider) ImportKey(ctx context.Context, locator string, key op.Key, uses op.Uses) error {
+	return p.add(ctx, locator, key.Type, uses, func(ctx context.Context, k newKey) error {
 		_, err := store.Call(ctx, k.worker, request[storeRequest]{k.device, storeRequest{Key: k.NewKey, Material: key}})
 		return err
 	})

@@ -81,24 +81,25 @@ func TestLocatorComesBeforeItsKey(t *testing.T) {
 	locator, rival := must(p.NewLocator(ctx, "www", spec.Type)), must(p.NewLocator(ctx, "www", spec.Type))
 	fails(t, p.DeleteKey(ctx, locator), op.ErrUnknownKey)
 	for _, wrong := range []string{web.URI("www"), strings.Replace(locator, "token=web", "token=other", 1), must(p.NewLocator(ctx, "www", op.KeyAES))} {
-		fails(t, p.GenerateKey(ctx, wrong, spec), op.ErrInvalid)
+		fails(t, p.GenerateKey(ctx, wrong, spec, op.DefaultUses), op.ErrInvalid)
 	}
 	if n := must(web.StoredObjects()); n != 0 || locator == rival {
 		t.Errorf("%d objects are on the token; the locators are %s and %s", n, locator, rival)
 	}
-	ok(t, p.GenerateKey(ctx, locator, spec))
-	fails(t, p.GenerateKey(ctx, rival, spec), op.ErrExists)
+	ok(t, p.GenerateKey(ctx, locator, spec, op.DefaultUses))
+	fails(t, p.GenerateKey(ctx, rival, spec, op.DefaultUses), op.ErrExists)
 	fails(t, p.DeleteKey(ctx, rival), op.ErrUnknownKey)
 	ok(t, sign(p, load(t, p, located(locator))))
 }
 
-func TestGenerationUsesAWorkerOfItsOwn(t *testing.T) {
+func TestGenerationNeedsNoOtherWorkerOrLogin(t *testing.T) {
 	t.Parallel()
-	r, _, p := onCard(t, nil)
+	r, c, p := onCard(t, nil)
 	ok(t, sign(p, load(t, p, located(must(generateKey(p, "www", provider.KeySpec{Type: op.KeyP256}))))))
-	if len(r.workers()) != 2 || strings.Contains(r.logged(), "without crypto11") {
+	if len(r.workers()) != 1 {
 		t.Errorf("workers: %v", r.workers())
 	}
+	wantRecord(t, c, hsmtest.Logins, 1)
 }
 
 func TestBareECPoints(t *testing.T) {
@@ -141,8 +142,9 @@ func TestFindingKeys(t *testing.T) {
 	fails(t, err, op.ErrUnknownKey, "object=twi ", "object=twin")
 	_, err = p.Load(ctx, located("pkcs11:token=we;id=%02"))
 	fails(t, err, op.ErrUnknownKey, "token=web")
-	_, err = p.Load(ctx, located("pkcs11:id=%02"))
-	fails(t, err, op.ErrFailed, "no public key or certificate")
+	if alone := load(t, p, located("pkcs11:id=%02")); !alone.Facts().Public.SamePublic(key.Facts().Public) {
+		t.Error("the public half of a key with no public object was not worked out")
+	}
 	ok(t, p.DeleteKey(ctx, "pkcs11:id=%00%AB"))
 	if n := must(token.StoredObjects()); n != 2 {
 		t.Errorf("%d objects are left; want the other key and the other certificate", n)

@@ -182,6 +182,13 @@ func (a Algorithm) Info() Info {
 	return table[a]
 }
 
+// Fits reports whether a cipher or HMAC can use a secret key. A key whose token
+// hides its size fits every size, and is used at the one that it has.
+func (a Algorithm) Fits(k Key) bool {
+	info := a.Info()
+	return info.Secret != 0 && info.Secret == k.Type && (info.KeySize == 0 || k.Bits == 0 || info.KeySize == k.Size())
+}
+
 func (a Algorithm) String() string {
 	if name := a.Info().Name; name != "" {
 		return name

@@ -41,7 +41,7 @@ func (k Key) Wipe() {
 }
 
 func (k Key) String() string {
-	if k.Type.Curve() != nil {
+	if k.Type.Curve() != nil || k.Type.Secret() && k.Bits == 0 {
 		return k.Type.String()
 	}
 	return fmt.Sprintf("%s-%d", k.Type, k.Bits)

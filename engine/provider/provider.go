@@ -81,6 +81,8 @@ type Capability struct {
 	MinBits, MaxBits int // of its keys; zero is no bound
 	// Batch is the most private-key operations that one Run takes, up to [MaxBatch]. Zero means one.
 	Batch int
+	// StoredOnly is set if the provider does it only with the keys that it stores, and takes none from a caller.
+	StoredOnly bool
 }
 
 // MaxBatch bounds [Capability.Batch].
@@ -148,7 +150,11 @@ const (
 	PKCS1
 	PSS
 	OAEP
+	DecryptOnly // the device does not let the key sign, in any form
 )
+
+// ServesTLS13 reports whether a key with these forms can make PSS signatures.
+func (f Forms) ServesTLS13() bool { return f&(Raw|PSS) != 0 && f&DecryptOnly == 0 }
 
 // A Stream is the state of a digest, HMAC or RC4 between tasks. The engine
 // runs one task on it at a time, and always closes it.
@@ -180,9 +186,10 @@ type Task struct {
 type KeyStore interface {
 	// NewLocator checks that the label is free and picks an id. It changes nothing.
 	NewLocator(ctx context.Context, label string, kind op.KeyType) (string, error)
-	// GenerateKey and ImportKey take a locator from NewLocator.
-	GenerateKey(ctx context.Context, locator string, spec KeySpec) error
-	ImportKey(ctx context.Context, locator string, key op.Key) error
+	// GenerateKey and ImportKey take a locator from NewLocator. The device
+	// is asked to permit what uses needs, and no more.
+	GenerateKey(ctx context.Context, locator string, spec KeySpec, uses op.Uses) error
+	ImportKey(ctx context.Context, locator string, key op.Key, uses op.Uses) error
 	// DeleteKey fails with op.ErrUnknownKey if no private or secret key matches.
 	// Even then it first removes what an unfinished change left under exactly
 	// the locator's label and id, such as a lone public half.

@@ -54,7 +54,7 @@ func checkSecret(o *Operation) error {
 		if size > 0 {
 			return op.ErrInvalid.Errorf("give %s either a key handle or a secret, not both", r.Algorithm)
 		}
-		if k := o.Grant.Key.Public; k.Type != info.Secret || info.KeySize != 0 && k.Size() != info.KeySize {
+		if k := o.Grant.Key.Public; !r.Algorithm.Fits(k) {
 			return op.ErrInvalid.Errorf("%s cannot use this %s key", r.Algorithm, k)
 		}
 		return o.Grant.Needs(use)

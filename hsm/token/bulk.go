@@ -16,8 +16,9 @@ const gcmTagSize = 16
 type dialect struct {
 	// other selects the rarer parameter: for GCM the one without ulIvBits, and
 	// for CTR a counter of 128 bits instead of 32.
-	other bool
-	saves bool // a stream's state can be saved and restored
+	other     bool
+	saves     bool  // a stream's state can be saved and restored
+	noStreams error // why the input cannot come in parts
 }
 
 var cipherMechanisms = map[op.KeyType]map[op.Mode]uint{
@@ -130,15 +131,15 @@ func (s *session) runGCM(c *call, d dialect, r *op.Request, out []byte) (op.Resu
 	return op.Result{Output: append(out, sealed[:size]...), Tag: tag}, nil
 }
 
-// random asks in pieces, because devices bound one request.
+// random asks in pieces, because devices bound one request at both ends.
 func (s *session) random(size int, out []byte) ([]byte, error) {
-	const piece = 1024
+	const least, piece = 8, 1024
 	for ; size > 0; size -= piece {
-		fresh, err := s.api.GenerateRandom(s.handle, min(size, piece))
+		fresh, err := s.api.GenerateRandom(s.handle, min(max(size, least), piece))
 		if err != nil {
 			return nil, check("C_GenerateRandom", err)
 		}
-		out = append(out, fresh...)
+		out = append(out, fresh[:min(size, len(fresh))]...)
 		clear(fresh)
 	}
 	return out, nil

@@ -38,7 +38,14 @@ union ck_parameter {
 	} gcm_short;
 };
 
+struct ck_attribute {
+	ck_ulong type;
+	void *value;
+	ck_ulong value_len;
+};
+
 typedef void (*ck_unused)(void);
+typedef ck_ulong (*ck_final)(ck_ulong session, unsigned char *out, ck_ulong *out_len);
 typedef ck_ulong (*ck_init)(ck_ulong session, struct ck_mechanism *mechanism, ck_ulong key);
 typedef ck_ulong (*ck_run)(ck_ulong session, unsigned char *in, ck_ulong in_len, unsigned char *out, ck_ulong *out_len);
 
@@ -46,19 +53,26 @@ struct p11a_hsm_functions {
 	unsigned char version[2];
 	ck_unused initialize_to_set_operation_state[18];
 	ck_ulong (*login)(ck_ulong session, ck_ulong user, unsigned char *pin, ck_ulong pin_len);
-	ck_unused logout_to_find_objects_final[10];
+	ck_unused logout_to_get_object_size[5];
+	ck_ulong (*get_attribute_value)(ck_ulong session, ck_ulong object, struct ck_attribute *attributes, ck_ulong count);
+	ck_unused set_attribute_value_to_find_objects_final[4];
 	ck_init encrypt_init;
 	ck_run encrypt;
-	ck_unused encrypt_parts[2];
+	ck_unused encrypt_update;
+	ck_final encrypt_final;
 	ck_init decrypt_init;
 	ck_run decrypt;
-	ck_unused decrypt_parts[2];
+	ck_unused decrypt_update;
+	ck_final decrypt_final;
 	ck_ulong (*digest_init)(ck_ulong session, struct ck_mechanism *mechanism);
 	ck_run digest;
-	ck_unused digest_parts[3];
+	ck_unused digest_update_and_key[2];
+	ck_final digest_final;
 	ck_init sign_init;
 	ck_run sign;
-	ck_unused sign_parts_and_recover[4];
+	ck_unused sign_update;
+	ck_final sign_final;
+	ck_unused sign_recover[2];
 	ck_init verify_init;
 	ck_ulong (*verify)(ck_ulong session, unsigned char *in, ck_ulong in_len, unsigned char *sig, ck_ulong sig_len);
 };
@@ -139,4 +153,20 @@ ck_ulong p11a_hsm_operate(const struct p11a_hsm_functions *f, struct p11a_hsm_ca
 	if (c->verb == P11A_HSM_VERIFY)
 		return f->verify(c->session, in, c->in_len, out, c->out_len);
 	return run(runs[c->verb], c, in, out);
+}
+
+ck_ulong p11a_hsm_finish(const struct p11a_hsm_functions *f, enum p11a_hsm_verb verb, ck_ulong session,
+			 unsigned char *out, ck_ulong *out_len)
+{
+	const ck_final finals[] = {f->encrypt_final, f->decrypt_final, f->digest_final, f->sign_final};
+	ck_ulong room = *out_len, rv = finals[verb](session, out, out_len);
+
+	return rv == CKR_OK && *out_len > room ? CKR_BUFFER_TOO_SMALL : rv;
+}
+
+ck_ulong p11a_hsm_attribute_length(const struct p11a_hsm_functions *f, ck_ulong session, ck_ulong object, ck_ulong type)
+{
+	struct ck_attribute attribute = {type, NULL, 0};
+
+	return f->get_attribute_value(session, object, &attribute, 1) == CKR_OK ? attribute.value_len : 0;
 }

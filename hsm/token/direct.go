@@ -40,7 +40,7 @@ func load(path string) (*pkcs11.Ctx, functions, error) {
 	defer C.free(unsafe.Pointer(cPath))
 	var reason [1024]C.char
 	C.p11a_hsm_explain(cPath, &reason[0], C.size_t(len(reason)))
-	return nil, nil, fmt.Errorf("cannot load module %q: %s", path, strings.TrimPrefix(C.GoString(&reason[0]), path+": "))
+	return nil, nil, fmt.Errorf("cannot load module %q as %s: %s", path, thisUser(), strings.TrimPrefix(C.GoString(&reason[0]), path+": "))
 }
 
 // reserved returns C_Initialize's pReserved. It is never freed: the module may keep it.
@@ -116,6 +116,23 @@ func (s *session) operate(c *call, out []byte) ([]byte, error) {
 		return nil, callError{"C_Login", code}
 	}
 	return nil, callError{c.verb.String(), code}
+}
+
+// finish ends an operation in parts, and appends its last output to out.
+func (s *session) finish(v verb, out []byte) ([]byte, error) {
+	var last [256]byte
+	defer clear(last[:])
+	length := C.ulong(len(last))
+	code := uint(C.p11a_hsm_finish(s.direct, uint32(v), C.ulong(s.handle), first(last[:]), &length))
+	if code != pkcs11.CKR_OK {
+		return out, callError{v.String() + "Final", code}
+	}
+	return append(out, last[:length]...), nil
+}
+
+// attributeLength returns how long an attribute is without reading it, or zero.
+func (s *session) attributeLength(object pkcs11.ObjectHandle, attribute uint) uint {
+	return uint(C.p11a_hsm_attribute_length(s.direct, C.ulong(s.handle), C.ulong(object), C.ulong(attribute)))
 }
 
 func first(b []byte) *C.uchar {

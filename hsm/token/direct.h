@@ -46,4 +46,16 @@ unsigned long p11a_hsm_operate(const struct p11a_hsm_functions *functions, struc
 			       unsigned char *param, unsigned char *extra, unsigned char *pin, unsigned char *in,
 			       unsigned char *out);
 
+/*
+ * Ends an operation in parts, and returns its CK_RV. *out_len is the room in the
+ * caller's buffer, and then the result's length. It does not ask for the size
+ * first, which kills opencryptoki 3.8 in an HMAC. Thread-safe as above.
+ */
+unsigned long p11a_hsm_finish(const struct p11a_hsm_functions *functions, enum p11a_hsm_verb verb,
+			      unsigned long session, unsigned char *out, unsigned long *out_len);
+
+/* Returns an attribute's length, or 0 if the module does not tell. Thread-safe as above. */
+unsigned long p11a_hsm_attribute_length(const struct p11a_hsm_functions *functions, unsigned long session,
+					unsigned long object, unsigned long type);
+
 #endif

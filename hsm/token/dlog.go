@@ -59,7 +59,10 @@ func (t *Token) derive(s *session, k *key, r *op.Request, out []byte) ([]byte, e
 	}
 	width := k.facts.Public.Size()
 	secret := append(place{}.template(pkcs11.CKO_SECRET_KEY, op.KeyHMAC), number(pkcs11.CKA_VALUE_LEN, uint(width)),
-		flag(pkcs11.CKA_PRIVATE, false), flag(pkcs11.CKA_SENSITIVE, false), flag(pkcs11.CKA_EXTRACTABLE, true))
+		flag(pkcs11.CKA_SENSITIVE, false), flag(pkcs11.CKA_EXTRACTABLE, true))
+	if loggedIn, _ := t.pool.status(); !loggedIn {
+		secret = append(secret, flag(pkcs11.CKA_PRIVATE, false))
+	}
 	handle, err := s.api.DeriveKey(s.handle, mechanism(pkcs11.CKM_DH_PKCS_DERIVE, r.Input), k.private.handle, secret)
 	if err != nil {
 		return nil, check("C_DeriveKey", err)

@@ -3,12 +3,17 @@ package token
 import (
 	"errors"
 	"fmt"
+	"os"
+	"os/user"
 	"slices"
+	"strconv"
 	"strings"
+	"sync"
 
 	"github.com/miekg/pkcs11"
 
 	"github.com/p11accel/p11accel/engine/op"
+	"github.com/p11accel/p11accel/internal/plain"
 )
 
 // ckrAEADDecryptFailed is from PKCS#11 3.0.
@@ -32,10 +37,19 @@ func check(function string, err error) error {
 func (e callError) Error() string {
 	text := pkcs11.Error(e.code).Error()
 	if at := strings.Index(text, "CKR_"); at >= 0 {
-		return fmt.Sprintf("%s: %s (0x%X)", e.function, text[at:], e.code)
+		return fmt.Sprintf("%s: %s (0x%X) as %s", e.function, text[at:], e.code, thisUser())
 	}
-	return fmt.Sprintf("%s: code 0x%X", e.function, e.code)
+	return fmt.Sprintf("%s: code 0x%X as %s", e.function, e.code, thisUser())
 }
+
+// thisUser names who runs the module. A module's failure is often that user's lack of access.
+var thisUser = sync.OnceValue(func() string {
+	id := strconv.Itoa(os.Geteuid())
+	if u, err := user.LookupId(id); err == nil {
+		return "user " + plain.Text(u.Username)
+	}
+	return "user " + id
+})
 
 func (e callError) Unwrap() error {
 	switch e.code {

@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"cmp"
 	"context"
+	"crypto"
 	"crypto/x509"
 	"encoding/asn1"
 	"errors"
@@ -95,20 +96,24 @@ func (t *Token) loadStored(s *session, k *key, l *listing, found entry) error {
 	if err != nil {
 		return err
 	}
+	k.maySign, k.mayDecrypt = r.flag(pkcs11.CKA_SIGN, true), r.flag(pkcs11.CKA_DECRYPT, true)
+	k.allowed = r.numbers(pkcs11.CKA_ALLOWED_MECHANISMS)
 	if kind.Secret() {
+		k.mayEncrypt = r.flag(pkcs11.CKA_ENCRYPT, true)
 		k.facts.Public = op.Key{Type: kind, Bits: r.secretBits(kind)}
-		k.facts.Mark, err = t.mark(r, k.facts.Public)
+		if err := t.tryAsItself(s, k); err != nil {
+			return err
+		}
+		k.facts.Mark, err = t.mark(r, k)
 		return err
 	}
-	k.maySign, k.mayDecrypt = r.flag(pkcs11.CKA_SIGN, true), r.flag(pkcs11.CKA_DECRYPT, true)
 	k.alwaysAuthenticate = r.flag(pkcs11.CKA_ALWAYS_AUTHENTICATE, false)
 	k.facts.AsksPIN = k.alwaysAuthenticate
-	k.allowed = r.numbers(pkcs11.CKA_ALLOWED_MECHANISMS)
 	publics, certificates, err := r.publicHalves(kind, l, found)
 	if err != nil {
 		return err
 	}
-	if k.facts.Public, err = t.choosePublic(s, k, publics); err != nil {
+	if k.facts.Public, err = t.choosePublic(s, k, kind, publics); err != nil {
 		return err
 	}
 	for _, c := range certificates {
@@ -141,11 +146,16 @@ func (r *reader) keyType() (op.KeyType, error) {
 	return 0, op.ErrUnsupported.Errorf("keys of PKCS#11 type 0x%X are not supported: use RSA, ECDSA or AES", kind)
 }
 
+// secretBits returns a secret key's size, or zero if the token does not tell it.
 func (r *reader) secretBits(kind op.KeyType) int {
 	if bits := fixedBits(kind); bits != 0 {
 		return bits
 	}
-	if size := r.number(pkcs11.CKA_VALUE_LEN); size < 1<<16 {
+	fits := func(bytes uint) bool { return bytes > 0 && bytes < 1<<16 && kind.Takes(8*int(bytes)) }
+	if size := r.number(pkcs11.CKA_VALUE_LEN); fits(size) {
+		return 8 * int(size)
+	}
+	if size := r.s.attributeLength(r.handle, pkcs11.CKA_VALUE); fits(size) {
 		return 8 * int(size)
 	}
 	return 0
@@ -191,37 +201,69 @@ func (r *reader) publicHalves(kind op.KeyType, l *listing, private entry) (publi
 	if kind == op.KeyRSA { // the private object has the modulus, if not the exponent
 		n := bytes.TrimLeft(r.bytes(pkcs11.CKA_MODULUS), "\x00")
 		publics = slices.DeleteFunc(publics, func(k op.Key) bool { return len(n) > 0 && !bytes.Equal(n, k.Public[0]) })
+		if len(publics) == 0 && len(n) > 0 { // the trial shows whether the usual exponent is right
+			publics = []op.Key{{Type: kind, Bits: new(big.Int).SetBytes(n).BitLen(), Public: [][]byte{n, {1, 0, 1}}}}
+		}
 	}
 	return publics, certificates, r.err
 }
 
 // choosePublic picks the public half that verifies the key's signature. Ids and
 // labels are only hints: a leftover object may share them.
-func (t *Token) choosePublic(s *session, k *key, publics []op.Key) (op.Key, error) {
-	if len(publics) == 0 {
-		return op.Key{}, errors.New("the token has no public key or certificate with the private key's id or label; store one beside it")
-	}
-	switch kind := publics[0].Type; kind.Algorithm() {
-	case op.RSA, op.DH: // findForms tries an RSA key, and a DH key's public parts are only its group
+func (t *Token) choosePublic(s *session, k *key, kind op.KeyType, publics []op.Key) (chosen op.Key, err error) {
+	request, mechanism := &op.Request{Algorithm: kind.Algorithm(), Verb: op.Sign}, uint(pkcs11.CKM_ECDSA)
+	switch {
+	case request.Algorithm == op.ECDSA:
+		k.facts.Public, request.Input = op.Key{Type: kind, Bits: fixedBits(kind)}, trialDigest(curveHash(kind))
+	case len(publics) == 0:
+		return chosen, errors.New("the token has no public key or certificate with the private key's id or label; store one beside it")
+	case request.Algorithm == op.RSA, request.Algorithm == op.DH: // findForms tries an RSA key, and a DH key's public parts are only its group
 		return publics[0], nil
-	case op.ECDSA, op.DSA:
+	case request.Algorithm == op.DSA:
+		digest := trialDigest(crypto.SHA256)
+		k.facts.Public, request.Input, mechanism = publics[0], digest[:min(len(digest), len(publics[0].Public[1]))], pkcs11.CKM_DSA
 	default:
-		return op.Key{}, noForm(kind)
+		return chosen, noForm(kind)
 	}
-	k.facts.Public = publics[0]
-	request := &op.Request{Algorithm: publics[0].Type.Algorithm(), Verb: op.Sign, Input: sample(20)}
-	for range 2 { // one glitch must not make the key unusable
+	signature := func() ([]byte, error) {
 		signature, err := t.runSignature(s, k, request, nil)
 		if err != nil {
-			return op.Key{}, fmt.Errorf("the key does not sign: %w", err)
+			return nil, fmt.Errorf("the key does not sign: %w", err)
 		}
-		for _, public := range publics {
-			if scheme.Verifies(public, request.Input, signature) {
-				return public, nil
+		return signature, nil
+	}
+	err = t.try(k.trial(mechanism), func() error {
+		for range 2 { // one glitch must not make the key unusable
+			candidates := publics
+			if len(publics) == 0 {
+				// Only a signature of another message tells the two candidates apart: a token may sign deterministically.
+				first, err := signature()
+				if err != nil {
+					return err
+				}
+				candidates = signers(kind, request.Input, first)
+				again := curveHash(kind).New()
+				again.Write(request.Input)
+				request.Input = again.Sum(nil)
+			}
+			made, err := signature()
+			if err != nil {
+				return err
+			}
+			if i := slices.IndexFunc(candidates, func(public op.Key) bool { return scheme.Verifies(public, request.Input, made) }); i >= 0 {
+				chosen = candidates[i]
+				return nil
 			}
 		}
-	}
-	return op.Key{}, errMismatch
+		return errMismatch
+	})
+	return chosen, err
+}
+
+// curveHash returns the hash that TLS 1.3 signs with on a curve.
+func curveHash(kind op.KeyType) crypto.Hash {
+	i := slices.IndexFunc(tlsHashes, func(h crypto.Hash) bool { return 8*h.Size() >= min(fixedBits(kind), 512) })
+	return tlsHashes[i]
 }
 
 var errMismatch = errors.New("the key's trial result does not match its public half on the token")

@@ -42,9 +42,9 @@ func cardWith(t *testing.T, pairs, sessions int) *cardFixture {
 }
 
 func (f *cardFixture) plantPair(label string) op.Key {
-	pair, at := newP256(), place{label, random(8)}
-	f.plant(append(privatePolicy(op.KeyP256, at, true), must(privateValue(pair))...))
-	f.plant(append(publicPolicy(op.KeyP256, at), publicValue(pair)...))
+	pair, at := newP256(), place{label: label, id: random(8)}
+	f.plant(append(f.privatePolicy(op.KeyP256, at).template(0), must(privateValue(pair))...))
+	f.plant(append(f.publicPolicies(op.KeyP256, at)[0], publicValue(pair)...))
 	return pair
 }
 
@@ -123,12 +123,12 @@ func TestListingNeverHidesAChange(t *testing.T) {
 	ok(t, f.Delete(ctx, "pkcs11:object=k1"))
 	f.wantKey("k1", f.plantPair("k1"))
 
-	half, at := newP256(), place{"half", []byte{1}}
-	f.plant(append(privatePolicy(op.KeyP256, at, true), must(privateValue(half))...))
+	half, at := newP256(), place{label: "half", id: []byte{1}}
+	f.plant(append(f.privatePolicy(op.KeyP256, at).template(0), must(privateValue(half))...))
 	f.plantPair("k2")
 	relist()
 	fails(t, f.findWithin("k2", time.Hour), op.ErrInvalid, "more than one key")
-	f.plant(append(publicPolicy(op.KeyP256, at), publicValue(half)...))
+	f.plant(append(f.publicPolicies(op.KeyP256, at)[0], publicValue(half)...))
 	f.wantKey("half", half)
 
 	f.plantPair("k3")
@@ -161,7 +161,7 @@ func TestForeignObjectsAreNotListedForAFewKeys(t *testing.T) {
 func TestKeyIsFoundAmongManyObjectsWithItsLabel(t *testing.T) {
 	f := cardWith(t, 0, 0)
 	for i := range 2 * maxFound {
-		f.plant(append(publicPolicy(op.KeyP256, place{"www", []byte{byte(i)}}), publicValue(newP256())...))
+		f.plant(append(f.publicPolicies(op.KeyP256, place{label: "www", id: []byte{byte(i)}})[0], publicValue(newP256())...))
 	}
 	f.wantKey("www", f.plantPair("www"))
 }

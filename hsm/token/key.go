@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -19,17 +20,26 @@ type key struct {
 	token *Token
 	facts provider.KeyFacts
 
-	private            object // no handle for a public key
-	maySign            bool
-	mayDecrypt         bool
-	allowed            []uint // mechanisms; empty allows all
-	alwaysAuthenticate bool
-	honoursLabel       bool // in OAEP
+	private                object // no handle for a public key
+	maySign                bool
+	mayEncrypt, mayDecrypt bool
+	allowed                []uint // mechanisms; empty allows all
+	alwaysAuthenticate     bool
+	honoursLabel           bool                      // in OAEP
+	own                    map[op.Algorithm]ownTrial // of a stored secret key
 	// destroyed is set on deletion, since the token may give the handle to another key.
 	destroyed atomic.Bool
 
 	mu     sync.Mutex
 	public object // made when first needed
+}
+
+func (t *Token) blankKey() *key {
+	return &key{token: t, maySign: true, mayEncrypt: true, mayDecrypt: true}
+}
+
+func (k *key) allows(mechanism uint) bool {
+	return len(k.allowed) == 0 || slices.Contains(k.allowed, mechanism)
 }
 
 func (k *key) Facts() provider.KeyFacts { return k.facts }
@@ -57,7 +67,10 @@ func (k *key) publicHandle(s *session) (_ pkcs11.ObjectHandle, err error) {
 	k.mu.Lock()
 	defer k.mu.Unlock()
 	if k.public.owner == nil {
-		k.public, err = s.create(append(publicPolicy(k.facts.Public.Type, place{}), publicValue(k.facts.Public)...), place{})
+		k.public, err = k.token.createPublic(s, k.facts.Public, place{})
+	}
+	if refusesPlaintext(err) {
+		err = op.ErrUnsupported.Errorf("token %q takes no public key for a session: %v", k.token.slot.info.Label, err)
 	}
 	return k.public.handle, err
 }
@@ -86,9 +99,12 @@ func (t *Token) Load(ctx context.Context, source provider.KeySource) (_ provider
 
 // newKey has load fill in a key, and finds out what the token does with it.
 func (t *Token) newKey(s *session, load func(*key) error) (*key, error) {
-	k := &key{token: t, maySign: true, mayDecrypt: true}
+	k := t.blankKey()
 	err := load(k)
 	if err == nil && k.facts.Public.Type == op.KeyRSA {
+		if k.private.owner != nil { // its template may have had to leave that out
+			k.mayDecrypt = (&reader{s: s, handle: k.private.handle}).flag(pkcs11.CKA_DECRYPT, true)
+		}
 		err = t.findForms(s, k)
 	}
 	if err != nil {
@@ -136,20 +152,40 @@ func (t *Token) createPrivate(s *session, material op.Key, p place) (object, err
 		return object{}, err
 	}
 	defer wipe(value)
-	if p.stored() && t.slot.info.Model == "NSS 3" {
-		// NSS files a private key under its public value, and fails without it.
-		const ckaNSSDB = 0xD5A0DB00
-		if n := len(material.Public); n > 0 && material.Type != op.KeyRSA {
-			value = append(value, blob(ckaNSSDB, material.Public[n-1]))
-		}
+	create := func(extra ...*pkcs11.Attribute) (object, error) {
+		return t.makePrivate(s, material.Type, p, func(policy template) (pkcs11.ObjectHandle, error) {
+			return s.create(slices.Concat(policy, value, t.filing(material, p), extra))
+		})
 	}
-	loggedIn, _ := t.pool.status()
-	return s.create(append(privatePolicy(material.Type, p, loggedIn), value...), p)
+	made, err := create()
+	if err != nil || material.Type != op.KeyAES || !p.stored() || (&reader{s: s, handle: made.handle}).secretBits(op.KeyAES) != 0 {
+		return made, err
+	}
+	// The standard forbids a length here, but a token that has not worked it out may want one.
+	if s.api.DestroyObject(s.handle, made.handle) != nil {
+		return made, nil
+	}
+	if made, err = create(number(pkcs11.CKA_VALUE_LEN, uint(material.Size()))); err == nil {
+		return made, nil
+	}
+	return create()
+}
+
+// filing returns what NSS files a stored private key under, and fails without: its public value.
+func (t *Token) filing(material op.Key, p place) template {
+	const ckaNSSDB = 0xD5A0DB00
+	if n := len(material.Public); n > 0 && material.Type != op.KeyRSA && p.stored() && t.slot.info.Model == "NSS 3" {
+		return template{blob(ckaNSSDB, material.Public[n-1])}
+	}
+	return nil
 }
 
 // importPrivate makes a private or secret key, by unwrapping it if the token
 // takes none in the clear.
 func (t *Token) importPrivate(s *session, material op.Key, p place) (object, error) {
+	if err := t.withheld(sessionKeys(material.Type)); err != nil && !p.stored() {
+		return object{}, err
+	}
 	o, err := t.createPrivate(s, material, p)
 	if !refusesPlaintext(err) {
 		return o, err
@@ -174,6 +210,9 @@ func refusesPlaintext(err error) bool {
 }
 
 func (t *Token) loadGenerated(s *session, k *key, spec provider.KeySpec) (err error) {
+	if err := t.withheld(sessionKeys(spec.Type)); err != nil {
+		return err
+	}
 	if k.private, k.public, err = t.generate(s, spec, place{}); err != nil {
 		return err
 	}

@@ -13,13 +13,13 @@ import (
 
 // mark tells the secret key that r reads from any other under its label and id.
 // It is a hash, so it reveals no output of the key.
-func (t *Token) mark(r *reader, k op.Key) (_ []byte, err error) {
+func (t *Token) mark(r *reader, k *key) (_ []byte, err error) {
 	id, witness := r.bytes(pkcs11.CKA_ID), r.bytes(pkcs11.CKA_CHECK_VALUE)
 	if r.err != nil {
 		return nil, r.err
 	}
 	if len(witness) == 0 { // the check value is optional
-		if witness, err = t.trialOutput(r.s, r.handle, k); err != nil {
+		if witness, err = t.trialOutput(r.s, k); err != nil {
 			return nil, err
 		}
 	}
@@ -29,11 +29,12 @@ func (t *Token) mark(r *reader, k op.Key) (_ []byte, err error) {
 
 // trialOutput runs the first operation that a secret key allows, on a fixed
 // input. It returns nothing if the key allows none.
-func (t *Token) trialOutput(s *session, handle pkcs11.ObjectHandle, k op.Key) ([]byte, error) {
+func (t *Token) trialOutput(s *session, k *key) ([]byte, error) {
 	offer := t.offer.Load()
 	for _, a := range op.Algorithms() {
 		info := a.Info()
-		if _, offered := offer.algorithms[a]; !offered || info.Secret != k.Type || info.KeySize != 0 && info.KeySize != k.Size() {
+		d, refusal := t.dialectFor(a, k)
+		if _, offered := offer.algorithms[a]; !offered || refusal != nil || !a.Fits(k.facts.Public) {
 			continue
 		}
 		verbs := []op.Verb{op.Encrypt, op.Decrypt}
@@ -44,11 +45,16 @@ func (t *Token) trialOutput(s *session, handle pkcs11.ObjectHandle, k op.Key) ([
 		}
 		for _, verb := range verbs {
 			r := op.Request{Algorithm: a, Verb: verb, Input: sample(32), IV: sample(info.IVSize)}
-			result, err := s.runBulk(handle, offer.dialects[a], &r, nil)
+			c, _ := bulkCall(&r) // it is offered
+			var result op.Result
+			err := t.try(k.trial(c.mechanism), func() (err error) {
+				result, err = s.runBulk(k.private.handle, d, &r, nil)
+				return err
+			})
 			switch {
 			case err == nil:
 				return slices.Concat(result.Output, result.Tag), nil
-			case errors.Is(err, op.ErrUnknownKey) || s.doubtful || s.health(false) != nil:
+			case errors.Is(err, op.ErrUnknownKey) || s.broken(err):
 				return nil, err
 			}
 		}

@@ -8,13 +8,13 @@
 // Locks are taken in this order, and a session from the pool counts as one:
 //
 //  1. Module.mu, stream.mu, or index.turn and then Token.lookUps
-//  2. a session
+//  2. a session, and then journal.turn
 //  3. one of Token.loginMu, Token.unwrapMu and key.mu
 //  4. Token.mu
 //  5. pool.mu
 //
 // Those up to 3 may be held across a call into the module. Watch.mu,
-// Module.inquiryMu and secretCache.mu are never held while another is taken.
+// journal.mu, Module.inquiryMu and secretCache.mu are never held while another is taken.
 package token
 
 import (
@@ -30,10 +30,11 @@ import (
 
 // A Module is an initialised PKCS#11 library.
 type Module struct {
-	path   string
-	api    *pkcs11.Ctx
-	direct functions
-	watch  *Watch
+	path    string
+	api     *pkcs11.Ctx
+	direct  functions
+	watch   *Watch
+	journal journal
 
 	inquiryMu sync.Mutex
 	inquiries map[uint][]chan<- slot // who waits to hear what each slot holds
@@ -50,7 +51,7 @@ func Open(path, initString string, watch *Watch) (*Module, error) {
 	if err != nil {
 		return nil, err
 	}
-	m := &Module{path: path, api: api, direct: direct, watch: watch,
+	m := &Module{path: path, api: api, direct: direct, watch: watch, journal: journal{notes: map[noteName]*note{}},
 		inquiries: map[uint][]chan<- slot{}, tokens: map[uint]*Token{}}
 	err = check("C_Initialize", m.api.Initialize(pkcs11.InitializeWithReserved(reserved(initString))))
 	switch {

@@ -74,43 +74,6 @@ func fixedBits(kind op.KeyType) int {
 	return 0
 }
 
-// A place says where a new key is to live. The zero value means in a session.
-type place struct {
-	label string
-	id    []byte
-}
-
-func (p place) stored() bool { return p.id != nil }
-
-func (p place) template(class uint, kind op.KeyType) template {
-	t := template{number(pkcs11.CKA_CLASS, class), number(pkcs11.CKA_KEY_TYPE, keyForms[kind].kind), flag(pkcs11.CKA_TOKEN, p.stored())}
-	if p.stored() {
-		t = append(t, blob(pkcs11.CKA_LABEL, []byte(p.label)), blob(pkcs11.CKA_ID, p.id))
-	}
-	return t
-}
-
-// privatePolicy says what a private or secret key is and may do, without its value.
-func privatePolicy(kind op.KeyType, p place, loggedIn bool) template {
-	class := uint(pkcs11.CKO_PRIVATE_KEY)
-	if kind.Secret() {
-		class = pkcs11.CKO_SECRET_KEY
-	}
-	return permit(append(p.template(class, kind),
-		flag(pkcs11.CKA_PRIVATE, loggedIn), flag(pkcs11.CKA_SENSITIVE, true), flag(pkcs11.CKA_EXTRACTABLE, false)), keyForms[kind].uses)
-}
-
-func publicPolicy(kind op.KeyType, p place) template {
-	return permit(append(p.template(pkcs11.CKO_PUBLIC_KEY, kind), flag(pkcs11.CKA_PRIVATE, false)), keyForms[kind].publicUses)
-}
-
-func permit(t template, uses []uint) template {
-	for _, use := range uses {
-		t = append(t, flag(use, true))
-	}
-	return t
-}
-
 // publicValue lists a key's public parts, so far as it has them.
 func publicValue(k op.Key) (t template) {
 	form := keyForms[k.Type]
@@ -198,12 +161,9 @@ func (s *session) own(handle pkcs11.ObjectHandle, p place) object {
 	return object{handle, s}
 }
 
-func (s *session) create(t template, p place) (object, error) {
+func (s *session) create(t template) (pkcs11.ObjectHandle, error) {
 	handle, err := s.api.CreateObject(s.handle, t)
-	if err != nil {
-		return object{}, check("C_CreateObject", err)
-	}
-	return s.own(handle, p), nil
+	return handle, check("C_CreateObject", err)
 }
 
 // discard destroys the session objects among these. One that the token keeps
@@ -243,12 +203,27 @@ type reader struct {
 	err    error // the first failure of any other kind
 }
 
-func (r *reader) bytes(kind uint) []byte {
+func (r *reader) get(kind uint) ([]byte, error) {
 	values, err := r.s.api.GetAttributeValue(r.s.handle, r.handle, template{{Type: kind}})
-	if err == nil {
-		return values[0].Value
+	if err != nil {
+		return nil, check("C_GetAttributeValue", err)
 	}
-	err = check("C_GetAttributeValue", err)
+	return values[0].Value, nil
+}
+
+func (r *reader) bytes(kind uint) []byte {
+	value, err := r.get(kind)
+	if is(err, pkcs11.CKR_DEVICE_ERROR) && kind != pkcs11.CKA_CLASS {
+		// If the device answers for another attribute, and again not for this one, it lacks this one.
+		if _, other := r.get(pkcs11.CKA_CLASS); other == nil {
+			if value, err = r.get(kind); is(err, pkcs11.CKR_DEVICE_ERROR) {
+				return nil
+			}
+		}
+	}
+	if err == nil {
+		return value
+	}
 	if r.err == nil && (is(err, pkcs11.CKR_SESSION_HANDLE_INVALID, pkcs11.CKR_SESSION_CLOSED, pkcs11.CKR_OBJECT_HANDLE_INVALID,
 		pkcs11.CKR_DEVICE_ERROR, pkcs11.CKR_DEVICE_REMOVED, pkcs11.CKR_TOKEN_NOT_PRESENT, pkcs11.CKR_USER_NOT_LOGGED_IN)) {
 		r.err = fmt.Errorf("attribute 0x%X: %w", kind, err)

@@ -147,7 +147,6 @@ func TestUnhandledRowsAreUnsupported(t *testing.T) {
 	fails(t, second(f.do(nil, op.Request{Algorithm: op.AES128ECB, Verb: op.Sign, Secret: random(16)})), op.ErrUnsupported, "sign")
 	fails(t, f.Generate(ctx, named("new"), provider.KeySpec{Type: kind}), op.ErrUnsupported, "no PKCS#11 form")
 	fails(t, f.Import(ctx, named("new"), secretKey(kind, random(16))), op.ErrUnsupported, "no PKCS#11 form")
-	fails(t, Generation{Spec: provider.KeySpec{Type: kind}}.Run(new(Watch)), op.ErrUnsupported, "crypto11")
 	_, err := privateValue(secretKey(kind, random(16)))
 	fails(t, err, op.ErrUnsupported, "no PKCS#11 form")
 	_, err = pairParameters(provider.KeySpec{Type: kind, Bits: 1024})

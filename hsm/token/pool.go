@@ -181,12 +181,14 @@ func (p *pool) open() (*session, error) {
 	return &session{Module: m, handle: handle}, check("C_OpenSession", err)
 }
 
+var errLoggedOut = errors.New("it has ended the login")
+
 // health asks the token whether the session, and if need be its login, still stand.
 func (s *session) health(loggedIn bool) error {
 	defer s.watch.leave(s.watch.enter())
 	info, err := s.api.GetSessionInfo(s.handle)
 	if err == nil && loggedIn && info.State != pkcs11.CKS_RW_USER_FUNCTIONS && info.State != pkcs11.CKS_RO_USER_FUNCTIONS {
-		return errors.New("it has ended the login")
+		return errLoggedOut
 	}
 	return check("C_GetSessionInfo", err)
 }

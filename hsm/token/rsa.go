@@ -1,18 +1,13 @@
 package token
 
 import (
-	"bytes"
 	"crypto"
-	"crypto/rand"
-	"crypto/rsa"
 	"errors"
-	"math/big"
 	"slices"
 
 	"github.com/miekg/pkcs11"
 
 	"github.com/p11accel/p11accel/engine/op"
-	"github.com/p11accel/p11accel/engine/provider"
 )
 
 // hashMechanisms are a hash's digest mechanism, mask function and HMAC mechanism.
@@ -61,7 +56,12 @@ func (t *Token) runRSA(s *session, k *key, r *op.Request, out []byte) ([]byte, e
 	return widen(result, len(out), c.room), nil
 }
 
+var errNoRawPublic = op.ErrUnsupported.Errorf("the token has no raw RSA for public operations")
+
 func (k *key) rawPublic(s *session, c *call, out []byte) (_ []byte, err error) {
+	if !k.token.offer.Load().lists(pkcs11.CKM_RSA_X_509) {
+		return nil, errNoRawPublic
+	}
 	c.verb, c.mechanism = encrypt, pkcs11.CKM_RSA_X_509
 	if c.key, err = k.publicHandle(s); err != nil {
 		return nil, err
@@ -92,7 +92,7 @@ func (k *key) chooseMechanism(c *call, r *op.Request) error {
 		return op.ErrUnsupported.Errorf("without raw RSA, the token does %s only with SHA-1 and SHA-2", r.Padding)
 	case len(c.extra) > 0 && !k.honoursLabel:
 		return op.ErrUnsupported.Errorf("the token would ignore the OAEP label, and does not allow raw RSA")
-	case len(k.allowed) > 0 && !slices.Contains(k.allowed, c.mechanism):
+	case !k.allows(c.mechanism):
 		return op.ErrUnsupported.Errorf("the key's CKA_ALLOWED_MECHANISMS leaves out %s RSA", r.Padding)
 	}
 	return nil
@@ -104,133 +104,4 @@ func widen(b []byte, start, width int) []byte {
 		return slices.Insert(b, start, make([]byte, missing)...)
 	}
 	return b
-}
-
-type rsaForms struct {
-	forms        provider.Forms
-	honoursLabel bool
-}
-
-// findForms learns what the token will do with a key by trying it, since a
-// listed mechanism may be refused. Session keys of one size are all alike.
-func (t *Token) findForms(s *session, k *key) (err error) {
-	if k.private.handle == 0 {
-		if !t.offer.Load().lists(pkcs11.CKM_RSA_X_509) {
-			return op.ErrUnsupported.Errorf("the token has no raw RSA for public operations")
-		}
-		k.facts.Forms = provider.Raw
-		return nil
-	}
-	inSession := k.private.owner != nil
-	t.mu.Lock()
-	found, known := t.knownForms[k.facts.Public.Bits]
-	t.mu.Unlock()
-	if !known || !inSession {
-		if found, err = t.tryForms(s, k); err != nil {
-			return err
-		}
-	}
-	if inSession {
-		t.mu.Lock()
-		t.knownForms[k.facts.Public.Bits] = found
-		t.mu.Unlock()
-	}
-	k.facts.Forms, k.honoursLabel = found.forms, found.honoursLabel
-	if found.forms&(provider.Raw|provider.PKCS1) == provider.PKCS1 && k.mayDecrypt {
-		t.mayLeak.Store(true)
-	}
-	return nil
-}
-
-func (t *Token) tryForms(s *session, k *key) (found rsaForms, err error) {
-	parsed, err := k.facts.Public.PublicKey()
-	if err != nil {
-		return found, err
-	}
-	trial := formTrial{t, s, k, parsed.(*rsa.PublicKey)}
-	k.honoursLabel = true // so that the trial may ask
-	var refusal error
-	for _, form := range []provider.Forms{provider.Raw, provider.PKCS1, provider.PSS, provider.OAEP} {
-		switch err := trial.try(form); {
-		case err == nil:
-			found.forms |= form
-		case s.doubtful || errors.Is(err, op.ErrUnavailable) || s.health(false) != nil:
-			return found, err
-		case refusal == nil || errors.Is(refusal, op.ErrUnsupported):
-			refusal = err
-		}
-		if found.forms == provider.Raw {
-			return found, nil
-		}
-	}
-	if found.forms == 0 {
-		return found, op.CodeOf(refusal).Errorf("token %q does no RSA operation with the %s key: %w", t.slot.info.Label, k.facts.Public, refusal)
-	}
-	found.honoursLabel = found.forms&provider.OAEP != 0 && trial.oaep(sample(8)) == nil
-	return found, nil
-}
-
-type formTrial struct {
-	token   *Token
-	session *session
-	key     *key
-	public  *rsa.PublicKey
-}
-
-// run does one operation, and has right judge the result.
-func (f formTrial) run(r op.Request, right func(result []byte) bool) error {
-	result, err := f.token.runRSA(f.session, f.key, &r, nil)
-	if err == nil && !right(result) {
-		// One glitch must not cost the key a form for as long as it is loaded.
-		if result, err = f.token.runRSA(f.session, f.key, &r, nil); err == nil && !right(result) {
-			return errMismatch
-		}
-	}
-	return err
-}
-
-func (f formTrial) try(form provider.Forms) error {
-	message := sample(32)
-	isMessage := func(result []byte) bool { return bytes.Equal(result, message) }
-	switch {
-	case form == provider.Raw:
-		r := op.Request{Verb: op.Sign, Input: append([]byte{0}, sample(f.public.Size()-1)...)}
-		if !f.key.maySign {
-			r.Verb = op.Decrypt
-		}
-		return f.run(r, func(result []byte) bool {
-			n := new(big.Int).SetBytes(result)
-			return n.Exp(n, big.NewInt(int64(f.public.E)), f.public.N).Cmp(new(big.Int).SetBytes(r.Input)) == 0
-		})
-	case form == provider.PKCS1 && f.key.maySign:
-		return f.run(op.Request{Verb: op.Sign, Padding: op.PadPKCS1, Input: message},
-			func(signature []byte) bool { return rsa.VerifyPKCS1v15(f.public, 0, message, signature) == nil })
-	case form == provider.PKCS1:
-		ciphertext, err := rsa.EncryptPKCS1v15(rand.Reader, f.public, message) //nolint:staticcheck // the form under trial
-		if err != nil {
-			return err
-		}
-		return f.run(op.Request{Verb: op.Decrypt, Padding: op.PadPKCS1, Input: ciphertext}, isMessage)
-	case form == provider.PSS:
-		r := op.Request{Verb: op.Sign, Padding: op.PadPSS, Hash: crypto.SHA256, MGFHash: crypto.SHA256, Size: 32, Input: message}
-		return f.run(r, func(signature []byte) bool {
-			return rsa.VerifyPSS(f.public, crypto.SHA256, message, signature, &rsa.PSSOptions{SaltLength: 32}) == nil
-		})
-	}
-	return f.oaep(nil)
-}
-
-// oaep tries the two hashes that a token is likely to have.
-func (f formTrial) oaep(label []byte) (err error) {
-	message := sample(16)
-	for _, h := range []crypto.Hash{crypto.SHA1, crypto.SHA256} {
-		r := op.Request{Verb: op.Decrypt, Padding: op.PadOAEP, Hash: h, MGFHash: h, Extra: label}
-		if r.Input, err = rsa.EncryptOAEP(h.New(), rand.Reader, f.public, message, label); err != nil {
-			return err
-		}
-		if err = f.run(r, func(result []byte) bool { return bytes.Equal(result, message) }); err == nil {
-			break
-		}
-	}
-	return err
 }

@@ -2,6 +2,7 @@ package token
 
 import (
 	"fmt"
+	"slices"
 	"strings"
 	"time"
 
@@ -29,9 +30,18 @@ func (s slot) description() string {
 
 func (s slot) identity() string { return strings.ToLower(s.info.ManufacturerID + " " + s.info.Model) }
 
+// softwareTokens are the words by which tokens that compute on the host name their maker and model.
+var softwareTokens = []string{
+	"softhsm", "mozilla foundation nss", "kryoptic", "bouncyhsm", "gnome keyring", "p11-kit-trust",
+	"ibm soft", "ibm corp. ibm softtok", // opencryptoki's, now and before
+	"ibm sw tpm", // swtpm and IBM's own emulator, through tpm2-pkcs11
+}
+
 // software reports whether the token is known to compute on the host.
 func (s slot) software() bool {
-	return strings.Contains(s.identity(), "softhsm") || strings.HasPrefix(s.identity(), "mozilla foundation nss")
+	identity := strings.Join(strings.Fields(strings.ReplaceAll(s.identity(), "\x00", " ")), " ")
+	return slices.ContainsFunc(softwareTokens, func(words string) bool { return strings.Contains(identity, words) }) ||
+		s.uri[uri.SlotDescription] == "Sun Crypto Softtoken" // its token's maker and model are the metaslot's too
 }
 
 // name is the short URI that tells a token from others.
@@ -75,7 +85,7 @@ func (m *Module) find(selector uri.URI, timeout time.Duration) (slot, error) {
 	case silent > 0:
 		return slot{}, op.ErrUnknownKey.Errorf("module %q shows no token %s, and %d of its slots did not answer within %v", m.path, wanted, silent, timeout)
 	}
-	return slot{}, op.ErrUnknownKey.Errorf("module %q has no token %s; it has %s", m.path, wanted, list(labels))
+	return slot{}, op.ErrUnknownKey.Errorf("module %q has no token %s; it has %s, as seen by %s", m.path, wanted, list(labels), thisUser())
 }
 
 // inquire asks every slot at once, and returns how many answers to expect.

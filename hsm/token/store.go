@@ -40,7 +40,8 @@ func (t *Token) store(ctx context.Context, label string, add func(*session) erro
 // Generate makes a key that stays on the token.
 func (t *Token) Generate(ctx context.Context, n NewKey, spec provider.KeySpec) error {
 	return t.store(ctx, n.Label, func(s *session) error {
-		_, _, err := t.generate(s, spec, n.place())
+		_, public, err := t.generate(s, spec, n.place())
+		s.discard(public)
 		return err
 	})
 }
@@ -58,7 +59,8 @@ func (t *Token) Import(ctx context.Context, n NewKey, material op.Key) error {
 		if err != nil || material.Type.Secret() || material.Type == op.KeyDH { // whose op.Key has no public value
 			return err
 		}
-		if _, err = s.create(append(publicPolicy(material.Type, n.place()), publicValue(material)...), n.place()); err != nil {
+		// A token may derive the public half itself, or keep none. Loading the key finds it even so.
+		if _, err = t.createPublic(s, material, n.place()); err != nil && !refusesPlaintext(err) {
 			_ = s.api.DestroyObject(s.handle, private.handle) // the first error is the one to report
 			return fmt.Errorf("cannot store the public half: %w", err)
 		}
@@ -134,7 +136,7 @@ func (s *session) removeLeftovers(label, id string) error {
 // companions finds the objects that hold a private key's public half. Nothing
 // can be proven of a key that does not load.
 func (t *Token) companions(s *session, l *listing, private entry) (own []pkcs11.ObjectHandle, proven bool) {
-	k := &key{token: t}
+	k := t.blankKey()
 	if err := t.loadStored(s, k, l, private); err != nil || k.facts.Public.Type.Secret() {
 		return nil, err == nil
 	}

@@ -45,9 +45,9 @@ func TestGenerateImportAndDelete(t *testing.T) {
 func TestLookUp(t *testing.T) {
 	f, pair := ready(t, 0), newP256()
 	// A public half left by an earlier key has the same label and id.
-	f.plant(append(publicPolicy(op.KeyP256, place{"www", []byte{1}}), publicValue(newP256())...))
-	ok(t, f.Import(ctx, NewKey{"www", []byte{1}}, pair))
-	ok(t, f.Import(ctx, NewKey{"aes", []byte{2}}, secretKey(op.KeyAES, random(16))))
+	f.plant(append(f.publicPolicies(op.KeyP256, place{label: "www", id: []byte{1}})[0], publicValue(newP256())...))
+	ok(t, f.Import(ctx, NewKey{Label: "www", ID: []byte{1}}, pair))
+	ok(t, f.Import(ctx, NewKey{Label: "aes", ID: []byte{2}}, secretKey(op.KeyAES, random(16))))
 	for _, locator := range []string{"pkcs11:object=www", "pkcs11:id=%01", "pkcs11:token=web;type=private", "pkcs11:object=www;type=public"} {
 		if !must(f.find(locator)).Facts().Public.SamePublic(pair) {
 			t.Errorf("%s found the wrong key", locator)
@@ -63,12 +63,12 @@ func TestLookUp(t *testing.T) {
 func TestDeleteRemovesOnlyItsOwnLeftovers(t *testing.T) {
 	f := ready(t, 0)
 	plantHalf := func(label string, id byte) {
-		f.plant(append(publicPolicy(op.KeyP256, place{label, []byte{id}}), publicValue(newP256())...))
+		f.plant(append(f.publicPolicies(op.KeyP256, place{label: label, id: []byte{id}})[0], publicValue(newP256())...))
 	}
 	plantHalf("www", 1)
 	plantHalf("www", 2)
 	plantHalf("other", 1)
-	ok(t, f.Import(ctx, NewKey{"whole", []byte{3}}, newP256()))
+	ok(t, f.Import(ctx, NewKey{Label: "whole", ID: []byte{3}}, newP256()))
 	for _, locator := range []string{"pkcs11:object=www", "pkcs11:id=%01", "pkcs11:token=other;object=www;id=%01", "pkcs11:object=whole;id=%03;type=secret-key"} {
 		fails(t, f.Delete(ctx, locator), op.ErrUnknownKey, "")
 		f.wantObjects(5)
@@ -77,7 +77,7 @@ func TestDeleteRemovesOnlyItsOwnLeftovers(t *testing.T) {
 	f.wantObjects(4)
 
 	// A key whose halves disagree does not load, and goes with its half all the same.
-	f.plant(append(privatePolicy(op.KeyP256, place{"www", []byte{2}}, true), must(privateValue(newP256()))...))
+	f.plant(append(f.privatePolicy(op.KeyP256, place{label: "www", id: []byte{2}}).template(0), must(privateValue(newP256()))...))
 	ok(t, f.Delete(ctx, "pkcs11:object=www;id=%02"))
 	f.wantObjects(3)
 }
@@ -89,7 +89,7 @@ func TestMarkTellsSecretKeysApart(t *testing.T) {
 		for _, id := range []string{"id", ""} {
 			for name, extra := range map[string]template{"check value": nil, "no check value": {noCheckValue}} {
 				markOf := func(value []byte) []byte {
-					f.plant(append(append(privatePolicy(kind, place{"secret", []byte(id)}, true), must(privateValue(secretKey(kind, value)))...), extra...))
+					f.plant(append(append(f.privatePolicy(kind, place{label: "secret", id: []byte(id)}).template(0), must(privateValue(secretKey(kind, value)))...), extra...))
 					k := must(f.find("pkcs11:object=secret")).(*key)
 					ok(t, f.with(ctx, time.Time{}, func(s *session) error {
 						if has := len((&reader{s: s, handle: k.private.handle}).bytes(pkcs11.CKA_CHECK_VALUE)) > 0; has != (extra == nil) {

@@ -39,7 +39,12 @@ func (t *Token) OpenStream(ctx context.Context, k provider.Key, r op.Request) (p
 	}
 	st := &stream{token: t, call: c, request: op.Request{Algorithm: r.Algorithm, Verb: r.Verb, Secret: bytes.Clone(r.Secret)}}
 	st.key, _ = k.(*key)
-	if offer.dialects[r.Algorithm].saves {
+	switch d, err := t.dialectFor(r.Algorithm, st.key); {
+	case err != nil:
+		return nil, err
+	case d.noStreams != nil:
+		return nil, op.ErrUnsupported.Errorf("token %q has no %s stream: %v", t.slot.info.Label, r.Algorithm, d.noStreams)
+	case d.saves:
 		return st, nil
 	}
 	s, err := t.pool.acquire(ctx, time.Time{})
@@ -186,19 +191,9 @@ func (m multipart) feed(input []byte, out *[]byte, final bool) (err error) {
 	if !final {
 		return nil
 	}
-	switch m.c.verb {
-	case digest:
-		more, err = api.DigestFinal(session)
-	case sign:
-		more, err = api.SignFinal(session)
-	case encrypt:
-		more, err = api.EncryptFinal(session)
-	default:
-		more, err = api.DecryptFinal(session)
-	}
-	*out = append(*out, more...)
+	*out, err = m.s.finish(m.c.verb, *out)
 	m.s.doubtful = m.s.doubtful || err != nil
-	return check(m.c.verb.String()+"Final", err)
+	return err
 }
 
 // resume feeds the operation that state describes, or a new one, and leaves the

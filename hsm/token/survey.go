@@ -1,7 +1,6 @@
 package token
 
 import (
-	"bytes"
 	"context"
 	"crypto/aes"
 	"crypto/cipher"
@@ -21,6 +20,13 @@ import (
 
 	"github.com/p11accel/p11accel/engine/op"
 	"github.com/p11accel/p11accel/engine/provider"
+)
+
+// A survey runs one trial at a time, so that a crash has one cause. On a token
+// so slow that this takes longer than slowSurvey, the rest run trialsAtOnce.
+const (
+	slowSurvey   = time.Second
+	trialsAtOnce = 4
 )
 
 // An offer is what a token was found to do.
@@ -47,7 +53,8 @@ var pairMechanisms = map[op.Algorithm]struct {
 
 // Survey finds what the token can do, after any login and before any work.
 // Ciphers, digests and HMAC are each tried against a known answer, since a
-// token may list what it cannot do. Key pairs are tried as they are loaded.
+// token may list what it cannot do. Key pairs are tried as they are loaded,
+// and so are stored secret keys if the token has no session keys.
 func (t *Token) Survey(ctx context.Context) error {
 	t.surveyOnce.Do(func() {
 		if err := t.survey(ctx); err != nil {
@@ -63,18 +70,22 @@ func (t *Token) survey(ctx context.Context) error {
 	err := t.with(ctx, time.Time{}, func(s *session) error {
 		listed, err := s.api.GetMechanismList(t.slot.id)
 		for _, m := range listed {
-			o.mechanisms = append(o.mechanisms, m.Mechanism)
+			if t.withheld(Trial{What: mechanismName(m.Mechanism)}) == nil {
+				o.mechanisms = append(o.mechanisms, m.Mechanism)
+			}
 		}
 		return check("C_GetMechanismList", err)
 	})
 	if err != nil {
 		return err
 	}
-	// A few at once: a distant token takes a while to answer each.
-	const atOnce = 4
+	t.mu.Lock()
+	singly := t.precautions.Singly
+	t.mu.Unlock()
+	defer t.hurried.Store(false)
 	var mu sync.Mutex
 	var trials sync.WaitGroup
-	turns := make(chan struct{}, atOnce)
+	turns, began := make(chan struct{}, trialsAtOnce), time.Now()
 	for _, a := range op.Algorithms() {
 		turns <- struct{}{}
 		trials.Go(func() {
@@ -88,41 +99,65 @@ func (t *Token) survey(ctx context.Context) error {
 				o.algorithms[a], o.dialects[a] = bounds, d
 			}
 		})
+		if !t.hurried.Load() {
+			trials.Wait()
+			t.hurried.Store(!singly && time.Since(began) > slowSurvey)
+		}
 	}
 	trials.Wait()
 	t.offer.Store(o)
 	return ctx.Err()
 }
 
+var errUnlisted = op.ErrUnsupported.Errorf("the token does not list the mechanism")
+
+// unlisted says why none of these mechanisms is in the offer.
+func (t *Token) unlisted(mechanisms ...uint) error {
+	for _, m := range mechanisms {
+		if err := t.withheld(Trial{What: mechanismName(m)}); err != nil {
+			return err
+		}
+	}
+	return errUnlisted
+}
+
 func (t *Token) examine(ctx context.Context, o *offer, a op.Algorithm) (bounds provider.Capability, d dialect, err error) {
-	info := a.Info()
-	unlisted := errors.New("the token does not list the mechanism")
-	try := func(f func(*session) error) error { return t.with(ctx, time.Time{}, f) }
-	attempt := func(s *session) error { return t.tryBulk(s, a, &d) }
+	withSession := func(f func(*session) error) error { return t.with(ctx, time.Time{}, f) }
+	var keyless bool // the last attempt could make no key
+	attempt := func(d *dialect) error {
+		return withSession(func(s *session) error {
+			b := t.newBulkTrial(s, a, t.blankKey())
+			err := b.makeKey()
+			if keyless = err != nil && b.key.facts.Public.Type != 0; err != nil {
+				return err
+			}
+			defer s.discard(b.key.private)
+			return b.run(d)
+		})
+	}
 	pair, isPair := pairMechanisms[a]
 	bulk, notBulk := bulkCall(&op.Request{Algorithm: a, Verb: op.Encrypt})
 	switch {
 	case isPair:
 		i := slices.IndexFunc(pair.anyOf, o.lists)
 		if i < 0 {
-			return bounds, d, unlisted
+			return bounds, d, t.unlisted(pair.anyOf...)
 		}
-		err = try(func(*session) error { bounds = t.sizes(pair.anyOf[i], pair.smallest); return nil })
+		err = withSession(func(*session) error { bounds = t.sizes(pair.anyOf[i], pair.smallest); return nil })
 	case a == op.RAND:
-		err = try(func(s *session) error { _, err := s.random(16, nil); return err })
+		err = withSession(func(s *session) error {
+			return t.try(Trial{What: "C_GenerateRandom"}, func() error { _, err := s.random(32, nil); return err })
+		})
 	case notBulk != nil:
 		return bounds, d, notBulk
 	case !o.lists(bulk.mechanism):
 		// NSS's database token computes digests, but lists them only on its other token.
-		if info.Class != op.ClassDigest || try(attempt) != nil {
-			return bounds, d, unlisted
+		if a.Info().Class != op.ClassDigest || attempt(&d) != nil {
+			return bounds, d, t.unlisted(bulk.mechanism)
 		}
 	default:
-		// The second try is in the other dialect, if there is one; else it forgives a glitch.
-		if err = try(attempt); err != nil {
-			if d.other = true; try(attempt) == nil {
-				err = nil
-			}
+		if d, err = findDialect(attempt); err != nil && keyless && !errors.Is(err, op.ErrUnavailable) {
+			return provider.Capability{StoredOnly: true}, dialect{}, nil
 		}
 	}
 	if err != nil {
@@ -148,68 +183,6 @@ func sample(size int) []byte {
 		b[i] = byte(37*i + 11)
 	}
 	return b
-}
-
-// tryBulk tries a cipher, digest or HMAC in a dialect, and sets d.saves.
-func (t *Token) tryBulk(s *session, a op.Algorithm, d *dialect) error {
-	info := a.Info()
-	// No additional data: a token that expects the other GCM parameter must find no length in it to follow.
-	r := op.Request{Algorithm: a, Verb: op.Encrypt, Input: sample(48), IV: sample(info.IVSize), Secret: sample(32)}
-	if info.KeySize != 0 {
-		r.Secret = sample(info.KeySize)
-	}
-	want, err := reference(&r)
-	if err != nil {
-		return err
-	}
-	var key object
-	if info.Secret != 0 {
-		if key, err = t.createPrivate(s, secretKey(info.Secret, r.Secret), place{}); refusesPlaintext(err) {
-			// Its own keys may still work, though the answer is then unknown.
-			want = nil
-			key, _, err = t.generate(s, provider.KeySpec{Type: info.Secret, Bits: 8 * max(len(r.Secret), 2*hashSize(info))}, place{})
-		}
-		if err != nil {
-			return err
-		}
-		defer s.discard(key)
-	}
-	got, err := s.runBulk(key.handle, *d, &r, nil)
-	if err != nil {
-		return err
-	}
-	wrong := errors.New("the result was wrong")
-	if want != nil && !bytes.Equal(slices.Concat(got.Output, got.Tag), want) {
-		return wrong
-	}
-	if info.Class == op.ClassCipher {
-		back := op.Request{Algorithm: a, Verb: op.Decrypt, Input: got.Output, IV: r.IV, Tag: got.Tag}
-		plain, err := s.runBulk(key.handle, *d, &back, nil)
-		if err != nil {
-			return err
-		}
-		if !bytes.Equal(plain.Output, r.Input) {
-			return wrong
-		}
-	}
-	if streams(info) {
-		c, _ := bulkCall(&r) // runBulk has taken it
-		var out []byte
-		parts := multipart{s, c}
-		state, err := parts.resume(key.handle, nil, r.Input[:7], &out, false)
-		if err == nil {
-			_, err = parts.resume(key.handle, state, r.Input[7:], &out, true)
-		}
-		d.saves = err == nil && bytes.Equal(out, got.Output)
-	}
-	return nil
-}
-
-func hashSize(info op.Info) int {
-	if info.Hash == 0 {
-		return 0
-	}
-	return info.Hash.Size()
 }
 
 // reference computes a trial's answer on the host.

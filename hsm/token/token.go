@@ -24,31 +24,34 @@ const lookUpSessions = 2
 
 // A Token is one login to a token. It is a provider.Provider until it is lost.
 type Token struct {
-	module  *Module
-	slot    slot
-	pool    *pool
-	secrets secretCache
-	index   index
-	lookUps chan struct{} // one for each session that a look-up holds or waits for
-	mayLeak atomic.Bool   // a key has had to leave RSA unpadding to the token
+	module   *Module
+	slot     slot
+	nameHash tokenHash
+	pool     *pool
+	secrets  secretCache
+	index    index
+	lookUps  chan struct{} // one for each session that a look-up holds or waits for
+	mayLeak  atomic.Bool   // a key has had to leave RSA unpadding to the token
 
 	loginMu sync.Mutex // held across every use of pin, so that a wrong one is tried once
 	pin     []byte
 
 	surveyOnce sync.Once
+	hurried    atomic.Bool // the survey is letting trials overlap
 	offer      atomic.Pointer[offer]
 
 	unwrapMu  sync.Mutex
 	transport *transportKey
 
-	mu         sync.Mutex
-	users      int
-	knownForms map[int]rsaForms // of session keys, by size
-	stored     map[*key]bool    // loaded keys that live on the token
+	mu          sync.Mutex
+	users       int
+	precautions Precautions
+	knownForms  map[int]rsaForms // of session keys, by size
+	stored      map[*key]bool    // loaded keys that live on the token
 }
 
 func newToken(m *Module, s slot, sessions int) (*Token, error) {
-	t := &Token{module: m, slot: s, pool: newPool(m, s.id, sessionLimit(s, sessions)), users: 1,
+	t := &Token{module: m, slot: s, nameHash: hashName(s.name()), pool: newPool(m, s.id, sessionLimit(s, sessions)), users: 1,
 		knownForms: map[int]rsaForms{}, stored: map[*key]bool{},
 		index: index{turn: make(chan struct{}, 1)}, lookUps: make(chan struct{}, lookUpSessions)}
 	t.offer.Store(&offer{})
@@ -110,11 +113,16 @@ type LoginState struct {
 	Name, Label string // Name is a URI that tells it from other tokens
 	LoggedIn    bool   // in this process
 	NeedsPIN    bool
+	PINUnset    bool // its PIN is still to be changed, and until then it may allow no login
+	PicksIDs    bool // it gives a new key an id of its own
 	Keypad      bool // it reads the PIN by its own means
 	Failures    bool // a wrong PIN has been tried since the last right one
 	FinalTry    bool
 	Locked      bool
 }
+
+// Open reports whether the token can be put to work with no login.
+func (s LoginState) Open() bool { return !s.NeedsPIN || s.PINUnset }
 
 // LoginState reads the token's login flags afresh.
 func (t *Token) LoginState() (LoginState, error) {
@@ -131,11 +139,11 @@ func (s slot) loginState(flags uint) LoginState {
 		Name: s.name(), Label: s.info.Label,
 		NeedsPIN: has(pkcs11.CKF_LOGIN_REQUIRED), Keypad: has(pkcs11.CKF_PROTECTED_AUTHENTICATION_PATH),
 		Failures: has(pkcs11.CKF_USER_PIN_COUNT_LOW), FinalTry: has(pkcs11.CKF_USER_PIN_FINAL_TRY),
-		Locked: has(pkcs11.CKF_USER_PIN_LOCKED),
+		Locked: has(pkcs11.CKF_USER_PIN_LOCKED), PINUnset: has(pkcs11.CKF_USER_PIN_TO_BE_CHANGED), PicksIDs: s.cloudKMS(),
 	}
 }
 
-// Login logs in, unless this process has already. A rejected PIN is op.ErrDenied.
+// Login logs in, unless this process has already or the token has no logins. A rejected PIN is op.ErrDenied.
 func (t *Token) Login(ctx context.Context, pin []byte) error {
 	return t.with(ctx, time.Time{}, func(s *session) error {
 		t.loginMu.Lock()
@@ -144,8 +152,14 @@ func (t *Token) Login(ctx context.Context, pin []byte) error {
 			return nil
 		}
 		err := check("C_Login", s.api.Login(s.handle, pkcs11.CKU_USER, string(pin)))
-		if err != nil && !is(err, pkcs11.CKR_USER_ALREADY_LOGGED_IN) {
+		open := t.slot.loginState(t.slot.info.Flags).Open()
+		switch {
+		case open && is(err, pkcs11.CKR_FUNCTION_NOT_SUPPORTED, pkcs11.CKR_USER_PIN_NOT_INITIALIZED, pkcs11.CKR_USER_TYPE_INVALID):
+			return nil
+		case err != nil && !is(err, pkcs11.CKR_USER_ALREADY_LOGGED_IN):
 			return err
+		case open && errors.Is(s.health(true), errLoggedOut): // as the metaslot, which takes any PIN until one is set
+			return nil
 		}
 		t.pin = bytes.Clone(pin)
 		t.pool.mu.Lock()
@@ -268,6 +282,7 @@ func (t *Token) State() *provider.State {
 	}
 	t.pool.mu.Lock()
 	state.Down, state.Concurrency = t.pool.lost, t.pool.limit
+	loggedIn := t.pool.loggedIn
 	t.pool.mu.Unlock()
 	if lost, ok := errors.AsType[lostError](state.Down); ok && errors.Is(lost.cause, op.ErrDenied) {
 		state.Down = lost.cause
@@ -276,6 +291,15 @@ func (t *Token) State() *provider.State {
 		state.NoRawRSA = true
 		state.Warnings = append(state.Warnings,
 			"the token does not allow raw RSA, so it removes PKCS#1 v1.5 padding itself and may leak whether that was valid; avoid RSA key exchange with it")
+	}
+	if _, rsa := offer.algorithms[op.RSA]; rsa && !offer.lists(pkcs11.CKM_RSA_X_509) && !offer.lists(pkcs11.CKM_RSA_PKCS_PSS) {
+		state.Warnings = append(state.Warnings,
+			"the token has neither PSS nor raw RSA, so no RSA key on it can serve TLS 1.3; use an ECDSA key, or limit the proxy to TLS 1.2")
+	}
+	if login := t.slot.loginState(t.slot.info.Flags); login.NeedsPIN && login.PINUnset && !loggedIn {
+		state.Warnings = append(state.Warnings,
+			"the token's PIN must be set before anyone can log in, so its private objects are hidden and keys made on it need no PIN; "+
+				"set it (on Solaris, with `pktool setpin`), and name it in pin_file")
 	}
 	return state
 }
@@ -327,8 +351,12 @@ func (t *Token) run(s *session, task *provider.Task) (err error) {
 	case task.Algorithm == op.RAND:
 		out, err = s.random(r.Size, out)
 	case class == op.ClassCipher, class == op.ClassDigest, class == op.ClassMAC:
+		d, err := t.dialectFor(task.Algorithm, k)
+		if err != nil {
+			return err
+		}
 		return t.withSecret(s, k, r, func(handle pkcs11.ObjectHandle) (err error) {
-			task.Result, err = s.runBulk(handle, offer.dialects[task.Algorithm], r, out)
+			task.Result, err = s.runBulk(handle, d, r, out)
 			return err
 		})
 	default:

@@ -35,28 +35,32 @@ func (t *Token) unwrap(s *session, material op.Key, p place) (object, error) {
 		return object{}, err
 	}
 	defer clear(plain)
+	offer := t.offer.Load()
+	wrappings := slices.DeleteFunc([]uint{ckmAESKeyWrapKWP, pkcs11.CKM_AES_KEY_WRAP_PAD, pkcs11.CKM_AES_CBC_PAD},
+		func(kind uint) bool { return !offer.lists(kind) })
+	if len(wrappings) == 0 {
+		return object{}, op.ErrUnsupported.Errorf("it lists no AES key wrapping")
+	}
 	transport, err := t.transportKey(s)
 	if err != nil {
 		return object{}, err
 	}
-	loggedIn, _ := t.pool.status()
-	err = op.ErrUnsupported.Errorf("it lists no AES key wrapping")
-	for _, kind := range []uint{ckmAESKeyWrapKWP, pkcs11.CKM_AES_KEY_WRAP_PAD, pkcs11.CKM_AES_CBC_PAD} {
-		if !t.offer.Load().lists(kind) {
-			continue
-		}
+	var made object
+	for _, kind := range wrappings {
 		var iv, wrapped []byte
 		if kind == pkcs11.CKM_AES_CBC_PAD {
 			iv, wrapped = wrapCBC(transport.block, plain)
 		} else {
 			wrapped = wrapRFC5649(transport.block, plain)
 		}
-		handle, failure := s.api.UnwrapKey(s.handle, mechanism(kind, iv), transport.handle, wrapped, privatePolicy(material.Type, p, loggedIn))
-		if err = check("C_UnwrapKey", failure); err == nil {
-			return s.own(handle, p), nil
+		if made, err = t.makePrivate(s, material.Type, p, func(policy template) (pkcs11.ObjectHandle, error) {
+			handle, err := s.api.UnwrapKey(s.handle, mechanism(kind, iv), transport.handle, wrapped, slices.Concat(policy, t.filing(material, p)))
+			return handle, check("C_UnwrapKey", err)
+		}); err == nil {
+			break
 		}
 	}
-	return object{}, err
+	return made, err
 }
 
 // wrappable returns the bytes that stand for a key when it is wrapped.
@@ -96,13 +100,16 @@ func (t *Token) transportKey(s *session) (*transportKey, error) {
 // makeTransportKey sends a fresh AES key to the token under a throwaway RSA key of the token's own.
 func (t *Token) makeTransportKey(s *session) (*transportKey, error) {
 	loggedIn, _ := t.pool.status()
-	private, public, err := s.generatePair(op.KeyRSA, place{},
-		append(publicPolicy(op.KeyRSA, place{}), rsaParameters(2048)...),
-		append(place{}.template(pkcs11.CKO_PRIVATE_KEY, op.KeyRSA), flag(pkcs11.CKA_PRIVATE, loggedIn),
-			flag(pkcs11.CKA_SENSITIVE, true), flag(pkcs11.CKA_UNWRAP, true)))
+	unwrapper := func(class uint, kind op.KeyType) template {
+		return append(place{}.template(class, kind), flag(pkcs11.CKA_PRIVATE, loggedIn),
+			flag(pkcs11.CKA_SENSITIVE, true), flag(pkcs11.CKA_EXTRACTABLE, false), flag(pkcs11.CKA_UNWRAP, true))
+	}
+	publicHandle, privateHandle, err := s.generatePair(op.KeyRSA,
+		slices.Concat(t.publicPolicies(op.KeyRSA, place{uses: op.UseDecrypt})[0], rsaParameters(2048)), unwrapper(pkcs11.CKO_PRIVATE_KEY, op.KeyRSA))
 	if err != nil {
 		return nil, err
 	}
+	private, public := s.own(privateHandle, place{}), s.own(publicHandle, place{})
 	defer s.discard(private, public)
 	half, _ := (&reader{s: s, handle: public.handle}).publicKey(op.KeyRSA)
 	recipient, err := half.PublicKey()
@@ -116,8 +123,7 @@ func (t *Token) makeTransportKey(s *session) (*transportKey, error) {
 	if err != nil {
 		return nil, err
 	}
-	policy := append(place{}.template(pkcs11.CKO_SECRET_KEY, op.KeyAES), flag(pkcs11.CKA_PRIVATE, loggedIn),
-		flag(pkcs11.CKA_SENSITIVE, true), flag(pkcs11.CKA_UNWRAP, true))
+	policy := unwrapper(pkcs11.CKO_SECRET_KEY, op.KeyAES)
 	for _, h := range []crypto.Hash{crypto.SHA1, crypto.SHA256} {
 		var wrapped []byte
 		if wrapped, err = rsa.EncryptOAEP(h.New(), rand.Reader, recipient.(*rsa.PublicKey), secret, nil); err != nil {

@@ -28,6 +28,7 @@ type newKey struct {
 	name     string
 	provider *provider.Instance
 	spec     provider.KeySpec
+	uses     op.Uses
 	material *op.Key // nil if a token is to generate it
 	record   state.Record
 }
@@ -68,7 +69,7 @@ func (d *daemon) addKey(ctx context.Context, s *engine.Session, request control.
 // checkNewKey finds every mistake in a request before anything is changed.
 func (d *daemon) checkNewKey(r control.NewKey) (k newKey, err error) {
 	cfg := d.config()
-	k = newKey{name: r.Name, spec: provider.KeySpec{Type: r.Key.Type, Bits: r.Key.Bits},
+	k = newKey{name: r.Name, uses: r.Uses, spec: provider.KeySpec{Type: r.Key.Type, Bits: r.Key.Bits},
 		record: state.Record{Uses: r.Uses.Names(), Users: r.Users, Groups: r.Groups, Certificate: r.Certificate}}
 	loader := config.Loader{Config: cfg, Accounts: new(config.Accounts)}
 	if _, faults := loader.Allow(&config.Allow{Users: r.Users, Groups: r.Groups}); faults != nil {
@@ -135,9 +136,9 @@ func (d *daemon) makeKey(ctx context.Context, k *newKey) error {
 	if k.provider.Stores() {
 		err = k.provider.WithStore(func(store provider.KeyStore) error {
 			if k.material != nil {
-				return store.ImportKey(ctx, k.record.URI, *k.material)
+				return store.ImportKey(ctx, k.record.URI, *k.material, k.uses)
 			}
-			return store.GenerateKey(ctx, k.record.URI, k.spec)
+			return store.GenerateKey(ctx, k.record.URI, k.spec, k.uses)
 		})
 	}
 	if err == nil {

@@ -3,8 +3,11 @@ package daemon
 import (
 	"context"
 	"crypto"
+	"crypto/rand"
+	"crypto/rsa"
 	"errors"
 	"fmt"
+	"slices"
 	"time"
 
 	"github.com/p11accel/p11accel/engine"
@@ -42,35 +45,63 @@ func (d *daemon) tryKey(ctx context.Context, k *newKey) error {
 	if err := config.Certifies(k.record.Certificate, public); err != nil {
 		return err
 	}
-	refusal := op.ErrUnsupported.Errorf("no algorithm takes it")
-	for _, request := range trialsOf(public) {
-		_, err := probe.Do(ctx, engine.Call{Key: handle, Request: request})
-		if refusal = err; !errors.Is(err, op.ErrUnsupported) {
-			break
-		}
-	}
-	if refusal != nil {
-		return fmt.Errorf("the key does not work: %w", refusal)
+	if err := exercise(ctx, probe, handle, public, k.uses); err != nil {
+		return fmt.Errorf("the key does not work: %w", err)
 	}
 	return nil
 }
 
-// trialsOf returns requests that need a key's private part. A provider need offer only one of them.
+// exercise has a key do one thing that its uses allow.
+func exercise(ctx context.Context, probe engine.Probe, handle uint32, public op.Key, uses op.Uses) error {
+	refusal := op.ErrUnsupported.Errorf("no algorithm takes it")
+	first := true
+	for _, request := range trialsOf(public) {
+		if uses&(useOf(request)|op.UseRaw) == 0 {
+			continue
+		}
+		_, err := probe.Do(ctx, engine.Call{Key: handle, Request: request})
+		if !errors.Is(err, op.ErrUnsupported) {
+			return err
+		}
+		if first {
+			refusal, first = err, false
+		}
+	}
+	return refusal
+}
+
+// trialSignature signs a message that says what it is.
+func trialSignature(a op.Algorithm, padding op.Padding, h crypto.Hash) op.Request {
+	sum := h.New()
+	fmt.Fprintf(sum, "p11accel is trying this key. This message means nothing else. %x", randomBytes(16))
+	r := op.Request{Algorithm: a, Verb: op.Sign, Padding: padding, Hash: h, Input: sum.Sum(nil)}
+	if padding == op.PadPSS {
+		r.Size = h.Size()
+	}
+	return r
+}
+
+// trialsOf returns requests that need a key's private part, as TLS would send
+// them. A provider need offer only one of them, and may tie a key to one hash.
 func trialsOf(k op.Key) (trials []op.Request) {
-	sign := op.Request{Algorithm: k.Type.Algorithm(), Verb: op.Sign, Hash: crypto.SHA256, Input: randomBytes(crypto.SHA256.Size())}
-	switch sign.Algorithm {
+	hashes := []crypto.Hash{crypto.SHA256, crypto.SHA384, crypto.SHA512}
+	switch a := k.Type.Algorithm(); a {
 	case op.RSA:
-		pkcs1, pss := sign, sign
-		pkcs1.Padding, pss.Padding, pss.Size = op.PadPKCS1, op.PadPSS, len(sign.Input)
-		return []op.Request{pkcs1, pss}
-	case op.ECDSA, op.DSA:
-		return []op.Request{sign}
+		for _, h := range hashes {
+			trials = append(trials, trialSignature(a, op.PadPKCS1, h), trialSignature(a, op.PadPSS, h))
+		}
+		return append(trials, trialDecryptions(k)...)
+	case op.ECDSA:
+		fitting := slices.IndexFunc(hashes, func(h crypto.Hash) bool { return 8*h.Size() >= min(k.Bits, 512) })
+		return []op.Request{trialSignature(a, op.PadNone, hashes[fitting])}
+	case op.DSA:
+		return []op.Request{trialSignature(a, op.PadNone, crypto.SHA256)}
 	case op.DH:
 		return []op.Request{{Algorithm: op.DH, Verb: op.Derive, Input: k.Public[1]}}
 	}
 	for _, a := range op.Algorithms() {
-		if info := a.Info(); info.Secret == k.Type && (info.KeySize == 0 || info.KeySize == k.Size()) {
-			r := op.Request{Algorithm: a, Verb: op.Encrypt, IV: make([]byte, info.IVSize), Input: make([]byte, 16)}
+		if info := a.Info(); a.Fits(k) {
+			r := op.Request{Algorithm: a, Verb: op.Encrypt, IV: randomBytes(info.IVSize), Input: make([]byte, 16)}
 			if info.Class == op.ClassMAC {
 				r.Verb = op.Digest
 			}
@@ -80,6 +111,31 @@ func trialsOf(k op.Key) (trials []op.Request) {
 	return trials
 }
 
+// trialDecryptions puts OAEP first, since a wrong v1.5 decryption is no error.
+func trialDecryptions(k op.Key) (trials []op.Request) {
+	parsed, _ := k.PublicKey() // one that does not parse has no trial
+	public, ok := parsed.(*rsa.PublicKey)
+	if !ok {
+		return nil
+	}
+	for _, h := range []crypto.Hash{crypto.SHA1, crypto.SHA256, crypto.SHA512} {
+		if sealed, err := rsa.EncryptOAEP(h.New(), rand.Reader, public, randomBytes(16), nil); err == nil {
+			trials = append(trials, op.Request{Algorithm: op.RSA, Verb: op.Decrypt, Padding: op.PadOAEP, Hash: h, Input: sealed})
+		}
+	}
+	if sealed, err := rsa.EncryptPKCS1v15(rand.Reader, public, randomBytes(48)); err == nil { //nolint:staticcheck // TLS's RSA key exchange
+		trials = append(trials, op.Request{Algorithm: op.RSA, Verb: op.Decrypt, Padding: op.PadPKCS1, Input: sealed})
+	}
+	return trials
+}
+
+func useOf(r op.Request) op.Uses {
+	if r.Verb == op.Sign || r.Verb == op.Digest {
+		return op.UseSign
+	}
+	return op.UseDecrypt
+}
+
 // usefulFor returns the uses that let a type of key do something.
 func usefulFor(t op.KeyType) (uses op.Uses) {
 	if t == op.KeyRSA {
@@ -87,11 +143,7 @@ func usefulFor(t op.KeyType) (uses op.Uses) {
 	}
 	info := t.Info()
 	for _, r := range trialsOf(op.Key{Type: t, Bits: info.DefaultBits, Public: make([][]byte, info.PublicParts)}) {
-		if r.Verb == op.Sign || r.Verb == op.Digest {
-			uses |= op.UseSign
-		} else {
-			uses |= op.UseDecrypt
-		}
+		uses |= useOf(r)
 	}
 	return uses
 }
