@@ -118,6 +118,17 @@ linters:
             - github.com/p11accel/p11accel/engine/pad$
             - github.com/miekg/pkcs11
             - golang.org/x/sys
+        ossl:
+          list-mode: strict
+          files: ["**/hsm/ossl/*.go", "!$test"]
+          allow:
+            - $gostd
+            - github.com/p11accel/p11accel/engine/cpu$
+            - github.com/p11accel/p11accel/engine/op$
+            - github.com/p11accel/p11accel/engine/pad$
+            - github.com/p11accel/p11accel/engine/provider$
+            - github.com/p11accel/p11accel/engine/scheme$
+            - filippo.io/bigmod
         hsm:
           list-mode: strict
           files: ["**/hsm/*.go", "!$test"]
@@ -127,6 +138,7 @@ linters:
             - github.com/p11accel/p11accel/engine/provider$
             - github.com/p11accel/p11accel/engine/op$
             - github.com/p11accel/p11accel/engine/keyfile$
+            - github.com/p11accel/p11accel/hsm/ossl$
             - github.com/p11accel/p11accel/hsm/token$
             - github.com/p11accel/p11accel/hsm/uri$
             - github.com/p11accel/p11accel/ipc/control$
@@ -192,6 +204,7 @@ linters:
             - github.com/p11accel/p11accel/engine/keyfile$
             - github.com/p11accel/p11accel/engine/keyring$
             - github.com/p11accel/p11accel/engine/provider$
+            - github.com/p11accel/p11accel/hsm/ossl$
             - github.com/p11accel/p11accel/hsm/uri$
             - github.com/p11accel/p11accel/internal/plain$
             - github.com/p11accel/p11accel/kstat$

@@ -1,7 +1,8 @@
 // Package hsm makes a token in a worker process a provider that
 // recovers by itself. The daemon's half reads the PIN and decides when it may
 // be tried; only the worker's half calls the module. Start at [NewFleet] in the
-// daemon, and at [Serve] in the worker.
+// daemon, and at [Serve] in the worker. [Fleet.OpenOpenSSL] does the same for an
+// OpenSSL ENGINE or provider.
 //
 // In the daemon, entry.mu comes before ledger.mu and driver.mu. It is held for
 // the whole of a login, so that a token is offered one PIN at a time. Nothing

@@ -69,6 +69,7 @@ func (s *service) Close() {
 }
 
 func (s *service) Register(m control.Mux[*worker.Child]) {
+	(&opensslService{witness: token.NewWitness(opensslJournal, &s.watch, s.notes, worker.NotesSize)}).register(m)
 	control.Handle(m, attach, s.attach)
 	onToken(m, readLogin, func(_ context.Context, t *token.Token, _ none) (token.LoginState, error) { return t.LoginState() })
 	onToken(m, login, func(ctx context.Context, t *token.Token, pin []byte) (none, error) {

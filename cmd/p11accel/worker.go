@@ -10,7 +10,7 @@ import (
 func newWorkerCommand() *cobra.Command {
 	return &cobra.Command{
 		Use:    worker.Command,
-		Short:  "Run a PKCS#11 module for the daemon, which starts this itself",
+		Short:  "Run a PKCS#11 or OpenSSL module for the daemon, which starts this itself",
 		Hidden: true,
 		Args:   argsAsInUse,
 		RunE:   func(*cobra.Command, []string) error { return hsm.Serve() },

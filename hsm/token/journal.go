@@ -50,7 +50,11 @@ func (t *Token) Take(p Precautions) {
 func (t *Token) withheld(trial Trial) error {
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	for _, w := range t.precautions.Withheld {
+	return t.precautions.forbid(trial)
+}
+
+func (p *Precautions) forbid(trial Trial) error {
+	for _, w := range p.Withheld {
 		if w.What == trial.What && (w.With == "" || w.With == trial.With) {
 			return op.ErrUnsupported.Errorf("%s", w.Reason)
 		}

@@ -27,7 +27,11 @@ func Check(path string) Problems {
 	}
 	for i, p := range c.Providers {
 		if s := setting("providers").index(i); p.Type != TypeCPU {
-			k.module(s.field("module"), p.Module)
+			if p.Type == TypeOpenSSL {
+				k.openSSL(s, p)
+			} else if library := k.library(s.field("module"), p.Module, "a PKCS#11 module", "C_GetFunctionList"); library != nil {
+				library.Close()
+			}
 			k.pin(s, p.PINFile)
 			k.account(s.field("user"), account{"user", p.User})
 		}
@@ -82,16 +86,16 @@ func (k checker) readable(s setting, path string) bool {
 	return err == nil
 }
 
-func (k checker) module(s setting, path string) {
+// library checks a module that should have this entry point. The caller closes it, if it could be opened.
+func (k checker) library(s setting, path, kind, entry string) *elf.File {
 	if !k.readable(s, path) {
-		return
+		return nil
 	}
 	library, err := elf.Open(path)
 	if err != nil {
-		k.errorf(s, "%s is not a shared library: name the vendor's PKCS#11 .so file", path)
-		return
+		k.errorf(s, "%s is not a shared library: name the vendor's .so file", path)
+		return nil
 	}
-	defer library.Close()
 	if self, err := elf.Open("/proc/self/exe"); err == nil {
 		defer self.Close()
 		if library.Machine != self.Machine || library.Class != self.Class {
@@ -100,9 +104,10 @@ func (k checker) module(s setting, path string) {
 	}
 	// A thin wrapper may leave the entry point to a library that it needs.
 	symbols, err := library.DynamicSymbols()
-	if err == nil && !slices.ContainsFunc(symbols, func(sym elf.Symbol) bool { return sym.Name == "C_GetFunctionList" }) {
-		k.warnf(s, "%s has no C_GetFunctionList of its own, and is probably not a PKCS#11 module", path)
+	if err == nil && !slices.ContainsFunc(symbols, func(sym elf.Symbol) bool { return sym.Name == entry }) {
+		k.warnf(s, "%s has no %s of its own, and is probably not %s", path, entry, kind)
 	}
+	return library
 }
 
 func (k checker) pin(entry setting, path string) {

@@ -17,8 +17,9 @@ const DefaultFile = "/etc/p11accel/p11accel.yaml"
 
 // The values of [Provider.Type].
 const (
-	TypeCPU    = "cpu"
-	TypePKCS11 = "pkcs11"
+	TypeCPU     = "cpu"
+	TypePKCS11  = "pkcs11"
+	TypeOpenSSL = "openssl"
 )
 
 // The values of [Config.Offload].
@@ -110,7 +111,7 @@ type Limits struct {
 	SharedMemoryPerUser int64 `mapstructure:"shared_memory_per_user"`
 }
 
-// A Provider is the CPU or one token.
+// A Provider is the CPU, one token, or one OpenSSL module.
 type Provider struct {
 	Name string `mapstructure:"name"`
 	Type string `mapstructure:"type"`
@@ -127,15 +128,21 @@ type Provider struct {
 	Workers     int           `mapstructure:"workers"`      // processes; zero means one
 	HangTimeout time.Duration `mapstructure:"hang_timeout"` // zero means the default
 
+	Engine   string   `mapstructure:"engine"`   // an OpenSSL ENGINE's id or path
+	Provider string   `mapstructure:"provider"` // or an OpenSSL provider's
+	Options  []string `mapstructure:"options"`  // NAME=value, in order
+	Held     []string `mapstructure:"-"`        // the load of each key that it may hold
+
 	// Profiles is the setting as written. Loading merges it into Counters.
 	Profiles []string     `mapstructure:"profile"`
 	Counters []kstat.Spec `mapstructure:"counters"`
 }
 
-// A Key is a named key, in a token (URI) or in a file.
+// A Key is a named key, in a token (URI), in an OpenSSL module (Load) or in a file.
 type Key struct {
 	Name           string `mapstructure:"name"`
 	URI            string `mapstructure:"uri"`
+	Load           string `mapstructure:"load"`
 	File           string `mapstructure:"file"`
 	PassphraseFile string `mapstructure:"passphrase_file"`
 	Certificate    string `mapstructure:"certificate"`

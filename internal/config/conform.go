@@ -43,7 +43,7 @@ func (w *walker) conform(n node, t reflect.Type, s setting) node {
 		return w.structure(n, t, s)
 	case t.Kind() == reflect.Map:
 		return w.dictionary(n, s)
-	case t.Kind() == reflect.Slice && n.kind == mappingNode && strings.HasSuffix(string(s), ".env"):
+	case t.Kind() == reflect.Slice && n.kind == mappingNode && (strings.HasSuffix(string(s), ".env") || strings.HasSuffix(string(s), ".options")):
 		return w.environment(n, s)
 	case t.Kind() == reflect.Slice:
 		return w.list(n, t.Elem(), s)
@@ -158,7 +158,7 @@ func (w *walker) dictionary(n node, s setting) node {
 	return result
 }
 
-// environment makes a list of NAME=value, since viper would lower-case a map's names.
+// environment makes a list of NAME=value, since viper would lower-case a map's names and lose their order.
 func (w *walker) environment(n node, s setting) node {
 	result := node{kind: listNode}
 	for pair := range slices.Chunk(w.dictionary(n, s).content, 2) {

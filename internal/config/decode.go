@@ -55,6 +55,8 @@ func decodeKey(n node) (k Key) {
 			k.Name = value.ownText()
 		case "uri":
 			k.URI = value.ownText()
+		case "load":
+			k.Load = value.ownText()
 		case "file":
 			k.File = value.ownText()
 		case "passphrase_file":

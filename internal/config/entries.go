@@ -26,6 +26,12 @@ const (
 	maxWorkers = 64
 )
 
+// ownSettings are those that only one type of provider has.
+var ownSettings = []struct {
+	kind  string
+	names []string
+}{{TypeCPU, []string{"kernel"}}, {TypePKCS11, []string{"module", "token", "init_string"}}, {TypeOpenSSL, []string{"engine", "provider", "options"}}}
+
 func (v validator) providers(c *Config) {
 	if len(c.Providers) == 0 {
 		v.errorf("providers", "the list is empty: add a provider, or remove the setting to have just cpu")
@@ -41,16 +47,22 @@ func (v validator) providers(c *Config) {
 			v.errorf(s.field("name"), "kstat keeps the name fallback for work that the libraries did themselves: choose another")
 		}
 		v.unique(s.field("name"), p.Name, seen)
-		v.require(s.field("type"), p.Type, "write pkcs11 or cpu")
-		v.oneOf(s.field("type"), &p.Type, TypePKCS11, TypeCPU)
+		v.require(s.field("type"), p.Type, "write pkcs11, openssl or cpu")
+		v.oneOf(s.field("type"), &p.Type, TypePKCS11, TypeOpenSSL, TypeCPU)
 		switch p.Type {
 		case TypeCPU:
 			p.Kernel = cmp.Or(p.Kernel, "auto")
 			v.oneOf(s.field("kernel"), &p.Kernel, "auto", "ifma", "scalar")
-			v.onlyFor(s, "a provider of type pkcs11", "module", "token", "pin_file", "init_string", "user", "env", "sessions", "workers", "hang_timeout")
+			v.onlyFor(s, "a provider of type pkcs11 or openssl", "pin_file", "user", "env", "sessions", "workers", "hang_timeout")
 		case TypePKCS11:
 			v.token(p, s)
-			v.onlyFor(s, "a provider of type cpu", "kernel")
+		case TypeOpenSSL:
+			v.openSSL(p, s)
+		}
+		for _, own := range ownSettings {
+			if own.kind != p.Type && !v.faulty[s.field("type")] {
+				v.onlyFor(s, "a provider of type "+own.kind, own.names...)
+			}
 		}
 		v.counters(p, s)
 	}
@@ -72,6 +84,11 @@ func (v validator) token(p *Provider, s setting) {
 	if _, err := uri.ParseToken(p.Token); err != nil {
 		v.errorf(s.field("token"), "%v", err)
 	}
+	v.worker(p, s)
+}
+
+// worker checks what all providers that run in one have in common.
+func (v validator) worker(p *Provider, s setting) {
 	v.path(s.field("pin_file"), &p.PINFile)
 	if p.HangTimeout != 0 {
 		v.duration(s.field("hang_timeout"), p.HangTimeout)
@@ -127,7 +144,7 @@ func (v validator) faultyBelow(s setting) bool {
 func (v validator) keys(c *Config) {
 	seen := make(map[string]setting, len(c.Keys))
 	all := c.providersThat(func(Provider) bool { return true })
-	tokens := c.providersThat(func(p Provider) bool { return p.Type != TypeCPU })
+	tokens := c.providersThat(func(p Provider) bool { return p.Type == TypePKCS11 })
 	open := c.openToAll()
 	for i := 0; i < len(c.Keys) && !v.stopped; i++ {
 		k, s := &c.Keys[i], setting("keys").index(i)
@@ -138,7 +155,11 @@ func (v validator) keys(c *Config) {
 		v.unique(s.field("name"), k.Name, seen)
 		k.Uses = cmp.Or(k.Uses, op.DefaultUses)
 		v.keyProviders(c, all, k, s)
-		v.keySource(tokens, k, s)
+		if k.Load != "" {
+			v.heldKey(c, k, s)
+		} else {
+			v.keySource(tokens, k, s)
+		}
 		v.path(s.field("certificate"), &k.Certificate)
 		if k.Allow == nil && open {
 			v.warnf(s, "every user of this host may use key %q: give it an allow, or narrow the socket's mode", k.Name)
@@ -184,10 +205,10 @@ func (v validator) keySource(tokens providerSet, k *Key, s setting) {
 			v.errorf(s.field("uri"), "it names no key: add object=LABEL or id=BYTES")
 		}
 		if !tokens.serves(*k) && !v.faultyBelow(s.field("providers")) {
-			v.errorf(s.field("uri"), "the key is in a token, but none of its providers is one: add a provider of type pkcs11")
+			v.errorf(s.field("uri"), "the key is in a token, but none of its providers is one: add a provider of type pkcs11, or for one of type openssl write load in place of uri")
 		}
-	case !v.faulty[s.field("uri")] && !v.faulty[s.field("file")]:
-		v.errorf(s.field("file"), "missing: give the key's file, or its uri in a token")
+	case !v.faulty[s.field("uri")] && !v.faulty[s.field("file")] && !v.faulty[s.field("load")]:
+		v.errorf(s.field("file"), "missing: give the key's file, or its uri in a token, or its load in an OpenSSL module")
 	}
 }
 

@@ -36,9 +36,12 @@ type Loader struct {
 	Accounts *Accounts
 }
 
+// Location returns whichever setting says where the key is.
+func (k Key) Location() string { return k.URI + k.Load + k.File }
+
 // Define reads a configured key. Whatever the faults, the caller wipes the definition or hands it on.
 func (l Loader) Define(k Key) (def keyring.Definition, faults []Fault) {
-	def = keyring.Definition{Name: k.Name, Locator: k.URI, Rules: keyring.Rules{Uses: k.Uses}, Origin: keyring.Origin{Location: k.URI + k.File}}
+	def = keyring.Definition{Name: k.Name, Locator: k.URI + k.Load, Rules: keyring.Rules{Uses: k.Uses}, Origin: keyring.Origin{Location: k.Location()}}
 	if len(k.Providers) > 0 {
 		def.Providers = k.Providers
 	}
@@ -53,6 +56,10 @@ func (l Loader) Define(k Key) (def keyring.Definition, faults []Fault) {
 	if k.Certificate != "" && sound("certificate", openable(k.Certificate)) {
 		def.Certificate, err = keyfile.ReadCertificate(k.Certificate)
 		sound("certificate", err)
+	}
+	if k.Load != "" {
+		def.Holders = l.Config.loaders(k)
+		return def, faults
 	}
 	if k.URI != "" {
 		def.Holders, err = l.Holders(k.URI, def.Providers)
@@ -159,7 +166,7 @@ func (l Loader) Holders(locator string, among []string) (holders []string, err e
 	}
 	for _, p := range l.Config.providersOf(Key{Providers: among}) {
 		// A token that does not parse has been reported already.
-		if token, err := uri.ParseToken(p.Token); p.Type != TypeCPU && (err != nil || wanted.MayBeOn(token)) {
+		if token, err := uri.ParseToken(p.Token); p.Type == TypePKCS11 && (err != nil || wanted.MayBeOn(token)) {
 			holders = append(holders, p.Name)
 		}
 	}

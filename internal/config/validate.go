@@ -169,7 +169,7 @@ func (v validator) hardware(c *Config) {
 	}
 	counted := func(p Provider) bool { return p.Type != TypeCPU && len(p.Counters)+len(p.Profiles) > 0 }
 	if !slices.ContainsFunc(c.Providers, counted) {
-		v.warnf("require_hardware", "no provider could ever qualify as hardware, so every request would be refused: give a pkcs11 provider a profile or counters")
+		v.warnf("require_hardware", "no provider could ever qualify as hardware, so every request would be refused: give a pkcs11 or openssl provider a profile or counters")
 		return
 	}
 	withCounters := c.providersThat(counted)

@@ -54,7 +54,7 @@ func (d *daemon) readConfigured(c *change, loader config.Loader) error {
 		r.Definition, r.faults = loader.Define(keys[i])
 		return r
 	}, func(i int, err error) reading {
-		where := keys[i].URI + keys[i].File
+		where := keys[i].Location()
 		return reading{unread(keys[i].Name, keyring.Origin{Location: where}, nil), []config.Fault{{Err: fmt.Errorf("%s: %w", where, err)}}}
 	}) {
 		for _, f := range r.faults {

@@ -27,10 +27,14 @@ func (d *daemon) open(p config.Provider) *provider.Instance {
 	if p.Type == config.TypeCPU {
 		return provider.NewInstance(p.Name, cpu.New(p.Kernel), true)
 	}
-	return provider.NewInstance(p.Name, d.tokens.Open(hsm.Settings{
+	settings := hsm.Settings{
 		Name: p.Name, Module: p.Module, InitString: p.InitString, Token: p.Token, PINFile: p.PINFile,
 		User: p.User, Env: p.Env, Sessions: p.Sessions, Workers: p.Workers, HangTimeout: p.HangTimeout,
-	}), false)
+	}
+	if p.Type == config.TypeOpenSSL {
+		return provider.NewInstance(p.Name, d.tokens.OpenOpenSSL(settings, p.OpenSSL(), p.Held), false)
+	}
+	return provider.NewInstance(p.Name, d.tokens.Open(settings), false)
 }
 
 // openProviders keeps each provider whose settings are unchanged, and opens

@@ -6,19 +6,18 @@ import (
 	"crypto"
 	"crypto/aes"
 	"crypto/cipher"
-	"crypto/ecdsa"
 	"crypto/rand"
 	"crypto/rsa"
 	"crypto/sha256"
 	"errors"
 	"fmt"
-	"math/big"
 	"sync"
 
 	"github.com/p11accel/p11accel/engine"
 	"github.com/p11accel/p11accel/engine/cpu"
 	"github.com/p11accel/p11accel/engine/op"
 	"github.com/p11accel/p11accel/engine/provider"
+	"github.com/p11accel/p11accel/engine/scheme"
 	"github.com/p11accel/p11accel/ipc/control"
 )
 
@@ -29,8 +28,8 @@ var selfTests = []struct {
 	algorithm op.Algorithm
 	run       func(context.Context, engine.Probe) error
 }{
-	{op.RSA, testSignature(provider.KeySpec{Type: op.KeyRSA, Bits: 2048}, op.PadPKCS1)},
-	{op.ECDSA, testSignature(provider.KeySpec{Type: op.KeyP256, Bits: 256}, op.PadNone)},
+	{op.RSA, testSignature(provider.KeySpec{Type: op.KeyRSA, Bits: 2048})},
+	{op.ECDSA, testSignature(provider.KeySpec{Type: op.KeyP256, Bits: 256})},
 	{op.AES128CBC, testCipher},
 	{op.SHA256, testDigest},
 	{op.RAND, testRandom},
@@ -66,9 +65,24 @@ func (d *daemon) selfTest(ctx context.Context, _ *engine.Session, name string) (
 		}
 	}
 	if !passed {
-		return none, declined
+		return none, d.testHeldKey(ctx, probe, name, declined)
 	}
 	return none, nil
+}
+
+// testHeldKey is for a provider that takes no throwaway key. It returns declined if it holds none that signs.
+func (d *daemon) testHeldKey(ctx context.Context, s engine.Probe, name string, declined error) error {
+	for _, p := range d.config().Providers {
+		for i := 0; p.Name == name && i < len(p.Held); i++ {
+			handle, key, err := s.Key(ctx, provider.KeySource{Locator: p.Held[i]})
+			if err != nil {
+				declined = err
+			} else if err = signAndCheck(ctx, s, handle, key); !errors.Is(err, op.ErrUnsupported) {
+				return err
+			}
+		}
+	}
+	return declined
 }
 
 func randomBytes(n int) []byte {
@@ -77,7 +91,7 @@ func randomBytes(n int) []byte {
 	return b
 }
 
-func testSignature(spec provider.KeySpec, padding op.Padding) func(context.Context, engine.Probe) error {
+func testSignature(spec provider.KeySpec) func(context.Context, engine.Probe) error {
 	throwaway := sync.OnceValues(func() (op.Key, error) { return cpu.Generate(spec) })
 	return func(ctx context.Context, s engine.Probe) error {
 		key, err := throwaway()
@@ -90,23 +104,27 @@ func testSignature(spec provider.KeySpec, padding op.Padding) func(context.Conte
 				return err
 			}
 		}
-		digest := randomBytes(sha256.Size)
-		result, err := s.Do(ctx, engine.Call{Key: handle, Request: op.Request{
-			Algorithm: spec.Type.Algorithm(), Verb: op.Sign, Padding: padding, Hash: crypto.SHA256, Input: digest}})
-		if err != nil {
-			return err
-		}
-		public, err := key.PublicKey()
-		switch signature := result.Output; p := public.(type) {
-		case *rsa.PublicKey:
-			return rsa.VerifyPKCS1v15(p, crypto.SHA256, digest, signature)
-		case *ecdsa.PublicKey:
-			if !ecdsa.Verify(p, digest, new(big.Int).SetBytes(signature[:32]), new(big.Int).SetBytes(signature[32:])) {
-				return errWrongAnswer
-			}
-		}
+		return signAndCheck(ctx, s, handle, key)
+	}
+}
+
+func signAndCheck(ctx context.Context, s engine.Probe, handle uint32, key op.Key) error {
+	r := op.Request{Algorithm: key.Type.Algorithm(), Verb: op.Sign, Hash: crypto.SHA256, Input: randomBytes(sha256.Size)}
+	if key.Type == op.KeyRSA {
+		r.Padding = op.PadPKCS1
+	}
+	result, err := s.Do(ctx, engine.Call{Key: handle, Request: r})
+	if err != nil {
 		return err
 	}
+	public, err := key.PublicKey()
+	if p, ok := public.(*rsa.PublicKey); ok {
+		return rsa.VerifyPKCS1v15(p, crypto.SHA256, r.Input, result.Output)
+	}
+	if err == nil && !scheme.Verifies(key, r.Input, result.Output) {
+		return errWrongAnswer
+	}
+	return err
 }
 
 func expect(ctx context.Context, s engine.Probe, request op.Request, want []byte) error {
