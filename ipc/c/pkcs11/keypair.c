@@ -3,7 +3,7 @@
 
 #include <string.h>
 
-enum { PKCS1_OVERHEAD = 11, LONGEST_MESSAGE = 64 << 10 };
+enum { PKCS1_OVERHEAD = 11, LONGEST_MESSAGE = 64 << 10, WIDEST_ECDSA = 2 * ((P11A_MAX_CURVE_BITS + 7) / 8) };
 
 /* These sign with r and s, and use no more of a digest than the width of the group's order. */
 static bool is_dsa_like(enum p11a_algorithm algorithm)
@@ -60,19 +60,38 @@ static CK_RV hold_back(struct p11m_operation *operation, const struct p11m_step 
     return operation->pending.failed ? CKR_HOST_MEMORY : CKR_OK;
 }
 
+/* ECDSA's r and s may come narrower than the order, both alike. Java sends a quarter of P-521's so. */
+static bool is_signature_size(const struct p11m_operation *operation, size_t len)
+{
+    size_t width = operation->object->width;
+    return len == width || (operation->request.algorithm == P11A_ECDSA && len > 0 && len < width && len % 2 == 0);
+}
+
+static struct p11a_bytes widen(struct p11a_bytes signature, size_t width, uint8_t wide[WIDEST_ECDSA])
+{
+    size_t half = signature.len / 2;
+
+    if (signature.len == width)
+        return signature;
+    memset(wide, 0, width);
+    memcpy(wide + width / 2 - half, signature.data, half);
+    memcpy(wide + width - half, signature.data + half, half);
+    return (struct p11a_bytes){wide, width};
+}
+
 CK_RV p11m_signature_step(struct p11m_operation *operation, const struct p11m_step *step)
 {
     enum p11a_algorithm hashed_by = operation->mechanism->digest;
     struct p11a_request request = operation->request;
     size_t width = operation->object->width;
     struct p11a_buffer input = {0};
-    uint8_t digest[P11A_MAX_DIGEST];
+    uint8_t digest[P11A_MAX_DIGEST], wide[WIDEST_ECDSA];
     bool verifying = operation->kind == P11M_VERIFY;
     CK_RV rv;
 
     if (!step->final)
         return hashed_by ? p11m_hash(operation, step->input, false, digest) : hold_back(operation, step);
-    if (verifying && step->signature.len != width)
+    if (verifying && !is_signature_size(operation, step->signature.len))
         return CKR_SIGNATURE_LEN_RANGE;
     if (!verifying && !p11m_has_room(step->output, step->output_len, width, &rv))
         return rv;
@@ -86,7 +105,8 @@ CK_RV p11m_signature_step(struct p11m_operation *operation, const struct p11m_st
     }
     if (is_dsa_like(request.algorithm) && request.input.len > width / 2)
         request.input.len = width / 2;
-    request.tag = step->signature;
+    if (verifying)
+        request.tag = widen(step->signature, width, wide);
     if (rv == CKR_OK)
         rv = p11m_operate_exactly(operation->key, &request, step->output, verifying ? 0 : width);
     p11a_buffer_free(&input);

@@ -21,19 +21,18 @@ static const struct {
 /* A size comes from a caller or a token, and buffers and algorithms are chosen by it. */
 static CK_RV check_size(const struct p11m_object *object, struct p11a_request *request)
 {
-    const char *type = p11a_key_types[object->type].name;
     enum p11a_class class = p11a_algorithms[request->algorithm].class;
     bool fits = true;
 
-    if (class == P11A_CLASS_CIPHER)
+    /* A token may hide a stored key's size. The daemon then takes any size's algorithm. */
+    if (class == P11A_CLASS_CIPHER && object->bits != 0)
         fits = (request->algorithm = p11a_cipher_with_key(request->algorithm, object->width)) != 0;
     if (class == P11A_CLASS_PUBLIC_KEY)
         fits = p11a_key_type_takes(object->type, object->bits) && object->width > 0;
     if (fits)
         return CKR_OK;
-    if (object->bits == 0)
-        return p11m_tell(CKR_KEY_SIZE_RANGE, "the size of this %s key is unknown, so it cannot be used: see `p11accel key list`", type);
-    return p11m_tell(CKR_KEY_SIZE_RANGE, "this %s key of %u bits is of a size that cannot be used", type, object->bits);
+    return p11m_tell(CKR_KEY_SIZE_RANGE, "this %s key cannot be used, since it has %u bits",
+                     p11a_key_types[object->type].name, object->bits);
 }
 
 static CK_RV take_key(struct p11m_operation *operation, CK_OBJECT_HANDLE handle)

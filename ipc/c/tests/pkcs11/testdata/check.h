@@ -33,5 +33,13 @@ extern CK_SESSION_HANDLE s;
 CK_OBJECT_HANDLE find(const char *label, CK_OBJECT_CLASS class);
 CK_OBJECT_HANDLE secret_key(CK_KEY_TYPE type, CK_BYTE *key, CK_ULONG len);
 
+/* Whether the module is SoftHSM, which test_rules is also run on. */
+extern bool on_softhsm;
+
+void test_rules(void);
+void test_saved_state(void);
+void test_cancellation(void);
+void test_bad_arguments(void);
+void test_every_object(void);
 void test_key_pairs(void);
 void test_bulk(void);

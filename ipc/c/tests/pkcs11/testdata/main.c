@@ -7,6 +7,7 @@
 
 CK_FUNCTION_LIST *p11;
 CK_SESSION_HANDLE s;
+bool on_softhsm;
 
 static void ask(const char *request)
 {
@@ -170,15 +171,37 @@ static void test_restart(void)
     FAILS(C_DigestFinal(s, whole, &(CK_ULONG){32}), CKR_DEVICE_ERROR);
 }
 
+static void log_in(char *pin)
+{
+    CK_SLOT_ID slots[8];
+
+    OK(C_Initialize(NULL));
+    OK(C_GetSlotList(CK_TRUE, slots, &(CK_ULONG){COUNT(slots)}));
+    OK(C_OpenSession(slots[0], CKF_SERIAL_SESSION | CKF_RW_SESSION, NULL, NULL, &s));
+    OK(C_Login(s, CKU_USER, (CK_BYTE *)pin, strlen(pin)));
+}
+
+/* The arguments are MODULE, MODULE softhsm PIN, or MODULE objects PIN. */
 int main(int argc, char **argv)
 {
-    SAME(argc, 2);
+    CHECK(argc == 2 || argc == 4);
     void *module = dlopen(argv[1], RTLD_NOW);
     CHECK(module);
     SAME(((CK_C_GetFunctionList)dlsym(module, "C_GetFunctionList"))(&p11), CKR_OK);
 
+    if (argc == 4) {
+        log_in(argv[3]);
+        on_softhsm = strcmp(argv[2], "softhsm") == 0;
+        on_softhsm ? test_rules() : test_every_object();
+        OK(C_Finalize(NULL));
+        return 0;
+    }
     test_start();
     test_objects();
+    test_rules();
+    test_saved_state();
+    test_cancellation();
+    test_bad_arguments();
     test_key_pairs();
     test_bulk();
     test_threads_and_forks();

@@ -1,0 +1,69 @@
+//go:build system
+
+package pkcs11
+
+import (
+	"archive/zip"
+	"bytes"
+	"crypto/tls"
+	"crypto/x509"
+	"encoding/pem"
+	"io"
+	"net"
+	"path/filepath"
+	"testing"
+)
+
+// javaFiles installs the examples, and returns the option that makes the module the first provider.
+func (h *host) javaFiles() string {
+	h.snippet("java.cfg")
+	return "-Djava.security.properties=" + h.snippet("java.security", "/etc/p11accel", h.Dir)
+}
+
+func TestSystemJavaAsFirstProvider(t *testing.T) {
+	h := newHost(t, namedKeys)
+	listener := must(tls.Listen("tcp", "127.0.0.1:0", &tls.Config{
+		Certificates: []tls.Certificate{must(tls.LoadX509KeyPair(filepath.Join(h.Dir, "rsa.crt"), filepath.Join(h.Dir, "rsa.key")))},
+		CipherSuites: []uint16{tls.TLS_ECDHE_RSA_WITH_AES_128_GCM_SHA256, tls.TLS_RSA_WITH_AES_128_CBC_SHA},
+		ClientAuth:   tls.RequireAnyClientCert,
+	}))
+	defer listener.Close()
+	go func() {
+		for conn, err := listener.Accept(); err == nil; conn, err = listener.Accept() {
+			_, _ = io.Copy(conn, conn) // Java checks what comes back
+			conn.Close()
+		}
+	}()
+	_, port, _ := net.SplitHostPort(listener.Addr().String())
+	h.counts("rsaprivate", 5, func() {
+		h.expect(h.run("java", "-XX:TieredStopAtLevel=1", h.javaFiles(), must(filepath.Abs("testdata/First.java")), port), "all agree")
+	})
+}
+
+func TestSystemJavaTools(t *testing.T) {
+	h := newHost(t, namedKeys)
+	first := "-J" + h.javaFiles()
+	var jar bytes.Buffer
+	archive := zip.NewWriter(&jar)
+	must(must(archive.Create("large")).Write(make([]byte, 1<<20)))
+	check(t, archive.Close())
+	check(t, h.WriteFile("app.jar", jar.Bytes()))
+
+	h.counts("rsaprivate", 1, func() {
+		h.expect(h.run("sh", h.snippet("jarsigner.sh", "/etc/p11accel", h.Dir), "app.jar", "www"), "www, PrivateKeyEntry", "jar signed")
+	})
+	store := []string{first, "-keystore", "NONE", "-storetype", "PKCS11", "-storepass", "none"}
+	h.counts("ecdsasign", 1, func() { h.run("jarsigner", append(store, "app.jar", "ec")...) })
+	h.expect(h.run("jarsigner", "-verify", "-verbose", "app.jar"), "jar verified", `Signed by "CN=rsa"`, `Signed by "CN=ec"`)
+
+	block, _ := pem.Decode([]byte(h.run("keytool", append(store, "-certreq", "-alias", "www")...)))
+	if block == nil {
+		t.Fatal("keytool printed no request")
+	}
+	check(t, must(x509.ParseCertificateRequest(block.Bytes)).CheckSignature())
+
+	// A key store of the program's own is opened with the module's digests and ciphers.
+	own := []string{"-keystore", "own.p12", "-storepass", "throwaway"}
+	h.run("keytool", append(own, first, "-genkeypair", "-keyalg", "EC", "-dname", "CN=own", "-alias", "own")...)
+	h.expect(h.run("keytool", append(own, "-certreq", "-alias", "own")...), "CERTIFICATE REQUEST")
+}
