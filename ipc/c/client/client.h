@@ -51,6 +51,8 @@ struct p11a_daemon {
     bool require_hardware, legacy;
     bool no_raw_rsa;     /* transparent keys go to a token that must do the padding itself */
     uint64_t algorithms; /* bit 1 << algorithm for each that is offered */
+    uint64_t proved;     /* the same for each that a device was proved to do, under require_hardware */
+    bool prehashes;      /* it takes the verb P11A_PREHASH */
 };
 
 /* Checks that the daemon answers now, without waiting for one that is away. */

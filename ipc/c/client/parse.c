@@ -71,10 +71,12 @@ bool p11a_parse_welcome(struct p11a_bytes body, struct p11a_welcome *welcome)
     welcome->flags = take_number(&r, 4);
     take_bytes(&r); /* the daemon's release */
     struct p11a_bytes offered = take_bytes(&r);
-    welcome->algorithms = 0;
+    welcome->algorithms = welcome->proved = 0;
     for (size_t i = 0; i < offered.len; i++) {
-        if (p11a_algorithm_info(offered.data[i]))
-            welcome->algorithms |= UINT64_C(1) << offered.data[i];
+        enum { PROVED = 128 };
+        unsigned algorithm = offered.data[i] % PROVED;
+        if (p11a_algorithm_info(algorithm))
+            *(offered.data[i] & PROVED ? &welcome->proved : &welcome->algorithms) |= UINT64_C(1) << algorithm;
     }
     return ended(&r) && welcome->version == P11A_PROTOCOL;
 }

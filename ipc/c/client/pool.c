@@ -41,6 +41,7 @@ static struct {
 static _Atomic uint64_t last_welcome;
 #define SEEN (UINT64_C(1) << 63)
 #define FLAG(flags) ((uint64_t)(uint8_t)(flags) << P11A_ALGORITHM_END)
+static _Atomic uint64_t last_proved;
 _Static_assert(P11A_ALGORITHM_END + 8 <= 63, "the algorithms and flags must fit in one word");
 
 int64_t p11a_now(void)
@@ -370,6 +371,7 @@ void p11a_count_fallback(enum p11a_algorithm algorithm, enum p11a_verb verb)
 
 void p11a_pool_note_welcome(const struct p11a_welcome *welcome)
 {
+    last_proved = welcome->proved;
     last_welcome = SEEN | welcome->algorithms | FLAG(welcome->flags);
 }
 
@@ -390,6 +392,8 @@ struct p11a_daemon p11a_daemon(void)
         .legacy = word & FLAG(P11A_FLAG_LEGACY),
         .no_raw_rsa = word & FLAG(P11A_FLAG_NO_RAW_RSA),
         .algorithms = word & (FLAG(1) - 1),
+        .proved = last_proved,
+        .prehashes = word & FLAG(P11A_FLAG_PREHASH),
     };
 }
 

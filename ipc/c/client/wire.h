@@ -17,6 +17,7 @@ enum {
     P11A_FLAG_REQUIRE_HARDWARE = 1,
     P11A_FLAG_LEGACY = 2,
     P11A_FLAG_NO_RAW_RSA = 4,
+    P11A_FLAG_PREHASH = 8,
     P11A_FLAG_ADVISES = 16,
     P11A_FLAG_WHEN_FASTER = 32,
     P11A_MAX_KEPT = 32, /* rows of advice; work that further ones name is sent */
@@ -59,7 +60,7 @@ struct p11a_header {
 struct p11a_welcome {
     uint16_t version;
     uint32_t flags;
-    uint64_t algorithms;
+    uint64_t algorithms, proved;
 };
 
 enum p11a_keep_condition { P11A_KEEP_ALWAYS, P11A_KEEP_IF_TUNED };

@@ -8,8 +8,9 @@ CK_RV p11m_hash(struct p11m_operation *operation, struct p11a_bytes input, bool 
     const struct p11m_mechanism *mechanism = operation->mechanism;
     struct p11a_buffer *pending = &operation->pending;
     struct p11a_key *key = mechanism->digest ? NULL : operation->key;
-    struct p11a_request request =
-        mechanism->digest ? (struct p11a_request){.algorithm = mechanism->digest, .verb = P11A_DIGEST} : operation->request;
+    /* The hash inside a signature is no work of its own, so it needs no provider and no verdict. */
+    struct p11a_request inner = {.algorithm = mechanism->digest, .verb = p11a_daemon().prehashes ? P11A_PREHASH : P11A_DIGEST};
+    struct p11a_request request = mechanism->digest ? inner : operation->request;
     size_t size = p11a_algorithm_info(request.algorithm)->digest_size;
 
     if (input.len <= P11M_GATHER - pending->len && (!final || pending->len)) {

@@ -98,9 +98,29 @@ static const struct p11m_mechanism *by_type(CK_MECHANISM_TYPE type)
 /* Returns an algorithm that the mechanism needs and the daemon does not offer, or 0. */
 static enum p11a_algorithm missing(const struct p11m_mechanism *mechanism)
 {
+    struct p11a_daemon daemon = p11a_daemon();
+    enum p11a_algorithm digest = mechanism->digest;
+
     if (!p11a_offers(mechanism->algorithm))
         return mechanism->algorithm;
-    return mechanism->digest && !p11a_offers(mechanism->digest) ? mechanism->digest : 0;
+    bool hashes_itself = daemon.prehashes && (daemon.legacy || !p11a_algorithms[digest].legacy);
+    return digest && !hashes_itself && !p11a_offers(digest) ? digest : 0;
+}
+
+/* Only under require_hardware is it certain that no software does the work. An inner hash and a new key always involve some. */
+static bool is_hardware(const struct p11m_mechanism *mechanism, struct p11a_daemon daemon)
+{
+    const struct p11a_algorithm_info *model = &p11a_algorithms[mechanism->algorithm];
+
+    if (!daemon.require_hardware || mechanism->digest || (mechanism->flags & CKF_GENERATE))
+        return false;
+    for (enum p11a_algorithm algorithm = 0; algorithm < P11A_ALGORITHM_END; algorithm++) {
+        const struct p11a_algorithm_info *info = &p11a_algorithms[algorithm];
+        bool other_size = model->class == P11A_CLASS_CIPHER && info->secret == model->secret && info->mode == model->mode;
+        if ((info == model || other_size) && (daemon.proved >> algorithm & 1))
+            return true;
+    }
+    return false;
 }
 
 CK_RV p11m_mechanism_find(const CK_MECHANISM *wanted, CK_FLAGS flag, const struct p11m_mechanism **mechanism)
@@ -160,8 +180,7 @@ CK_RV C_GetMechanismInfo(CK_SLOT_ID slot, CK_MECHANISM_TYPE type, CK_MECHANISM_I
 
     struct p11a_daemon daemon = p11a_daemon();
     *info = key_sizes[mechanism->key];
-    /* Only then is it certain that no software does the work. */
-    info->flags = mechanism->flags | (daemon.require_hardware ? CKF_HW : 0);
+    info->flags = mechanism->flags | (is_hardware(mechanism, daemon) ? CKF_HW : 0);
     if (p11a_key_types[mechanism->key].legacy_below && daemon.legacy)
         info->ulMinKeySize = p11a_key_types[mechanism->key].min_bits;
     if (type == CKM_RSA_X_509 && !p11m_named_allow_raw())

@@ -16,6 +16,7 @@ import (
 	"testing"
 
 	"github.com/p11accel/p11accel/internal/testkit/daemontest"
+	"github.com/p11accel/p11accel/internal/testkit/hsmtest"
 )
 
 func keyID(key crypto.Signer) string {
@@ -175,4 +176,35 @@ func TestLegacyIsNamed(t *testing.T) {
 	}
 	result := daemontest.Run(h.command("pkcs11-tool", "--module", h.module, "--hash", "-m", "MD5", "-i", "rsa.crt"))
 	h.expect(result.Stderr, "MD5 is offered only with `legacy: true`", "CKR_MECHANISM_INVALID")
+}
+
+// An ncp counts RSA and no digests.
+func TestUnderRequireHardware(t *testing.T) {
+	card := hsmtest.Simulated(t, "web", "ncp")
+	h := newHost(t, fmt.Sprintf(`
+require_hardware: true
+providers: [{name: card, type: pkcs11, module: %q, token: web, pin_file: %q, profile: ncp, counters: {path: %q}}]
+keys: [{name: www, file: rsa.key}]
+`, card.Module, card.PINFile, card.CounterPath("ncp")))
+	check(t, h.Await(t.Context(), func() bool { return h.Run("verify", "--provider", "card", "rsa2048").Code == 0 }))
+
+	for _, size := range []int{5, 1 << 20} { // the second takes a stream
+		message := make([]byte, size)
+		check(t, h.WriteFile("message", message))
+		h.run("pkcs11-tool", "--module", h.module, "--sign", "-m", "SHA256-RSA-PKCS", "-i", "message", "-o", "signature")
+		digest := sha256.Sum256(message)
+		check(t, rsa.VerifyPKCS1v15(&h.rsa.PublicKey, crypto.SHA256, digest[:], must(os.ReadFile(filepath.Join(h.Dir, "signature")))))
+	}
+	if result := daemontest.Run(h.command("pkcs11-tool", "--module", h.module, "--hash", "-m", "SHA256", "-i", "message")); result.Code == 0 {
+		t.Error("a digest by itself was computed without a verdict")
+	}
+	var hardware []string
+	for line := range strings.Lines(h.run("pkcs11-tool", "--module", h.module, "-M")) {
+		if strings.Contains(line, " hw") {
+			hardware = append(hardware, strings.Trim(strings.Fields(line)[0], ","))
+		}
+	}
+	if got, want := strings.Join(hardware, " "), "RSA-PKCS RSA-X-509 RSA-PKCS-PSS RSA-PKCS-OAEP"; got != want {
+		t.Errorf("CKF_HW is set for %q, want %q", got, want)
+	}
 }
