@@ -8,8 +8,6 @@ package kstat
 
 import (
 	"cmp"
-	"fmt"
-	"io"
 	"slices"
 	"strconv"
 	"strings"
@@ -84,36 +82,6 @@ func Sort(rows []Row) {
 			cmp.Compare(a.Statistic, b.Statistic),
 		)
 	})
-}
-
-// WriteParsable prints rows as `kstat -p` does.
-func WriteParsable(w io.Writer, rows []Row) error {
-	var b strings.Builder
-	for _, r := range rows {
-		fmt.Fprintf(&b, "%s\t%s\n", r.ID(), r.Value)
-	}
-	_, err := io.WriteString(w, b.String())
-	return err
-}
-
-// WriteBlocks prints sorted rows in kstat's default layout, where the class
-// belongs to the heading and is not a statistic.
-func WriteBlocks(w io.Writer, rows []Row) error {
-	var b strings.Builder
-	for i, r := range rows {
-		if i == 0 || rows[i-1].group() != r.group() {
-			fmt.Fprintf(&b, "module: %-30s  instance: %d\n", r.Module, r.Instance)
-			fmt.Fprintf(&b, "name:   %-30s  class:    %s\n", r.Name, r.Class)
-		}
-		if r.Statistic != "class" {
-			fmt.Fprintf(&b, "\t%-30s  %s\n", r.Statistic, r.Value)
-		}
-		if i == len(rows)-1 || rows[i+1].group() != r.group() {
-			b.WriteByte('\n')
-		}
-	}
-	_, err := io.WriteString(w, b.String())
-	return err
 }
 
 // printable keeps a device's text from steering a terminal or forging a row. Unlike

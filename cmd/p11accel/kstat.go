@@ -1,7 +1,6 @@
 package main
 
 import (
-	"context"
 	"encoding/json"
 	"errors"
 	"fmt"
@@ -26,7 +25,8 @@ const (
 )
 
 type kstatFlags struct {
-	parsable                                 bool
+	parsable, colons, list, objects, quiet   bool
+	timestamp                                string
 	module, instance, name, statistic, class string
 }
 
@@ -37,12 +37,15 @@ type kstatQuery struct {
 	ownOnly   bool
 	interval  time.Duration
 	count     int // of reports; zero for no end
+	write     func(w io.Writer, rows, all []kstat.Row) error
+	stamp     func(time.Time) string // nil for none
+	spaced    bool                   // by a blank line between reports
 }
 
 func newKstatCommand(g *globals) *cobra.Command {
 	var flags kstatFlags
 	cmd := g.reports(&cobra.Command{
-		Use:   "kstat [-p] [-m M] [-i I] [-n N] [-s S] [-c C] [SELECTOR...] [INTERVAL [COUNT]]",
+		Use:   "kstat [-Cjlpq] [-T d|u] [-m M] [-i I] [-n N] [-s S] [-c C] [SELECTOR...] [INTERVAL [COUNT]]",
 		Short: "Show the daemon's tallies and its devices' counters, as Solaris's kstat does",
 		Long: `Show the daemon's tallies and its devices' counters, as Solaris's kstat does.
 
@@ -55,6 +58,9 @@ unreachable daemon, and 3 on any other failure.`,
   p11accel kstat -p :::rsaprivate 1`,
 		RunE: func(cmd *cobra.Command, args []string) error {
 			query, err := flags.parse(args)
+			if err == nil {
+				err = query.chooseLayout(flags, g.json)
+			}
 			if err != nil {
 				return usageError("%w", err)
 			}
@@ -63,13 +69,7 @@ unreachable daemon, and 3 on any other failure.`,
 				return err
 			}
 			defer l.Close()
-			write := kstat.WriteBlocks
-			if g.json {
-				write = writeKstatJSON
-			} else if flags.parsable {
-				write = kstat.WriteParsable
-			}
-			code, err := query.run(cmd, l, write, !g.json)
+			code, err := query.run(cmd, l)
 			switch {
 			case errors.Is(err, link.ErrBroken):
 				return err
@@ -83,6 +83,11 @@ unreachable daemon, and 3 on any other failure.`,
 	})
 	f := cmd.Flags()
 	f.BoolVarP(&flags.parsable, "parsable", "p", false, "print module:instance:name:statistic, a TAB and the value")
+	f.BoolVarP(&flags.colons, "colons", "C", false, "as -p, with a colon for the TAB")
+	f.BoolVarP(&flags.list, "list", "l", false, "as -p, without the values")
+	f.BoolVarP(&flags.objects, "objects", "j", false, "print illumos's JSON, an object for each kstat")
+	f.BoolVarP(&flags.quiet, "quiet", "q", false, "print no statistics, and only exit 0 or 1")
+	f.StringVarP(&flags.timestamp, "timestamp", "T", "", "print the time before each report, in this `FORM`: d as date does, or u in Unix seconds")
 	f.StringVarP(&flags.module, "module", "m", "", "only this `MODULE`")
 	f.StringVarP(&flags.instance, "instance", "i", "", "only this `INSTANCE`")
 	f.StringVarP(&flags.name, "name", "n", "", "only this `NAME`")
@@ -144,16 +149,55 @@ func (q *kstatQuery) parseTiming(args []string) (selectors []string, err error) 
 	return args[:first], nil
 }
 
-// run prints the reports, with a blank line between them if spaced.
-func (q kstatQuery) run(cmd *cobra.Command, l *link.Link, write func(io.Writer, []kstat.Row) error, spaced bool) (code int, err error) {
+// chooseLayout ranks the flags as illumos does. --json is ours, and is never mixed with other text.
+func (q *kstatQuery) chooseLayout(f kstatFlags, asJSON bool) error {
+	switch {
+	case f.quiet && (f.parsable || f.colons || f.list || f.objects):
+		return errors.New("-q prints nothing, so it cannot be mixed with -C, -j, -l or -p")
+	case asJSON && (f.quiet || f.colons || f.list || f.objects || f.timestamp != ""):
+		return errors.New("--json has one layout, so it cannot be mixed with -C, -j, -l, -q or -T")
+	case f.timestamp == "d":
+		q.stamp = func(now time.Time) string { return now.Format(time.UnixDate) }
+	case f.timestamp == "u":
+		q.stamp = func(now time.Time) string { return strconv.FormatInt(now.Unix(), 10) }
+	case f.timestamp != "":
+		return fmt.Errorf("-T takes d for a date or u for Unix seconds, not %q", f.timestamp)
+	}
+	write := kstat.WriteBlocks
+	switch {
+	case asJSON:
+		write = writeKstatJSON
+	case f.quiet:
+		write = func(io.Writer, []kstat.Row) error { return nil }
+	case f.list:
+		write = kstat.WriteNames
+	case f.colons:
+		write = kstat.WriteColons
+	case f.parsable:
+		write = kstat.WriteParsable
+	}
+	q.write = func(w io.Writer, rows, _ []kstat.Row) error { return write(w, rows) }
+	if f.objects {
+		q.write = kstat.WriteObjects
+	}
+	q.spaced = !asJSON && !f.quiet
+	return nil
+}
+
+// run prints the reports.
+func (q kstatQuery) run(cmd *cobra.Command, l *link.Link) (code int, err error) {
 	code = exitNoMatch
 	var told []string
 	for n, next := 1, time.Now(); ; n++ {
-		rows, problems, err := q.read(cmd.Context(), l)
-		if err == nil {
-			err = write(cmd.OutOrStdout(), rows)
-		}
+		report, err := evidence.Kstat.Call(cmd.Context(), l, evidence.KstatRequest{Devices: !q.ownOnly})
 		if err != nil {
+			return 0, err
+		}
+		if q.stamp != nil {
+			fmt.Fprintln(cmd.OutOrStdout(), q.stamp(time.Now()))
+		}
+		rows, problems := q.pick(report.Rows), report.Problems
+		if err := q.write(cmd.OutOrStdout(), rows, report.Rows); err != nil {
 			return 0, err
 		}
 		for _, problem := range problems {
@@ -174,19 +218,18 @@ func (q kstatQuery) run(cmd *cobra.Command, l *link.Link, write func(io.Writer, 
 			next = time.Now()
 		}
 		time.Sleep(time.Until(next))
-		if spaced {
+		if q.spaced {
 			fmt.Fprintln(cmd.OutOrStdout())
 		}
 	}
 }
 
-func (q kstatQuery) read(ctx context.Context, l *link.Link) (rows []kstat.Row, problems []string, err error) {
-	report, err := evidence.Kstat.Call(ctx, l, evidence.KstatRequest{Devices: !q.ownOnly})
-	rows = slices.DeleteFunc(report.Rows, func(r kstat.Row) bool {
+func (q kstatQuery) pick(all []kstat.Row) []kstat.Row {
+	rows := slices.DeleteFunc(slices.Clone(all), func(r kstat.Row) bool {
 		return !q.class.Match(r.Class) || !slices.ContainsFunc(q.selectors, func(s kstat.Selector) bool { return s.Match(r) })
 	})
 	kstat.Sort(rows)
-	return rows, report.Problems, err
+	return rows
 }
 
 // writeKstatJSON prints one report on one line, with numbers as numbers.
@@ -197,12 +240,7 @@ func writeKstatJSON(w io.Writer, rows []kstat.Row) error {
 	}
 	out := make([]jsonRow, len(rows))
 	for i, r := range rows {
-		out[i] = jsonRow{r, json.RawMessage(r.Value)}
-		if _, err := strconv.ParseFloat(r.Value, 64); err != nil || !json.Valid(out[i].Value) {
-			if out[i].Value, err = json.Marshal(r.Value); err != nil {
-				return err
-			}
-		}
+		out[i] = jsonRow{r, r.JSONValue()}
 	}
 	return jsonEncoder(w).Encode(out)
 }

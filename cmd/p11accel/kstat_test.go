@@ -1,6 +1,7 @@
 package main
 
 import (
+	"regexp"
 	"strings"
 	"testing"
 
@@ -42,6 +43,20 @@ func TestKstat(t *testing.T) {
 		{"-p n2cp 1 2", 0, aes + "\n" + aes},
 		{"--json ncp:::/^[rs]/", 0, `[{"module":"ncp","instance":0,"name":"ncp0","class":"misc","statistic":"rsaprivate","value":18446744073709551615},` +
 			`{"module":"ncp","instance":0,"name":"ncp0","class":"misc","statistic":"status","value":"on: ?[0m"}]` + "\n"},
+		{"-l :::rsaprivate", 0, "ncp:0:ncp0:rsaprivate\np11accel:0:cpu:rsaprivate\np11accel:0:t2:rsaprivate\n"},
+		{"-pCl n2cp", 0, "n2cp:0:n2cp0:aes\n"},
+		{"-C n2cp", 0, "n2cp:0:n2cp0:aes:7\n"},
+		{"-jp n2cp", 0, "[\n\t{\n\t\t\"module\": \"n2cp\",\n\t\t\"instance\": 0,\n\t\t\"name\": \"n2cp0\",\n\t\t\"class\": \"device\",\n" +
+			"\t\t\"type\": 1,\n\t\t\"snaptime\": 0,\n\t\t\"data\": {\n\t\t\t\"aes\": 7\n\t\t}\n\t}\n]\n"},
+		{"-j absent", 1, "[]\n"},
+		{"-q n2cp", 0, ""},
+		{"-q absent", 1, ""},
+		{"-qp", 2, ""},
+		{"-qC", 2, ""},
+		{"-ql", 2, ""},
+		{"-qj", 2, ""},
+		{"-T x", 2, ""},
+		{"--json -T u", 2, ""},
 		{"-n absent", 1, ""},
 		{"--json absent", 1, "[]\n"},
 		{"-m ncp ncp:::", 2, ""},
@@ -56,6 +71,16 @@ func TestKstat(t *testing.T) {
 		r := d.Run(append([]string{"kstat"}, strings.Fields(c.args)...)...)
 		if r.Code != c.code || r.Stdout != c.stdout || (r.Stderr != "") != (c.code == 2) {
 			t.Errorf("kstat %s: exit %d\n%q\n%s\nwant exit %d\n%q", c.args, r.Code, r.Stdout, r.Stderr, c.code, c.stdout)
+		}
+	}
+
+	for flags, want := range map[string]string{
+		"-pTu n2cp 1 2":             `^\d{10}\n` + aes + `\n\d{10}\n` + aes + `$`,
+		"-p -T d n2cp":              `^\w{3} \w{3} [ \d]\d \d\d:\d\d:\d\d \S+ \d{4}\n` + aes + `$`,
+		"-j p11accel::cpu:rsapriv*": `"snaptime": \d{10}[.\d]*,\s+"data": {\s+"rsaprivate": 3\s+}`,
+	} {
+		if got := d.MustRun(t, append([]string{"kstat"}, strings.Fields(flags)...)...); !regexp.MustCompile(want).MatchString(got) {
+			t.Errorf("kstat %s printed %q", flags, got)
 		}
 	}
 
@@ -79,4 +104,5 @@ func TestKstatLabelsTheSimulatedCard(t *testing.T) {
 		t.Errorf("got %q, want %q", got, want)
 	}
 	wantText(t, d.MustRun(t, "kstat", "--json", "ncp:::rsaprivate"), `"simulated":true`)
+	wantText(t, d.MustRun(t, "kstat", "-j", "ncp:::rsaprivate"), `"simulated": true`)
 }
