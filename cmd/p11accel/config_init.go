@@ -24,7 +24,10 @@ func newConfigInitCommand() *cobra.Command {
 to standard output or to a new file. It tries no PIN.
 
 A token that needs a PIN takes it from --pin-file, or from NAME.pin beside the
-new file. Without either, its entry is written as a comment.`,
+new file. Without either, its entry is written as a comment.
+
+If the host has a device's counters, each token is given a few seconds of work
+that needs no PIN, and gets their profile only if that work moves them.`,
 		Example: "  p11accel config init --pin-file web=/etc/p11accel/web.pin --config p11accel.yaml",
 		Args:    argsAsInUse,
 		RunE: func(cmd *cobra.Command, _ []string) error {

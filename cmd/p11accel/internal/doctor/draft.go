@@ -12,7 +12,6 @@ import (
 
 	"github.com/p11accel/p11accel/hsm/token"
 	"github.com/p11accel/p11accel/internal/plain"
-	"github.com/p11accel/p11accel/kstat"
 )
 
 // usualModules are where accelerators' modules install themselves without telling p11-kit.
@@ -37,6 +36,7 @@ type DraftOptions struct {
 type candidate struct {
 	token.Listing
 	name, module, token, pinFile string
+	profiles                     []string
 }
 
 // Draft returns a configuration that works as it stands, and what the operator
@@ -60,29 +60,25 @@ func Draft(ctx context.Context, o DraftOptions) (config string, remarks []string
 			remarks = append(remarks, fmt.Sprintf("token %q needs a PIN, so its entry is a comment: pass --pin-file, or edit the entry", c.Label))
 		}
 	}
-	profiles := findCounters(ctx)
-	if len(profiles) > 0 && len(devices) != 1 {
-		remarks = append(remarks, "this host has counters of "+strings.Join(profiles, ", ")+": set `profile` on the provider that they belong to")
-		profiles = nil
-	}
+	remarks = append(remarks, pairCounters(ctx, devices)...)
 
 	var b strings.Builder
 	b.WriteString("# p11accel's configuration. `p11accel config check` checks it.\nversion: 1\n\n")
 	b.WriteString("# Programs keep the work that they do faster themselves, unless it would reach a device.\noffload: when-faster\n\n")
 	b.WriteString("# Work goes to the first provider that is healthy and can do it.\nproviders:\n")
 	for _, c := range devices {
-		c.write(&b, profiles)
+		c.write(&b)
 	}
 	b.WriteString("  - name: cpu\n    type: cpu\n")
 	for _, c := range software { // after cpu, which is faster
-		c.write(&b, nil)
+		c.write(&b)
 	}
 	return b.String(), remarks, nil
 }
 
 func (c candidate) lacksPIN() bool { return c.NeedsPIN && !c.Keypad && c.pinFile == "" }
 
-func (c candidate) write(b *strings.Builder, profiles []string) {
+func (c candidate) write(b *strings.Builder) {
 	fmt.Fprintf(b, "  # %s\n", plain.Text(c.Description))
 	lines := []string{"- name: " + c.name, "  type: pkcs11", fmt.Sprintf("  module: %+q", c.module), fmt.Sprintf("  token: %+q", c.token)}
 	if c.NeedsPIN && !c.Keypad {
@@ -92,8 +88,8 @@ func (c candidate) write(b *strings.Builder, profiles []string) {
 		conf, _ = filepath.Abs(conf) // it was just used, so there is a working directory
 		lines = append(lines, fmt.Sprintf("  env: [%+q]", "SOFTHSM2_CONF="+conf))
 	}
-	if len(profiles) > 0 {
-		lines = append(lines, "  profile: ["+strings.Join(profiles, ", ")+"]")
+	if len(c.profiles) > 0 {
+		lines = append(lines, "  profile: ["+strings.Join(c.profiles, ", ")+"]")
 	}
 	for _, line := range lines {
 		if c.lacksPIN() {
@@ -191,18 +187,4 @@ func findModules() (modules []string) {
 		}
 	}
 	return modules
-}
-
-// findCounters returns the profiles whose counters can be read in their usual place.
-func findCounters(ctx context.Context) (profiles []string) {
-	for _, profile := range kstat.Profiles() {
-		spec := kstat.Spec{Profile: profile}
-		if spec.Validate() != nil { // it has no usual place
-			continue
-		}
-		if rows, err := kstat.Open([]kstat.Spec{spec}).Read(ctx).Rows(); err == nil && len(rows) > 0 {
-			profiles = append(profiles, profile)
-		}
-	}
-	return profiles
 }

@@ -51,7 +51,7 @@ func (e *exam) checkProviders() {
 }
 
 func (e *exam) checkToken(p config.Provider) {
-	tokens, err := listTokens(e.ctx, moduleSettings{p.Module, p.InitString}, p.Env)
+	tokens, err := listTokens(e.ctx, moduleSettings{Module: p.Module, InitString: p.InitString}, p.Env)
 	if err != nil {
 		e.report(Failure, "check `module`, and any `env` and `init_string` that it needs", "%s: %v", p.Name, err)
 		return
