@@ -130,7 +130,7 @@ var (
 func runPage(t *testing.T, commands []string) {
 	id := must(proxytest.NewIdentity(t.TempDir(), "www", proxytest.RSA2048))
 	cfg := "providers:\n"
-	for _, device := range [][]string{{"card0", "ccp"}, {"t2", "ncp"}, {"nitrox", "nitrox"}} {
+	for _, device := range [][]string{{"card0", "ccp"}, {"t2", "ncp"}, {"nitrox", "nitrox-sdk"}} {
 		name, profile := device[0], device[1]
 		if regexp.MustCompile(`\b(` + name + `|` + profile + `0)\b`).MatchString(strings.Join(commands, " ")) {
 			card := hsmtest.Simulated(t, name, profile)

@@ -11,7 +11,7 @@ import (
 // zcrypt.go and list its profile below.
 type profile struct {
 	name string
-	// Either path, a glob, or command says where the counters usually are.
+	// Either path, a glob, or command says where the counters usually are, if there is such a place.
 	path    string
 	command []string
 	// parse turns one file, or a command's output, into rows. The text may
@@ -26,7 +26,9 @@ type profile struct {
 	gap string
 }
 
-var profiles = []*profile{&ncp, &n2cp, &nitrox, &nitroxSDK, &qat, &ccp, &zcrypt, &interrupts, &custom}
+var profiles = []*profile{
+	&ncp, &n2cp, &n2rng, &dca, &kcf, &nitrox, &nitroxSDK, &qat, &ccp, &caam, &octeon, &zcrypt, &luna, &nShield, &interrupts, &custom,
+}
 
 // Profiles lists the names of the device profiles.
 func Profiles() []string {

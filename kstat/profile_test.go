@@ -25,6 +25,16 @@ const (
 	ccpText = "Total Interrupts Handled: 99\n Total Operations: 99\n AES: 1\n XTS AES: 20\n SHA: 2\n SHA: 3\n RSA: 4\n Pass-Thru: 50\n ECC: 0\n"
 	irqText = "       CPU0       CPU1\n 30:  4294967295  11  PCI-MSI 1-edge  qat0-bundle0\n 31:  1  2  PCI-MSI 2-edge  eth0, qat0-bundle1\n" +
 		" 32:  700  700  PCI-MSI 3-edge  nvme0q1\nLOC:  5  5  Local timer interrupts\nERR:  0\n"
+	dcaText = "dca:0:dca0:3desbytes\t9000\ndca:0:dca0:3desjobs\t9\ndca:0:dca0:rngbytes\t64\ndca:0:dca0:rngjobs\t1\ndca:0:dca0:rngsha1jobs\t2\n" +
+		"dca:0:dca0:rsaprivate\t17\ndca:0:dca0:rsapublic\t4\ndca:0:dcac0:hard\t33\nn2rng:0:n2rng0:rngbytes\t800\nn2rng:0:n2rng0:rngjobs\t8\n"
+	kcfText = "kcf:0:rsa_provider_stats:kcf_ops_passed\t500\nkcf:0:n2rng_0_12_provider_stats:kcf_ops_passed\t60\n" +
+		"kcf:0:dca_1_10_provider_stats:kcf_ops_passed\t7\nkcf:0:dca_1_10_provider_stats:kcf_ops_total\t9\nkcf:0:ncp_0_11_provider_stats:kcf_ops_passed\t1\n"
+	lunaText = "HSM Event Counters:\n\n Operation Requests:  9000\n Operation Errors:  70\n Crypto Operation Requests:  41\n" +
+		" Crypto Operation Errors:  2\n\nCommand Result : 0 (Success)\n"
+	nShieldText = "+ServerGlobals:\n   -ReplyCount   900\n+PerModule:\n   +#1:\n      +ModuleEnvStats:\n         -SerialNumber 0000-0000-0000\n" +
+		"      +ModuleJobStats:\n         -CmdCount   32\n         -ReplyCount   30\n         -CPULoadPercent 0.5\n   +#2:\n      +ModuleJobStats:\n" +
+		"         -ReplyCount   4\n+Connections:\n   +#1:\n      -ReplyCount   800\n"
+	octeonText = "CPT instruction requests   61\nCPT instruction latency    7000\nCPT NCB read requests      300\n"
 )
 
 // openFiles writes each text to a file, and opens spec on a glob of them all.
@@ -77,13 +87,22 @@ var profileCases = []struct {
 	{Spec{Profile: "ncp"}, ncpBlocks, totals{"rsaprivate": 31, "rsapublic": 4}},
 	{Spec{Profile: "ncp"}, strings.ReplaceAll(ncpBlocks, "\t", ""), totals{"rsaprivate": 31}},
 	{Spec{Profile: "n2cp"}, t2Parsable, totals{"aes": 11, "des": 1, "des3": 2, "sha1": 5, "sha1hmac": 6}},
-	{Spec{Profile: "nitrox"}, nitroxText, totals{"aes": 88, "sha256": 88, "sha1hmac": 88}},
+	{Spec{Profile: "nitrox"}, nitroxText, totals{"aes": 88, "des3": 88}},
 	{Spec{Profile: "nitrox-sdk"}, sdkText, totals{"aes": 1<<32 - 2 + 10, "sha1hmac": 6}},
 	{Spec{Profile: "qat"}, qatLinux, totals{"rsaprivate": 30, "aes": 30}},
 	{Spec{Profile: "qat"}, qatIntel, totals{"ecdsasign": 14}},
 	{Spec{Profile: "ccp"}, ccpText, totals{"aes": 1, "des3": 2, "sha256": 3, "rsaprivate": 4}},
 	{Spec{Profile: "ccp"}, strings.Replace(ccpText, "SHA", "3DES", 1), totals{"des3": 2, "sha1": 3}},
 	{Spec{Profile: "zcrypt"}, "123\n", totals{"rsaprivate": 123, "aes": 123}},
+	{Spec{Profile: "dca"}, dcaText, totals{"rsaprivate": 17, "rsapublic": 4, "des3": 9, "rng": 3}},
+	{Spec{Profile: "n2rng"}, dcaText, totals{"rng": 8}},
+	{Spec{Profile: "kcf"}, kcfText, totals{"rsaprivate": 8, "aes": 8}},
+	{Spec{Profile: "kcf"}, "kcf:0:ncp_0_11_provider_stats:kcf_ops_passed\t0\n", totals{"rsaprivate": 0}},
+	{Spec{Profile: "luna"}, lunaText, totals{"rsaprivate": 41, "aes": 41}},
+	{Spec{Profile: "nshield"}, nShieldText, totals{"ecdsasign": 34}},
+	{Spec{Profile: "nshield"}, strings.ReplaceAll(strings.ReplaceAll(nShieldText, "\n      ", "\n"), "+Mod", "+#Mod"), totals{"aes": 34}},
+	{Spec{Profile: "caam"}, "77\n", totals{"rsaprivate": 77, "sha256": 77}},
+	{Spec{Profile: "octeon"}, octeonText, totals{"rsaprivate": 61, "aes": 61}},
 	{Spec{Profile: "interrupts"}, irqText, totals{"rsaprivate": 13}},
 	{Spec{Profile: "interrupts", Handler: "nvme*"}, irqText, totals{"aes": 1400}},
 	{customSpec("kstat", "", "ncp:1::rsaprivate"), t2Parsable, totals{"rsaprivate": 7}},
@@ -118,6 +137,10 @@ func TestProfiles(t *testing.T) {
 	}
 }
 
+func TestLunaHasNoUsualPlace(t *testing.T) {
+	wantError(t, Spec{Profile: "luna"}.Validate(), "set path or command")
+}
+
 func TestSumIsNamedAsKstatShowsIt(t *testing.T) {
 	d, _ := openFiles(t, Spec{Profile: "nitrox-sdk"}, sdkText)
 	const want = "cavium:::Crypto_*_Packet_Requests"
@@ -133,6 +156,15 @@ func TestMissingIsNotZero(t *testing.T) {
 	}{
 		{Spec{Profile: "nitrox"}, nitroxText, "rsaprivate", "Nitrox has no public RSA"},
 		{Spec{Profile: "nitrox-sdk"}, sdkText, "rsaprivate", "Nitrox has no public RSA"},
+		{Spec{Profile: "nitrox"}, nitroxText, "sha256", "counts only ciphers"},
+		{Spec{Profile: "dca"}, dcaText, "aes", "no counter for aes"},
+		{Spec{Profile: "n2rng"}, dcaText, "rsaprivate", "only random numbers"},
+		{Spec{Profile: "kcf"}, "kcf:0:rsa_provider_stats:kcf_ops_passed\t500\n", "rsaprivate", "is missing"},
+		{Spec{Profile: "kcf"}, "kcf:0:rsa_provider_stats:kcf_ops_passed\t0\nkcf:0:ncp_0_1_provider_stats:kcf_ops_passed\t0\n", "aes", "sys_config"},
+		{Spec{Profile: "luna"}, "Operation Requests: 5\n", "aes", "is missing"},
+		{Spec{Profile: "nshield"}, "+ServerGlobals:\n -ReplyCount 5\n", "aes", "no counters"},
+		{Spec{Profile: "nshield"}, nShieldText + "+ModuleJobStats:\n -ReplyCount many\n", "aes", "malformed"},
+		{Spec{Profile: "octeon"}, "CPT instruction requests   1,000\n", "aes", "malformed"},
 		{Spec{Profile: "n2cp"}, t2Parsable, "rc4", "no counter for rc4"},
 		{Spec{Profile: "ncp"}, t2Parsable, "aes", "profile n2cp"},
 		{Spec{Profile: "ncp"}, t2Parsable, "dsasign", "ncp:::dsasign is missing"},

@@ -117,7 +117,7 @@ func (s Spec) checkSource(p *profile) error {
 	switch {
 	case s.Path != "" && len(s.Command) > 0:
 		return errors.New("both path and command are set: keep one")
-	case s.Path == "" && len(s.Command) == 0 && p == &custom:
+	case s.Path == "" && len(s.Command) == 0 && p.path == "" && len(p.command) == 0:
 		return errors.New("there is nothing to read: set path or command")
 	case badGlob != nil:
 		return fmt.Errorf("path %q is a bad glob: close each [ and escape a literal one as \\[", s.Path)

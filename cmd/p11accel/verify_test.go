@@ -19,6 +19,7 @@ import (
 	"github.com/p11accel/p11accel/internal/testkit/hsmtest"
 	"github.com/p11accel/p11accel/ipc"
 	"github.com/p11accel/p11accel/ipc/link"
+	"github.com/p11accel/p11accel/kstat"
 )
 
 // A verifyRow has the fields that `verify --json` promises, spelt out afresh so
@@ -188,12 +189,14 @@ func TestVerifyWithEachProfile(t *testing.T) {
 	for _, c := range []struct{ format, settings, algorithm string }{
 		{"n2cp", "profile: n2cp", "aes-128-cbc"},
 		{"n2cp", "profile: n2cp", "hmac-sha1"},
-		{"nitrox", "profile: nitrox", "sha256"},
+		{"nitrox", "profile: nitrox", "aes-128-cbc"},
 		{"nitrox-sdk", "profile: nitrox-sdk", "aes-256-gcm"},
 		{"qat", "profile: qat", "ecdsap256"},
 		{"qat-intel", "profile: qat", "aes-128-ctr"},
 		{"ccp", "profile: ccp", "sha1"},
 		{"zcrypt", "profile: zcrypt", "rsa2048-public"},
+		{"kcf", "profile: kcf", "rsa2048-public"},
+		{"nshield", "profile: nshield", "sha256"},
 		{"interrupts", "profile: interrupts", "rsa1024"},
 		{"custom", "profile: custom, format: labels, map: {ciphers: aes}", "aes-192-cbc"},
 	} {
@@ -266,11 +269,14 @@ func TestNitroxExampleLoads(t *testing.T) {
 	if err != nil {
 		t.Fatal(err)
 	}
+	if got := cfg.Providers[0].Counters[0].Profile; got != "nitrox-sdk" {
+		t.Errorf("the profile is %s, whose driver no vendor's module can reach", got)
+	}
 	rule, err := os.ReadFile("../../configs/devices/nitrox.sudoers")
 	if err != nil {
 		t.Fatal(err)
 	}
-	wantText(t, string(rule), "NOPASSWD: "+strings.Join(cfg.Providers[0].Counters[0].Command[2:], " ")+"\n")
+	wantText(t, string(rule), "NOPASSWD: /usr/bin/cat "+kstat.Spec{Profile: "nitrox"}.File()+"\n")
 }
 
 func TestVerifyAroundOpenSSL(t *testing.T) {

@@ -9,10 +9,9 @@ providers:
     token: web
     pin_file: nitrox.pin
     counters:
-      # Ciphers and digests. debugfs is root's, so this needs nitrox.sudoers.
-      # With the vendor's own driver, write just `- profile: nitrox-sdk`.
-      - profile: nitrox
-        command: [sudo, -n, /usr/bin/cat, /sys/kernel/debug/n5pf/stats]
+      # Ciphers and digests, from the vendor's driver if it was built with its
+      # statistics. The vendor's module cannot use Linux's own driver, n5pf.
+      - profile: nitrox-sdk
       # Nitrox has no public RSA counter, so the verdict for RSA is `unknown`.
       # If a tool in your SDK prints one, map it like this:
       # - profile: custom

@@ -14,7 +14,7 @@ providers:
   #   module: /usr/lib/vendor/libpkcs11.so
   #   token: web
   #   pin_file: card0.pin
-  #   profile: nitrox
+  #   profile: nitrox-sdk
   - name: cpu
     type: cpu
 

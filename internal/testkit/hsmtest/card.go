@@ -77,7 +77,7 @@ func (m *CardModule) NewCard(label string, formats ...string) (*Card, error) {
 // with a file for each instance, it returns a glob.
 func (c *Card) CounterPath(format string) string {
 	switch format {
-	case "nitrox-sdk", "qat", "qat-intel", "ccp", "zcrypt":
+	case "nitrox-sdk", "qat", "qat-intel", "ccp", "zcrypt", "caam", "octeon":
 		return filepath.Join(c.dir, format+".*")
 	}
 	return filepath.Join(c.dir, format+".0")

@@ -10,18 +10,20 @@ func TestEveryProfileReadsTheCard(t *testing.T) {
 	formats := append(kstat.Profiles(), "qat-intel")
 	card := Simulated(t, "web", formats...)
 	card.Set(Instances, 2)
-	for _, statistic := range []string{"aes", "aes", "rsaprivate", "rsaprivate"} {
+	for _, statistic := range []string{"aes", "aes", "rsaprivate", "rsaprivate", "rng", "rng"} {
 		card.AddTraffic(statistic, 11)
 	}
 	for _, format := range formats {
 		spec, statistic, want := kstat.Spec{Profile: format, Path: card.CounterPath(format)}, "aes", uint64(22)
 		switch format {
-		case "ncp", "ccp":
+		case "ncp", "ccp", "dca":
 			statistic = "rsaprivate"
+		case "n2rng":
+			statistic = "rng"
 		case "qat-intel":
-			spec.Profile, want = "qat", 44
-		case "qat", "zcrypt", "interrupts":
-			want = 44
+			spec.Profile, want = "qat", 66
+		case "qat", "zcrypt", "interrupts", "kcf", "caam", "octeon", "luna", "nshield":
+			want = 66
 		case "custom":
 			spec.Format, spec.Map = "labels", map[string]string{"aes": "aes"}
 		}

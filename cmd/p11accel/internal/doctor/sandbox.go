@@ -113,7 +113,7 @@ func (e *exam) needs() (needs []need) {
 			case len(counters.Command) > 0 && filepath.Base(counters.Command[0]) == "sudo":
 				add("counters", Failure, "reads its counters through sudo")
 			case strings.HasPrefix(counters.File(), "/sys/kernel/debug/"):
-				add("counters", Failure, "has counters that only root can read, for which it needs a `counters.command` with sudo")
+				add("counters", Failure, "has counters that only root can read, for which it needs a copy made by root, or a `counters.command` with sudo")
 			}
 		}
 	}

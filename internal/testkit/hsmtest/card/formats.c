@@ -56,9 +56,30 @@ static void print_n2cp(struct sim_text *text, const struct sim_state *state, int
 	print_kstat(text, state, instance, "n2cp", stats);
 }
 
+static void print_n2rng(struct sim_text *text, const struct sim_state *state, int instance)
+{
+	put(text, "n2rng:%d:n2rng%d:rngjobs\t%" PRIu64 "\n", instance, instance, state->counts[instance][SIM_rng]);
+}
+
+static void print_dca(struct sim_text *text, const struct sim_state *state, int instance)
+{
+	static const enum sim_stat stats[] = {SIM_dsasign, SIM_dsaverify, SIM_rsaprivate, SIM_rsapublic, SIM_UNCOUNTED};
+	put(text, "dca:%d:dca%d:3desjobs\t%" PRIu64 "\n", instance, instance, state->counts[instance][SIM_des3]);
+	put(text, "dca:%d:dca%d:rngjobs\t%" PRIu64 "\n", instance, instance, state->counts[instance][SIM_rng]);
+	print_kstat(text, state, instance, "dca", stats);
+}
+
+static void print_kcf(struct sim_text *text, const struct sim_state *state, int instance)
+{
+	if (instance == 0)
+		put(text, "kcf:0:swrand_provider_stats:kcf_ops_passed\t1000\n");
+	put(text, "kcf:0:ncp_%d_%d_provider_stats:kcf_ops_passed\t%" PRIu64 "\n", instance, 10 + instance,
+	    everything(state, instance));
+}
+
 static void print_nitrox(struct sim_text *text, const struct sim_state *state, int instance)
 {
-	uint64_t done = sum(state, instance, SIM_des, SIM_sha512hmac);
+	uint64_t done = sum(state, instance, SIM_des, SIM_aes);
 	put(text, "NITROX [%d] Request Statistics\n  Posted: %" PRIu64 "\n  Completed: %" PRIu64 "\n  Dropped: 0\n",
 	    instance, done, done);
 }
@@ -132,9 +153,30 @@ static void print_ccp(struct sim_text *text, const struct sim_state *state, int 
 		put(text, "%24s: %" PRIu64 "\n", rows[i].label, rows[i].value);
 }
 
-static void print_zcrypt(struct sim_text *text, const struct sim_state *state, int instance)
+static void print_number(struct sim_text *text, const struct sim_state *state, int instance)
 {
 	put(text, "%" PRIu64 "\n", everything(state, instance));
+}
+
+static void print_octeon(struct sim_text *text, const struct sim_state *state, int instance)
+{
+	uint64_t total = everything(state, instance);
+	put(text, "CPT instruction requests   %" PRIu64 "\nCPT instruction latency    %" PRIu64 "\n", total, 900 * total);
+}
+
+static void print_luna(struct sim_text *text, const struct sim_state *state, int instance)
+{
+	uint64_t total = everything(state, instance);
+	put(text, "HSM Event Counters:\n\nOperation Requests: %20" PRIu64 "\nCrypto Operation Requests: %13" PRIu64 "\n",
+	    total + 600, total);
+}
+
+static void print_nshield(struct sim_text *text, const struct sim_state *state, int instance)
+{
+	if (instance == 0)
+		put(text, "+ServerGlobals:\n   -ReplyCount           600\n+PerModule:\n");
+	put(text, "   +#%d:\n      +ModuleJobStats:\n         -ReplyCount           %" PRIu64 "\n", instance + 1,
+	    everything(state, instance));
 }
 
 static void print_interrupts(struct sim_text *text, const struct sim_state *state, int instance)
@@ -160,7 +202,14 @@ const struct sim_format sim_formats[SIM_FORMAT_COUNT] = {
 	{"qat", true, print_qat},
 	{"qat-intel", true, print_qat_intel},
 	{"ccp", true, print_ccp},
-	{"zcrypt", true, print_zcrypt},
+	{"zcrypt", true, print_number},
 	{"interrupts", false, print_interrupts},
 	{"custom", false, print_labels},
+	{"n2rng", false, print_n2rng},
+	{"dca", false, print_dca},
+	{"kcf", false, print_kcf},
+	{"caam", true, print_number},
+	{"octeon", true, print_octeon},
+	{"luna", false, print_luna},
+	{"nshield", false, print_nshield},
 };

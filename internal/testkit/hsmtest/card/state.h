@@ -49,7 +49,7 @@ struct sim_client {
 	_Atomic int64_t drops, sessions, objects;
 };
 
-#define SIM_FORMAT_COUNT 10
+#define SIM_FORMAT_COUNT 17
 #define SIM_VALUE_FIELD(name) _Atomic int64_t name;
 
 struct sim_state {
