@@ -52,7 +52,7 @@ static void setup(void)
     }
     instance_index = ENGINE_get_ex_new_index(0, NULL, NULL, NULL, NULL);
     ready = instance_index >= 0 && p11a_errors_setup() && p11a_keys_setup() && p11a_rsa_setup() &&
-            p11a_unpad_setup() && p11a_padded_setup() && p11a_ec_setup() && p11a_dsa_setup() && p11a_dh_setup() &&
+            p11a_padded_setup() && p11a_ec_setup() && p11a_dsa_setup() && p11a_dh_setup() &&
             p11a_ciphers_setup() && p11a_digests_setup() && p11a_hmac_setup();
 }
 

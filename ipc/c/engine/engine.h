@@ -20,7 +20,6 @@ bool p11a_raise_no_memory(void);
 bool p11a_errors_setup(void);
 bool p11a_keys_setup(void);
 bool p11a_rsa_setup(void);
-bool p11a_unpad_setup(void);
 bool p11a_padded_setup(void);
 bool p11a_ec_setup(void);
 bool p11a_dsa_setup(void);
@@ -62,15 +61,8 @@ EVP_PKEY *p11a_load_public_key(const char *name);
 bool p11a_rsa_operate(RSA *rsa, const struct p11a_request *request, struct p11a_result *result,
                       struct p11a_error *error);
 
-/* Whether rsa's decryptions are sent raw, to be finished by p11a_unpad. */
+/* Whether rsa's decryptions are sent raw, for the host to unpad. */
 bool p11a_rsa_unpads_on_host(RSA *rsa);
-
-/*
- * The host's RSA_private_decrypt of input, given that block is its raw result, as wide
- * as the modulus. Call it only for a key that p11a_can_unpad takes.
- */
-int p11a_unpad(const RSA *rsa, const uint8_t *block, struct p11a_bytes input, uint8_t *output, int padding);
-bool p11a_can_unpad(const RSA *rsa);
 
 /* While set, this thread's RSA_METHOD calls go straight to the host. */
 extern _Thread_local bool p11a_rsa_on_host;

@@ -1,5 +1,6 @@
 /* The RSA_METHOD. OpenSSL has already done PSS, and will undo OAEP and TLS padding, so those arrive raw. */
 #include "keys.h"
+#include "ossl/unpad.h"
 
 #include <openssl/err.h>
 
@@ -71,6 +72,28 @@ bool p11a_rsa_unpads_on_host(RSA *rsa)
     return p11a_ossl_host_unpads() && !p11a_holds_named((struct p11a_holder){.rsa = rsa});
 }
 
+/* The host's decryption of input, given its raw result. Newer versions derive their substitute from d. */
+static int unpad(RSA *rsa, struct p11a_bytes block, struct p11a_bytes input, uint8_t *output, int padding)
+{
+    RSA *copy = RSA_new();
+    BIGNUM *n = BN_dup(RSA_get0_n(rsa)), *e = BN_dup(RSA_get0_e(rsa)), *d = BN_secure_new();
+    int status = -1;
+
+    if (copy && n && e && d && BN_copy(d, RSA_get0_d(rsa)) && p11a_make_unpadder(copy, rsa) &&
+        RSA_set0_key(copy, n, e, d)) {
+        p11a_unpad_next(block);
+        status = RSA_private_decrypt((int)input.len, input.data, output, copy, padding);
+        p11a_unpad_done();
+    } else {
+        BN_free(n);
+        BN_free(e);
+        BN_clear_free(d);
+        p11a_raise_no_memory();
+    }
+    RSA_free(copy);
+    return status;
+}
+
 static int decrypt(int len, const uint8_t *input, uint8_t *output, RSA *rsa, int padding)
 {
     host_fn *host = RSA_meth_get_priv_dec(RSA_PKCS1_OpenSSL());
@@ -84,9 +107,7 @@ static int decrypt(int len, const uint8_t *input, uint8_t *output, RSA *rsa, int
     struct p11a_error error;
 
     ERR_set_mark();
-    bool ok = p11a_can_unpad(rsa)
-                  ? p11a_rsa_operate(rsa, &request, &result, &error)
-                  : p11a_key_decline((struct p11a_holder){.rsa = rsa}, &request, "the key has an odd size", &error);
+    bool ok = p11a_rsa_operate(rsa, &request, &result, &error);
     if (!ok && !p11a_rsa_unpads_on_host(rsa)) {
         ERR_pop_to_mark();
         return apply(P11A_DECRYPT, host, len, input, output, rsa, padding);
@@ -95,7 +116,7 @@ static int decrypt(int len, const uint8_t *input, uint8_t *output, RSA *rsa, int
     if (!ok)
         return error.code == P11A_ERR_USE_HOST ? host(len, input, output, rsa, padding) : -1;
 
-    int status = result.len == (size_t)RSA_size(rsa) ? p11a_unpad(rsa, block, request.input, output, padding) : -1;
+    int status = unpad(rsa, (struct p11a_bytes){block, result.len}, request.input, output, padding);
     OPENSSL_cleanse(block, sizeof block);
     return status;
 }

@@ -47,7 +47,7 @@ bool p11a_cbc_record_strip(const uint8_t *record, size_t *len, bool padded, uint
     if (mac_size == 0)
         return good != 0 || p11a_raise("the TLS record's padding is bad");
 
-    if (RAND_bytes_ex(p11a_host_library(), mac, mac_size, 0) <= 0)
+    if (RAND_bytes_ex(p11a_private_host()->library, mac, mac_size, 0) <= 0)
         return false;
     for (size_t guess = 1; guess <= reach; guess++) {
         uint8_t right = (uint8_t)equal(guess, padding);

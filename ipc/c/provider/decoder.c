@@ -10,10 +10,10 @@
 #include "reference.h"
 
 /* Says on stderr why not, and returns NULL. The caller frees the key. */
-static struct p11a_pkey *follow(const struct p11a_reference *reference)
+static struct p11a_pkey *follow(const struct p11a_host *host, const struct p11a_reference *reference)
 {
     struct p11a_error error;
-    struct p11a_pkey *key = p11a_pkey_open(reference->name);
+    struct p11a_pkey *key = p11a_pkey_open(host, reference->name);
 
     if (key == NULL)
         return NULL;
@@ -50,7 +50,7 @@ static bool pass_on(const struct p11a_kind *kind, uint8_t *der, size_t len, OSSL
 }
 
 /* This step opens the key too, since the file store discards the errors of the second. */
-static bool decode_pem(BIO *input, uint8_t *der, OSSL_CALLBACK *next, void *argument)
+static bool decode_pem(const struct p11a_host *host, BIO *input, uint8_t *der, OSSL_CALLBACK *next, void *argument)
 {
     struct p11a_error error;
     struct p11a_reference reference;
@@ -63,13 +63,14 @@ static bool decode_pem(BIO *input, uint8_t *der, OSSL_CALLBACK *next, void *argu
     if (!p11a_reference_parse((struct p11a_bytes){der, len}, &reference, &error))
         return p11a_raise_and_tell(&error);
 
-    struct p11a_pkey *key = follow(&reference);
+    struct p11a_pkey *key = follow(host, &reference);
     bool ok = key != NULL && pass_on(key->kind, der, len, next, argument);
     p11a_pkey_free(key);
     return ok;
 }
 
-static bool decode_der(const struct p11a_kind *kind, BIO *input, uint8_t *der, OSSL_CALLBACK *next, void *argument)
+static bool decode_der(const struct p11a_host *host, const struct p11a_kind *kind, BIO *input, uint8_t *der,
+                       OSSL_CALLBACK *next, void *argument)
 {
     struct p11a_error not_ours;
     struct p11a_reference reference;
@@ -79,28 +80,29 @@ static bool decode_der(const struct p11a_kind *kind, BIO *input, uint8_t *der, O
         !p11a_reference_parse((struct p11a_bytes){der, len}, &reference, &not_ours))
         return true;
 
-    struct p11a_pkey *key = follow(&reference);
+    struct p11a_pkey *key = follow(host, &reference);
     bool ok = key != NULL && (key->kind != kind || p11a_pkey_offer(key, next, argument));
     p11a_pkey_free(key);
     return ok;
 }
 
 /* kind is NULL for the first step. */
-static bool decode(const struct p11a_kind *kind, OSSL_CORE_BIO *core_input, int selection, OSSL_CALLBACK *next,
-                   void *argument)
+static bool decode(const struct p11a_host *host, const struct p11a_kind *kind, OSSL_CORE_BIO *core_input, int selection,
+                   OSSL_CALLBACK *next, void *argument)
 {
-    BIO *input = BIO_new_from_core_bio(p11a_host_library(), core_input);
+    BIO *input = BIO_new_from_core_bio(p11a_private_host()->library, core_input);
     uint8_t *der = OPENSSL_malloc(P11A_MAX_REFERENCE);
     bool ok = input != NULL && der != NULL;
 
     if (ok && wants_private(NULL, selection))
-        ok = kind == NULL ? decode_pem(input, der, next, argument) : decode_der(kind, input, der, next, argument);
+        ok = kind == NULL ? decode_pem(host, input, der, next, argument)
+                          : decode_der(host, kind, input, der, next, argument);
     OPENSSL_clear_free(der, P11A_MAX_REFERENCE); /* it may hold another's private key */
     BIO_free(input);
     return ok;
 }
 
-/* Decoders keep no state, but OpenSSL takes a NULL context for failure. */
+/* A decoder's only state is the host. */
 static void *new_decoder(void *provider)
 {
     return provider;
@@ -115,8 +117,8 @@ static void free_decoder(void *decoder)
     static int name##_decode(void *decoder, OSSL_CORE_BIO *input, int selection, OSSL_CALLBACK *next,   \
                              void *argument, OSSL_PASSPHRASE_CALLBACK *passphrase, void *passphrase_argument) \
     {                                                                                                   \
-        (void)decoder, (void)passphrase, (void)passphrase_argument;                                     \
-        return decode(kind, input, selection, next, argument);                                          \
+        (void)passphrase, (void)passphrase_argument;                                                    \
+        return decode(decoder, kind, input, selection, next, argument);                                 \
     }                                                                                                   \
     const OSSL_DISPATCH name[] = {                                                                      \
         P11A_FUNCTION(DECODER_NEWCTX, new_decoder),                                                     \

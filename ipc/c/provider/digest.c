@@ -56,7 +56,7 @@ static int init(struct digest *d, const OSSL_PARAM params[])
 static bool move_to_host(struct digest *d)
 {
     struct p11a_bytes held = p11a_digest_held(d->remote);
-    EVP_MD *md = EVP_MD_fetch(p11a_host_library(), p11a_algorithm_info(d->algorithm)->name, NULL);
+    EVP_MD *md = EVP_MD_fetch(p11a_private_host()->library, p11a_algorithm_info(d->algorithm)->name, NULL);
     EVP_MD_CTX *host = EVP_MD_CTX_new();
     bool ok = md != NULL && host != NULL && EVP_DigestInit_ex2(host, md, NULL) && EVP_DigestUpdate(host, held.data, held.len);
 
@@ -101,7 +101,7 @@ static int final(struct digest *d, uint8_t *output, size_t *len, size_t room)
 static const OSSL_PARAM *describable(void *provider)
 {
     (void)provider;
-    return HOST(P11A_SHA256, gettable_params, GETTABLE_PARAMS)(p11a_host_context());
+    return HOST(P11A_SHA256, gettable_params, GETTABLE_PARAMS)(p11a_private_host()->context);
 }
 
 #define DIGEST(NAME)                                               \

@@ -6,10 +6,10 @@
 
 #include "operations.h"
 
-#define HOST(kind, name, ID) P11A_HOST((kind)->exchange, keyexch_##name, KEYEXCH_##ID)
+#define HOST(mirror, name, ID) P11A_HOST((mirror)->host, keyexch_##name, KEYEXCH_##ID)
 
 struct exchange {
-    const struct p11a_kind *kind;
+    const struct p11a_mirror *mirror;
     struct p11a_host_operation *inner;
     struct p11a_pkey *key, *peer;
     unsigned padded; /* DH keeps the secret's leading zeros; this cannot be read back from inner */
@@ -24,7 +24,7 @@ static struct exchange *wrap(struct exchange state)
         p11a_pkey_ref(e->key);
         p11a_pkey_ref(e->peer);
     } else if (state.inner != NULL) {
-        HOST(state.kind, freectx, FREECTX)(state.inner);
+        HOST(state.mirror, freectx, FREECTX)(state.inner);
     }
     return e;
 }
@@ -33,7 +33,7 @@ static struct exchange *copy_exchange(const struct exchange *e)
 {
     struct exchange state = *e;
 
-    state.inner = HOST(e->kind, dupctx, DUPCTX)(e->inner);
+    state.inner = HOST(e->mirror, dupctx, DUPCTX)(e->inner);
     return wrap(state);
 }
 
@@ -41,7 +41,7 @@ static void free_exchange(struct exchange *e)
 {
     if (e == NULL)
         return;
-    HOST(e->kind, freectx, FREECTX)(e->inner);
+    HOST(e->mirror, freectx, FREECTX)(e->inner);
     p11a_pkey_free(e->key);
     p11a_pkey_free(e->peer);
     OPENSSL_free(e);
@@ -49,7 +49,7 @@ static void free_exchange(struct exchange *e)
 
 static int get_params(struct exchange *e, OSSL_PARAM params[])
 {
-    return HOST(e->kind, get_ctx_params, GET_CTX_PARAMS)(e->inner, params);
+    return HOST(e->mirror, get_ctx_params, GET_CTX_PARAMS)(e->inner, params);
 }
 
 static bool note_padding(struct exchange *e, const OSSL_PARAM params[])
@@ -61,7 +61,7 @@ static bool note_padding(struct exchange *e, const OSSL_PARAM params[])
 
 static int set_params(struct exchange *e, const OSSL_PARAM params[])
 {
-    return HOST(e->kind, set_ctx_params, SET_CTX_PARAMS)(e->inner, params) && note_padding(e, params);
+    return HOST(e->mirror, set_ctx_params, SET_CTX_PARAMS)(e->inner, params) && note_padding(e, params);
 }
 
 static int init(struct exchange *e, struct p11a_pkey *key, const OSSL_PARAM params[])
@@ -69,12 +69,12 @@ static int init(struct exchange *e, struct p11a_pkey *key, const OSSL_PARAM para
     if (key == NULL || key->named != NULL)
         return p11a_raise("key agreement needs a transparent key: a named one only signs and decrypts");
     p11a_pkey_hold(&e->key, key);
-    return HOST(e->kind, init, INIT)(e->inner, key->inner, params) && note_padding(e, params);
+    return HOST(e->mirror, init, INIT)(e->inner, key->inner, params) && note_padding(e, params);
 }
 
 static int set_peer(struct exchange *e, struct p11a_pkey *peer)
 {
-    if (peer == NULL || !HOST(e->kind, set_peer, SET_PEER)(e->inner, peer->inner))
+    if (peer == NULL || !HOST(e->mirror, set_peer, SET_PEER)(e->inner, peer->inner))
         return 0;
     p11a_pkey_hold(&e->peer, peer);
     return 1;
@@ -109,7 +109,8 @@ static bool offload_dh(struct exchange *e, struct p11a_result *result, struct p1
 
 static int derive(struct exchange *e, uint8_t *secret, size_t *len, size_t room)
 {
-    if (e->kind->algorithm == P11A_DH && secret != NULL && e->peer != NULL && p11a_pkey_offloads(e->key, P11A_DERIVE)) {
+    if (e->mirror->kind->algorithm == P11A_DH && secret != NULL && e->peer != NULL &&
+        p11a_pkey_offloads(e->key, P11A_DERIVE)) {
         struct p11a_error error;
         struct p11a_result result = {.output = secret, .room = room};
         bool ok = offload_dh(e, &result, &error);
@@ -119,41 +120,56 @@ static int derive(struct exchange *e, uint8_t *secret, size_t *len, size_t room)
         if (ok || error.code != P11A_ERR_USE_HOST)
             return ok || p11a_raise_error(&error);
     }
-    return HOST(e->kind, derive, DERIVE)(e->inner, secret, len, room);
+    return HOST(e->mirror, derive, DERIVE)(e->inner, secret, len, room);
 }
 
-#define EXCHANGE(prefix, which)                                                                             \
-    static struct exchange *prefix##_new(void *provider)                                                    \
-    {                                                                                                       \
-        (void)provider;                                                                                     \
-        return wrap((struct exchange){.kind = which, .inner = HOST(which, newctx, NEWCTX)(p11a_host_context())}); \
-    }                                                                                                       \
-    static const OSSL_PARAM *prefix##_gettable(struct exchange *e, void *provider)                          \
-    {                                                                                                       \
-        (void)provider;                                                                                     \
-        return HOST(which, gettable_ctx_params, GETTABLE_CTX_PARAMS)(e ? e->inner : NULL, p11a_host_context()); \
-    }                                                                                                       \
-    static const OSSL_PARAM *prefix##_settable(struct exchange *e, void *provider)                          \
-    {                                                                                                       \
-        (void)provider;                                                                                     \
-        return HOST(which, settable_ctx_params, SETTABLE_CTX_PARAMS)(e ? e->inner : NULL, p11a_host_context()); \
-    }                                                                                                       \
-    static const OSSL_DISPATCH prefix##_functions[] = {                                                     \
-        P11A_FUNCTION(KEYEXCH_NEWCTX, prefix##_new),                                                        \
-        P11A_FUNCTION(KEYEXCH_DUPCTX, copy_exchange),                                                       \
-        P11A_FUNCTION(KEYEXCH_FREECTX, free_exchange),                                                      \
-        P11A_FUNCTION(KEYEXCH_INIT, init),                                                                  \
-        P11A_FUNCTION(KEYEXCH_SET_PEER, set_peer),                                                          \
-        P11A_FUNCTION(KEYEXCH_DERIVE, derive),                                                              \
-        P11A_FUNCTION(KEYEXCH_GET_CTX_PARAMS, get_params),                                                  \
-        P11A_FUNCTION(KEYEXCH_GETTABLE_CTX_PARAMS, prefix##_gettable),                                      \
-        P11A_FUNCTION(KEYEXCH_SET_CTX_PARAMS, set_params),                                                  \
-        P11A_FUNCTION(KEYEXCH_SETTABLE_CTX_PARAMS, prefix##_settable),                                      \
-        {0, NULL},                                                                                          \
+static const struct p11a_mirror *mirrors[8];
+
+#define SLOT(n)                                                                                                \
+    static struct exchange *new_##n(const struct p11a_host *host)                                              \
+    {                                                                                                          \
+        return wrap((struct exchange){.mirror = mirrors[n], .inner = HOST(mirrors[n], newctx, NEWCTX)(host->context)}); \
+    }                                                                                                          \
+    static const OSSL_PARAM *gettable_##n(struct exchange *e, const struct p11a_host *host)                    \
+    {                                                                                                          \
+        return HOST(mirrors[n], gettable_ctx_params, GETTABLE_CTX_PARAMS)(e ? e->inner : NULL, host->context); \
+    }                                                                                                          \
+    static const OSSL_PARAM *settable_##n(struct exchange *e, const struct p11a_host *host)                    \
+    {                                                                                                          \
+        return HOST(mirrors[n], settable_ctx_params, SETTABLE_CTX_PARAMS)(e ? e->inner : NULL, host->context); \
     }
+P11A_8_SLOTS(SLOT, 0)
 
-EXCHANGE(ecdh, &p11a_kinds[P11A_KIND_EC]);
-EXCHANGE(dh, &p11a_kinds[P11A_KIND_DH]);
+static struct p11a_slot_functions of_slot(size_t slot)
+{
+#define CASE(n)                                                      \
+    case n:                                                          \
+        return (struct p11a_slot_functions){{                        \
+            P11A_FUNCTION(KEYEXCH_NEWCTX, new_##n),                  \
+            P11A_FUNCTION(KEYEXCH_GETTABLE_CTX_PARAMS, gettable_##n), \
+            P11A_FUNCTION(KEYEXCH_SETTABLE_CTX_PARAMS, settable_##n), \
+        }};
+    switch (slot) {
+        P11A_8_SLOTS(CASE, 0)
+    }
+    return (struct p11a_slot_functions){0};
+}
 
-const OSSL_DISPATCH *const p11a_exchange_functions[P11A_KIND_COUNT] = {
-    [P11A_KIND_EC] = ecdh_functions, [P11A_KIND_DH] = dh_functions};
+static const OSSL_DISPATCH shared[] = {
+    P11A_FUNCTION(KEYEXCH_DUPCTX, copy_exchange),
+    P11A_FUNCTION(KEYEXCH_FREECTX, free_exchange),
+    P11A_FUNCTION(KEYEXCH_INIT, init),
+    P11A_FUNCTION(KEYEXCH_SET_PEER, set_peer),
+    P11A_FUNCTION(KEYEXCH_DERIVE, derive),
+    P11A_FUNCTION(KEYEXCH_GET_CTX_PARAMS, get_params),
+    P11A_FUNCTION(KEYEXCH_SET_CTX_PARAMS, set_params),
+    {0, NULL},
+};
+
+const struct p11a_operation p11a_exchange_operation = {
+    .id = OSSL_OP_KEYEXCH,
+    .shared = shared,
+    .of_slot = of_slot,
+    .slots = sizeof mirrors / sizeof *mirrors,
+    .mirrors = mirrors,
+};

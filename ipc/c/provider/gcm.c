@@ -97,7 +97,7 @@ static bool ready(struct gcm *g)
     struct p11a_gcm *m = &g->message;
 
     /* OpenSSL makes up an IV for a sender that sets none. */
-    if (g->iv_state == IV_UNSET && m->encrypt && m->iv_len >= 12 && RAND_bytes_ex(p11a_host_library(), m->iv, m->iv_len, 0) > 0)
+    if (g->iv_state == IV_UNSET && m->encrypt && m->iv_len >= 12 && RAND_bytes_ex(p11a_private_host()->library, m->iv, m->iv_len, 0) > 0)
         g->iv_state = IV_FRESH;
     if (g->iv_state == IV_FRESH && g->keyed) {
         const OSSL_PARAM params[] = {OSSL_PARAM_size_t(OSSL_CIPHER_PARAM_AEAD_IVLEN, &m->iv_len), OSSL_PARAM_END};
@@ -251,7 +251,7 @@ static bool set_fixed_iv(struct gcm *g, const uint8_t *fixed, size_t len)
     else if (len < EVP_GCM_TLS_FIXED_IV_LEN || g->message.iv_len < COUNTER || len > g->message.iv_len - COUNTER)
         return p11a_raise("GCM does not take a fixed IV of %zu bytes", len);
     memcpy(g->next_iv, fixed, len);
-    g->counts = !g->message.encrypt || len == g->message.iv_len || RAND_bytes_ex(p11a_host_library(), g->next_iv + len, g->message.iv_len - len, 0) > 0;
+    g->counts = !g->message.encrypt || len == g->message.iv_len || RAND_bytes_ex(p11a_private_host()->library, g->next_iv + len, g->message.iv_len - len, 0) > 0;
     if (g->counts)
         set_iv(g, g->next_iv);
     return g->counts;
@@ -313,13 +313,13 @@ static int get_params(struct gcm *g, OSSL_PARAM params[])
 static const OSSL_PARAM *gettable(struct gcm *g, void *provider)
 {
     (void)g, (void)provider;
-    return HOST(gettable_ctx_params, GETTABLE_CTX_PARAMS)(NULL, p11a_host_context());
+    return HOST(gettable_ctx_params, GETTABLE_CTX_PARAMS)(NULL, p11a_private_host()->context);
 }
 
 static const OSSL_PARAM *settable(struct gcm *g, void *provider)
 {
     (void)g, (void)provider;
-    return HOST(settable_ctx_params, SETTABLE_CTX_PARAMS)(NULL, p11a_host_context());
+    return HOST(settable_ctx_params, SETTABLE_CTX_PARAMS)(NULL, p11a_private_host()->context);
 }
 
 static bool init(struct gcm *g, bool encrypt, struct p11a_bytes key, struct p11a_bytes iv, const OSSL_PARAM params[])

@@ -1,11 +1,24 @@
 /* HMAC. The host's is keyed alongside the daemon's, and takes over any message that the daemon does not. */
+#include <stdlib.h>
+
 #include "operations.h"
 #include "ossl/bulk.h"
+#include "query.h"
 
-#define HOST(name, ID) P11A_HOST(p11a_host_algorithm(OSSL_OP_MAC, "HMAC"), mac_##name, MAC_##ID)
+#define HOST(name, ID) P11A_HOST(host_hmac(), mac_##name, MAC_##ID)
+
+static const OSSL_ALGORITHM *host_hmac(void)
+{
+    static _Atomic(const OSSL_ALGORITHM *) found;
+
+    if (found == NULL)
+        found = p11a_host_algorithm(OSSL_OP_MAC, "HMAC");
+    return found;
+}
 
 struct hmac {
-    EVP_MAC_CTX *host;
+    const struct p11a_host *provider;
+    struct p11a_host_operation *host;
     enum p11a_algorithm algorithm; /* 0 unless the digest is offloaded */
     uint8_t *key;
     size_t key_len;
@@ -17,24 +30,21 @@ static void free_hmac(struct hmac *h)
 {
     if (h == NULL)
         return;
-    EVP_MAC_CTX_free(h->host);
+    if (h->host != NULL)
+        HOST(freectx, FREECTX)(h->host);
     p11a_digest_free(h->remote);
     OPENSSL_clear_free(h->key, h->key_len);
     OPENSSL_free(h);
 }
 
-static struct hmac *new_hmac(void *provider)
+static struct hmac *new_hmac(const struct p11a_host *provider)
 {
-    struct hmac *h = OPENSSL_zalloc(sizeof *h);
-    EVP_MAC *mac = EVP_MAC_fetch(p11a_host_library(), "HMAC", NULL);
+    struct hmac *h = OPENSSL_memdup(&(struct hmac){.provider = provider}, sizeof *h);
 
-    (void)provider;
-    if (h != NULL && (mac == NULL || (h->host = EVP_MAC_CTX_new(mac)) == NULL)) {
-        free_hmac(h);
-        h = NULL;
-    }
-    EVP_MAC_free(mac);
-    return h;
+    if (h != NULL && (h->host = HOST(newctx, NEWCTX)(provider->context)) != NULL)
+        return h;
+    free_hmac(h);
+    return NULL;
 }
 
 static bool keep_key(struct hmac *h, const uint8_t *key, size_t len)
@@ -49,9 +59,10 @@ static bool keep_key(struct hmac *h, const uint8_t *key, size_t len)
 static struct hmac *copy_hmac(struct hmac *h)
 {
     struct p11a_error error;
-    struct hmac *copy = h->failed ? NULL : OPENSSL_memdup(&(struct hmac){.algorithm = h->algorithm}, sizeof *h);
+    const struct hmac blank = {.provider = h->provider, .algorithm = h->algorithm};
+    struct hmac *copy = h->failed ? NULL : OPENSSL_memdup(&blank, sizeof blank);
 
-    if (copy != NULL && (copy->host = EVP_MAC_CTX_dup(h->host)) != NULL && keep_key(copy, h->key, h->key_len) &&
+    if (copy != NULL && (copy->host = HOST(dupctx, DUPCTX)(h->host)) != NULL && keep_key(copy, h->key, h->key_len) &&
         (h->remote == NULL || p11a_digest_copy(h->remote, &copy->remote, &error) ||
          p11a_raise_error(&error)))
         return copy;
@@ -76,15 +87,15 @@ static bool recover(struct hmac *h, const struct p11a_error *error)
     }
     struct p11a_bytes held = p11a_digest_held(h->remote);
 
-    h->failed = held.len > 0 && !EVP_MAC_update(h->host, held.data, held.len);
+    h->failed = held.len > 0 && !HOST(update, UPDATE)(h->host, held.data, held.len);
     p11a_digest_free(h->remote);
     h->remote = NULL;
     return !h->failed;
 }
 
-static enum p11a_algorithm algorithm_for(const char *digest)
+static enum p11a_algorithm algorithm_for(const struct hmac *h, const char *digest)
 {
-    enum p11a_algorithm algorithm = p11a_hashes[p11a_host_hash(digest)].hmac;
+    enum p11a_algorithm algorithm = p11a_hashes[p11a_host_hash(h->provider, digest, NULL)].hmac;
 
     return p11a_ossl_offloads(algorithm, P11A_DIGEST) ? algorithm : 0;
 }
@@ -96,7 +107,7 @@ static bool note_params(struct hmac *h, const OSSL_PARAM params[])
     const char *digest = p11a_take_text(params, OSSL_MAC_PARAM_DIGEST);
 
     if (digest != NULL)
-        h->algorithm = algorithm_for(digest);
+        h->algorithm = algorithm_for(h, digest);
     return key == NULL || (keep_key(h, key->data, key->data_size) && begin_message(h));
 }
 
@@ -111,15 +122,31 @@ static bool note_record(struct hmac *h, const OSSL_PARAM params[])
     return recover(h, &error);
 }
 
+/* The host's digest must not be ours, or a message that falls back would come to the daemon after all. */
+static bool set_on_host(struct hmac *h, const OSSL_PARAM params[])
+{
+    if (OSSL_PARAM_locate_const(params, OSSL_MAC_PARAM_DIGEST) == NULL)
+        return params == NULL || HOST(set_ctx_params, SET_CTX_PARAMS)(h->host, params);
+
+    char *query = p11a_host_query(p11a_take_text(params, OSSL_MAC_PARAM_PROPERTIES));
+    const OSSL_PARAM properties[] = {OSSL_PARAM_construct_utf8_string(OSSL_MAC_PARAM_PROPERTIES, query, 0), OSSL_PARAM_END};
+    OSSL_PARAM *merged = query != NULL ? OSSL_PARAM_merge(params, properties) : NULL;
+    bool ok = merged != NULL && HOST(set_ctx_params, SET_CTX_PARAMS)(h->host, merged);
+
+    OSSL_PARAM_free(merged);
+    free(query);
+    return ok;
+}
+
 static int set_params(struct hmac *h, const OSSL_PARAM params[])
 {
-    return EVP_MAC_CTX_set_params(h->host, params) && note_params(h, params) && note_record(h, params);
+    return set_on_host(h, params) && note_params(h, params) && note_record(h, params);
 }
 
 static int init(struct hmac *h, const uint8_t *key, size_t len, const OSSL_PARAM params[])
 {
-    return EVP_MAC_init(h->host, key, len, params) && note_params(h, params) && (key == NULL || keep_key(h, key, len)) &&
-           begin_message(h) && note_record(h, params);
+    return set_on_host(h, params) && HOST(init, INIT)(h->host, key, len, NULL) && note_params(h, params) &&
+           (key == NULL || keep_key(h, key, len)) && begin_message(h) && note_record(h, params);
 }
 
 static int update(struct hmac *h, const uint8_t *data, size_t len)
@@ -129,7 +156,7 @@ static int update(struct hmac *h, const uint8_t *data, size_t len)
     if (h->failed || (h->remote != NULL && !p11a_digest_update(h->remote, (struct p11a_bytes){data, len}, &error) &&
                       !recover(h, &error)))
         return 0;
-    return h->remote != NULL || EVP_MAC_update(h->host, data, len);
+    return h->remote != NULL || HOST(update, UPDATE)(h->host, data, len);
 }
 
 static int final(struct hmac *h, uint8_t *output, size_t *len, size_t room)
@@ -139,28 +166,28 @@ static int final(struct hmac *h, uint8_t *output, size_t *len, size_t room)
     if (h->failed)
         return 0;
     if (h->remote != NULL) {
-        *len = EVP_MAC_CTX_get_mac_size(h->host);
+        *len = p11a_hashes[p11a_algorithms[h->algorithm].hash].size;
         if (room < *len || (!p11a_digest_final(h->remote, output, &error) && !recover(h, &error)))
             return 0;
     }
-    return h->remote != NULL || EVP_MAC_final(h->host, output, len, room);
+    return h->remote != NULL || HOST(final, FINAL)(h->host, output, len, room);
 }
 
 static int get_params(struct hmac *h, OSSL_PARAM params[])
 {
-    return EVP_MAC_CTX_get_params(h->host, params);
+    return HOST(get_ctx_params, GET_CTX_PARAMS)(h->host, params);
 }
 
-static const OSSL_PARAM *gettable(struct hmac *h, void *provider)
+static const OSSL_PARAM *gettable(struct hmac *h, const struct p11a_host *provider)
 {
-    (void)h, (void)provider;
-    return HOST(gettable_ctx_params, GETTABLE_CTX_PARAMS)(NULL, p11a_host_context());
+    (void)h;
+    return HOST(gettable_ctx_params, GETTABLE_CTX_PARAMS)(NULL, provider->context);
 }
 
-static const OSSL_PARAM *settable(struct hmac *h, void *provider)
+static const OSSL_PARAM *settable(struct hmac *h, const struct p11a_host *provider)
 {
-    (void)h, (void)provider;
-    return HOST(settable_ctx_params, SETTABLE_CTX_PARAMS)(NULL, p11a_host_context());
+    (void)h;
+    return HOST(settable_ctx_params, SETTABLE_CTX_PARAMS)(NULL, provider->context);
 }
 
 const OSSL_DISPATCH p11a_hmac_functions[] = {

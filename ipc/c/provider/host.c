@@ -1,61 +1,83 @@
 #include "host.h"
 
-#include <openssl/err.h>
 #include <openssl/provider.h>
 #include <pthread.h>
+#include <stdatomic.h>
 #include <string.h>
 #include <strings.h>
 
-enum { REASON = 1 };
+static _Atomic(const OSSL_DISPATCH *) core_functions;
 
-/* Written once, under the lock. Never freed: threads keep generators in the context until they exit. */
-static pthread_mutex_t starting = PTHREAD_MUTEX_INITIALIZER;
-static OSSL_LIB_CTX *library;
-static OSSL_PROVIDER *provider;
-static struct p11a_host_context *context;
-static int error_library;
+/* By operation. They are static in libcrypto, and so the same for every default provider. */
+static _Atomic(const OSSL_ALGORITHM *) algorithms[OSSL_OP_STORE + 1];
 
-static void name_errors(void)
+/* Never freed: threads keep generators in the context until they exit. */
+static struct p11a_host private_host;
+
+bool p11a_host_start(const OSSL_CORE_HANDLE *handle, const OSSL_DISPATCH *core, OSSL_LIB_CTX **program)
 {
-    static ERR_STRING_DATA strings[] = {{0, "p11accel"}, {0, "provider error"}, {0, NULL}};
+    OSSL_FUNC_core_get_libctx_fn *library = OSSL_FUNC_core_get_libctx(p11a_find_function(core, OSSL_FUNC_CORE_GET_LIBCTX));
 
-    error_library = ERR_get_next_error_library();
-    strings[0].error = ERR_PACK(error_library, 0, 0);
-    strings[1].error = ERR_PACK(error_library, 0, REASON);
-    ERR_load_strings_const(strings);
+    core_functions = core;
+    /* A program with libcrypto linked in may show us none of it, and then its objects are not for our copy. */
+    if (library == NULL || OSSL_FUNC_CRYPTO_malloc(p11a_find_function(core, OSSL_FUNC_CRYPTO_MALLOC)) != CRYPTO_malloc)
+        return false;
+    *program = (OSSL_LIB_CTX *)library(handle);
+    return true;
 }
 
-bool p11a_host_start(const OSSL_CORE_HANDLE *handle, const OSSL_DISPATCH *core)
+static void adopt(struct p11a_host *host, OSSL_PROVIDER *provider)
 {
-    pthread_mutex_lock(&starting);
-    if (library == NULL) {
-        name_errors();
-        library = OSSL_LIB_CTX_new_from_dispatch(handle, core);
-    }
-    if (library != NULL && provider == NULL && (provider = OSSL_PROVIDER_load(library, "default")) != NULL)
-        context = OSSL_PROVIDER_get0_provider_ctx(provider);
-    bool started = provider != NULL;
-    pthread_mutex_unlock(&starting);
-    return started || p11a_raise("cannot load OpenSSL's default provider");
+    int no_cache;
+
+    host->provider = provider;
+    host->context = OSSL_PROVIDER_get0_provider_ctx(provider);
+    for (int operation = 1; operation <= OSSL_OP_STORE; operation++)
+        algorithms[operation] = OSSL_PROVIDER_query_operation(provider, operation, &no_cache);
 }
 
-OSSL_LIB_CTX *p11a_host_library(void)
+/* A context keeps a provider even once it is unloaded, so this needs no reference. */
+static int adopt_default(OSSL_PROVIDER *provider, void *host)
 {
-    return library;
+    if (strcmp(OSSL_PROVIDER_get0_name(provider), "default") == 0)
+        adopt(host, provider);
+    return 1;
 }
 
-OSSL_PROVIDER *p11a_host_provider(void)
+bool p11a_host_find(OSSL_LIB_CTX *program, struct p11a_host *host)
 {
-    return provider;
+    *host = (struct p11a_host){.library = program};
+    return OSSL_PROVIDER_do_all(program, adopt_default, host) && host->provider != NULL;
 }
 
-struct p11a_host_context *p11a_host_context(void)
+static void load_private_host(void)
 {
-    return context;
+    OSSL_PROVIDER *provider;
+
+    private_host.library = OSSL_LIB_CTX_new_from_dispatch(NULL, core_functions);
+    if (private_host.library != NULL && (provider = OSSL_PROVIDER_load(private_host.library, "default")) != NULL)
+        adopt(&private_host, provider);
 }
 
-static bool has_name(const char *names, const char *name)
+const struct p11a_host *p11a_private_host(void)
 {
+    static pthread_once_t once = PTHREAD_ONCE_INIT;
+
+    pthread_once(&once, load_private_host);
+    return &private_host;
+}
+
+const OSSL_ALGORITHM *p11a_host_algorithms(int operation)
+{
+    static const OSSL_ALGORITHM none[1];
+    const OSSL_ALGORITHM *rows = algorithms[operation];
+
+    return rows != NULL ? rows : none;
+}
+
+bool p11a_host_is_a(const OSSL_ALGORITHM *algorithm, const char *name)
+{
+    const char *names = algorithm->algorithm_names;
     size_t wanted = strlen(name);
 
     for (size_t len;; names += len + 1) {
@@ -69,29 +91,28 @@ static bool has_name(const char *names, const char *name)
 
 const OSSL_ALGORITHM *p11a_host_algorithm(int operation, const char *name)
 {
-    int no_cache;
-    /* The default provider's tables are static, so there is nothing to give back. */
-    const OSSL_ALGORITHM *row = OSSL_PROVIDER_query_operation(provider, operation, &no_cache);
-
-    for (; row != NULL && row->algorithm_names != NULL; row++) {
-        if (has_name(row->algorithm_names, name))
+    for (const OSSL_ALGORITHM *row = p11a_host_algorithms(operation); row->algorithm_names != NULL; row++) {
+        if (p11a_host_is_a(row, name))
             return row;
     }
     return NULL;
 }
 
+const OSSL_DISPATCH *p11a_find_function(const OSSL_DISPATCH *table, int id)
+{
+    while (table->function_id != 0 && table->function_id != id)
+        table++;
+    return table;
+}
+
 const OSSL_DISPATCH *p11a_host_function(const OSSL_ALGORITHM *algorithm, int id)
 {
-    const OSSL_DISPATCH *row = algorithm->implementation;
-
-    while (row->function_id != 0 && row->function_id != id)
-        row++;
-    return row;
+    return p11a_find_function(algorithm->implementation, id);
 }
 
 static void load_legacy(void)
 {
-    OSSL_PROVIDER_load(library, "legacy");
+    OSSL_PROVIDER_load(p11a_private_host()->library, "legacy");
 }
 
 EVP_CIPHER_CTX *p11a_host_cipher(enum p11a_algorithm algorithm, bool encrypt)
@@ -101,7 +122,7 @@ EVP_CIPHER_CTX *p11a_host_cipher(enum p11a_algorithm algorithm, bool encrypt)
     if (p11a_algorithms[algorithm].secret == P11A_KEY_DES || p11a_algorithms[algorithm].secret == P11A_KEY_RC4)
         pthread_once(&legacy, load_legacy);
 
-    EVP_CIPHER *cipher = EVP_CIPHER_fetch(library, p11a_algorithm_info(algorithm)->name, NULL);
+    EVP_CIPHER *cipher = EVP_CIPHER_fetch(p11a_private_host()->library, p11a_algorithm_info(algorithm)->name, NULL);
     EVP_CIPHER_CTX *ctx = EVP_CIPHER_CTX_new();
     if (cipher == NULL || ctx == NULL || !EVP_CipherInit_ex2(ctx, cipher, NULL, NULL, encrypt, NULL) ||
         !EVP_CIPHER_CTX_set_padding(ctx, 0)) {
@@ -110,38 +131,4 @@ EVP_CIPHER_CTX *p11a_host_cipher(enum p11a_algorithm algorithm, bool encrypt)
     }
     EVP_CIPHER_free(cipher);
     return ctx;
-}
-
-enum p11a_hash p11a_host_hash(const char *name)
-{
-    EVP_MD *md = EVP_MD_fetch(library, name, NULL);
-    enum p11a_hash hash = md != NULL ? p11a_ossl_hash(EVP_MD_get_type(md)) : P11A_HASH_NONE;
-
-    EVP_MD_free(md);
-    return hash;
-}
-
-bool p11a_raise(const char *format, ...)
-{
-    struct p11a_error error;
-    va_list arguments;
-
-    va_start(arguments, format);
-    p11a_format(&error, format, arguments);
-    va_end(arguments);
-    return p11a_raise_error(&error);
-}
-
-bool p11a_raise_error(const struct p11a_error *error)
-{
-    ERR_new();
-    ERR_set_debug("p11accel", 0, NULL);
-    ERR_set_error(error_library, REASON, "%s", error->message);
-    return false;
-}
-
-bool p11a_raise_and_tell(const struct p11a_error *error)
-{
-    p11a_tell("", error->message);
-    return p11a_raise_error(error);
 }

@@ -19,7 +19,8 @@ struct p11a_pkey *p11a_pkey_wrap(const struct p11a_kind *kind, struct p11a_host_
     return key;
 }
 
-static bool from_named(const char *name, struct p11a_key *named, struct p11a_pkey **key, struct p11a_error *error)
+static bool from_named(const struct p11a_host *host, const char *name, struct p11a_key *named, struct p11a_pkey **key,
+                       struct p11a_error *error)
 {
     const struct p11a_key_parts *parts = &p11a_key_info(named)->key;
     const struct p11a_kind *kind = p11a_kind_of(parts->type);
@@ -29,21 +30,21 @@ static bool from_named(const char *name, struct p11a_key *named, struct p11a_pke
     if (kind->algorithm == P11A_DSA && !p11a_ossl_offloads(P11A_DSA, P11A_SIGN))
         return p11a_fail(error, P11A_ERR_UNSUPPORTED, "key \"%s\" is a DSA key: add dsa to P11ACCEL_OFFLOAD", name);
 
-    *key = p11a_pkey_wrap(kind, P11A_HOST(kind->keymgmt, keymgmt_new, KEYMGMT_NEW)(p11a_host_context()));
+    *key = p11a_pkey_wrap(kind, P11A_HOST(kind->keymgmt, keymgmt_new, KEYMGMT_NEW)(host->context));
     if (*key == NULL || !p11a_parts_import(kind, (*key)->inner, parts))
         return p11a_fail(error, P11A_ERR_FAILED, "OpenSSL refuses the public half of key \"%s\"", name);
     (*key)->named = p11a_key_ref(named);
     return true;
 }
 
-struct p11a_pkey *p11a_pkey_open(const char *name)
+struct p11a_pkey *p11a_pkey_open(const struct p11a_host *host, const char *name)
 {
     struct p11a_error error;
     struct p11a_key *named = NULL;
     struct p11a_pkey *key = NULL;
 
     if (!p11a_check_start(&error) || !p11a_key_open(name, (struct p11a_bytes){0}, &named, &error) ||
-        !from_named(name, named, &key, &error)) {
+        !from_named(host, name, named, &key, &error)) {
         p11a_raise_and_tell(&error);
         p11a_pkey_free(key);
         key = NULL;
@@ -82,19 +83,24 @@ void p11a_pkey_changed(struct p11a_pkey *key)
 {
     p11a_key_free(atomic_exchange(&key->remote_private, NULL));
     p11a_key_free(atomic_exchange(&key->remote_public, NULL));
+
+    struct p11a_host_key *unpadder = atomic_exchange(&key->unpadder, NULL);
+    if (unpadder != NULL)
+        P11A_HOST(key->kind->keymgmt, keymgmt_free, KEYMGMT_FREE)(unpadder);
+}
+
+bool p11a_pkey_withhold(const struct p11a_pkey *key)
+{
+    struct p11a_bytes name = p11a_key_info(key->named)->name;
+
+    return p11a_raise("the private half of key \"%.*s\" never leaves the daemon", (int)name.len, (const char *)name.data);
 }
 
 int p11a_pkey_export(struct p11a_pkey *key, int selection, OSSL_CALLBACK *callback, void *argument)
 {
     /* Giving the public half alone would let another provider take on work that it cannot do. */
-    if (key->named != NULL && (selection & OSSL_KEYMGMT_SELECT_PRIVATE_KEY) != 0) {
-        struct p11a_error error;
-        struct p11a_bytes name = p11a_key_info(key->named)->name;
-
-        p11a_fail(&error, P11A_ERR_DENIED, "the private half of key \"%.*s\" never leaves the daemon", (int)name.len,
-                  (const char *)name.data);
-        return p11a_raise_error(&error);
-    }
+    if (key->named != NULL && (selection & OSSL_KEYMGMT_SELECT_PRIVATE_KEY) != 0)
+        return p11a_pkey_withhold(key);
     return P11A_HOST(key->kind->keymgmt, keymgmt_export, KEYMGMT_EXPORT)(key->inner, selection, callback, argument);
 }
 
@@ -133,6 +139,12 @@ bool p11a_pkey_operate(struct p11a_pkey *key, const struct p11a_request *request
             p11a_key_free(made);
     }
     return p11a_ossl_operate(remote, request, result, error);
+}
+
+bool p11a_pkey_is_left_to_host(const struct p11a_pkey *key, enum p11a_verb verb, const struct p11a_error *error)
+{
+    return error->code == P11A_ERR_USE_HOST ||
+           (p11a_is_rejection(error) && (key->named == NULL || p11a_is_public(verb)) && p11a_fallback_allowed());
 }
 
 bool p11a_pkey_decline(const struct p11a_pkey *key, enum p11a_verb verb, const char *why, struct p11a_error *error)

@@ -12,7 +12,7 @@ struct p11a_kind {
     const char *name;
     const char *signature_name, *cipher_name, *exchange_name;
     enum p11a_algorithm algorithm;
-    const OSSL_ALGORITHM *keymgmt, *signature, *cipher, *exchange;
+    const OSSL_ALGORITHM *keymgmt, *signature;
 };
 
 enum { P11A_KIND_RSA, P11A_KIND_RSA_PSS, P11A_KIND_EC, P11A_KIND_DSA, P11A_KIND_DH, P11A_KIND_COUNT };
@@ -20,6 +20,9 @@ enum { P11A_KIND_RSA, P11A_KIND_RSA_PSS, P11A_KIND_EC, P11A_KIND_DSA, P11A_KIND_
 /* Read-only after p11a_kinds_start, which is thread-safe and may be repeated. */
 extern struct p11a_kind p11a_kinds[P11A_KIND_COUNT];
 void p11a_kinds_start(void);
+
+/* The kind of key that one of the default provider's algorithms is for, or NULL if it is none of ours. */
+const struct p11a_kind *p11a_kind_served_by(int operation, const OSSL_ALGORITHM *algorithm);
 
 /* Counted references. Any number of threads may use one, while none changes it. */
 struct p11a_pkey {
@@ -29,13 +32,14 @@ struct p11a_pkey {
     struct p11a_key *named;      /* NULL for a transparent key */
     /* Made at first use, so that ephemeral keys cost nothing and public work sends no secret. */
     _Atomic(struct p11a_key *) remote_private, remote_public;
+    _Atomic(struct p11a_host_key *) unpadder; /* an RSA key's, made at its first decryption */
 };
 
 /* Takes over inner, even when it fails with NULL. The caller frees the result. */
 struct p11a_pkey *p11a_pkey_wrap(const struct p11a_kind *kind, struct p11a_host_key *inner);
 
 /* Opens a named key, or says on stderr why not and returns NULL. The caller frees it. */
-struct p11a_pkey *p11a_pkey_open(const char *name);
+struct p11a_pkey *p11a_pkey_open(const struct p11a_host *host, const char *name);
 
 /* These take NULL. */
 struct p11a_pkey *p11a_pkey_ref(struct p11a_pkey *key);
@@ -62,6 +66,15 @@ bool p11a_pkey_offloads(const struct p11a_pkey *key, enum p11a_verb verb);
 /* p11a_ossl_operate for offloaded work, with its rules for an ASYNC job. */
 bool p11a_pkey_operate(struct p11a_pkey *key, const struct p11a_request *request, struct p11a_result *result,
                        struct p11a_error *error);
+
+/*
+ * Whether, after this failure, the host is to do the work. That includes work that
+ * the daemon rejected, so that the program gets OpenSSL's own error for it.
+ */
+bool p11a_pkey_is_left_to_host(const struct p11a_pkey *key, enum p11a_verb verb, const struct p11a_error *error);
+
+/* Raises the error for an attempt to read a named key's private half, and returns false. */
+bool p11a_pkey_withhold(const struct p11a_pkey *key);
 
 /* p11a_ossl_decline, but always a failure for a named key's private work. */
 bool p11a_pkey_decline(const struct p11a_pkey *key, enum p11a_verb verb, const char *why, struct p11a_error *error);

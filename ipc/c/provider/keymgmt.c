@@ -8,13 +8,14 @@ struct generator {
     struct p11a_host_operation *inner;
 };
 
-static struct generator *gen_init(const struct p11a_kind *kind, int selection, const OSSL_PARAM params[])
+static struct generator *gen_init(const struct p11a_kind *kind, const struct p11a_host *host, int selection,
+                                  const OSSL_PARAM params[])
 {
     struct generator *generator = OPENSSL_malloc(sizeof *generator);
 
     if (generator == NULL)
         return NULL;
-    *generator = (struct generator){kind, HOST(kind, gen_init, GEN_INIT)(p11a_host_context(), selection, params)};
+    *generator = (struct generator){kind, HOST(kind, gen_init, GEN_INIT)(host->context, selection, params)};
     if (generator->inner != NULL)
         return generator;
     OPENSSL_free(generator);
@@ -23,9 +24,12 @@ static struct generator *gen_init(const struct p11a_kind *kind, int selection, c
 
 static int gen_set_template(struct generator *generator, struct p11a_pkey *template)
 {
-    OSSL_FUNC_keymgmt_gen_set_template_fn *set = HOST(generator->kind, gen_set_template, GEN_SET_TEMPLATE);
+    return HOST(generator->kind, gen_set_template, GEN_SET_TEMPLATE)(generator->inner, template->inner);
+}
 
-    return set == NULL || set(generator->inner, template->inner);
+static int gen_get_params(struct generator *generator, OSSL_PARAM params[])
+{
+    return HOST(generator->kind, gen_get_params, GEN_GET_PARAMS)(generator->inner, params);
 }
 
 static int gen_set_params(struct generator *generator, const OSSL_PARAM params[])
@@ -92,11 +96,9 @@ static bool may_replace(struct p11a_pkey *key)
 
 static int set_params(struct p11a_pkey *key, const OSSL_PARAM params[])
 {
-    OSSL_FUNC_keymgmt_set_params_fn *set = HOST(key->kind, set_params, SET_PARAMS);
-
     if (OSSL_PARAM_locate_const(params, OSSL_PKEY_PARAM_ENCODED_PUBLIC_KEY) != NULL && !may_replace(key))
         return 0;
-    return set == NULL || set(key->inner, params);
+    return HOST(key->kind, set_params, SET_PARAMS)(key->inner, params);
 }
 
 static int import(struct p11a_pkey *key, int selection, const OSSL_PARAM params[])
@@ -104,94 +106,89 @@ static int import(struct p11a_pkey *key, int selection, const OSSL_PARAM params[
     return key != NULL && may_replace(key) && HOST(key->kind, import, IMPORT)(key->inner, selection, params);
 }
 
-static const OSSL_PARAM *settable_params(const struct p11a_kind *kind)
+static struct p11a_host_operation *inner_of(const struct generator *generator)
 {
-    static const OSSL_PARAM none[] = {OSSL_PARAM_END};
-    OSSL_FUNC_keymgmt_settable_params_fn *settable = HOST(kind, settable_params, SETTABLE_PARAMS);
-
-    return settable != NULL ? settable(p11a_host_context()) : none;
+    return generator != NULL ? generator->inner : NULL;
 }
 
-static const char *operation_name(const struct p11a_kind *kind, int operation)
-{
-    OSSL_FUNC_keymgmt_query_operation_name_fn *query = HOST(kind, query_operation_name, QUERY_OPERATION_NAME);
+static const struct p11a_mirror *mirrors[16];
 
-    return query != NULL ? query(operation) : kind->name;
-}
+#define KIND(slot) mirrors[slot]->kind
 
-/* OpenSSL does not tell these functions which kind they serve, so each kind has its own. */
-#define KEYMGMT(prefix, kind)                                                                      \
-    static struct p11a_pkey *prefix##_new(void *provider)                                          \
-    {                                                                                              \
-        (void)provider;                                                                            \
-        return p11a_pkey_wrap(kind, HOST(kind, new, NEW)(p11a_host_context()));                    \
-    }                                                                                              \
-    static struct generator *prefix##_gen_init(void *provider, int selection, const OSSL_PARAM params[]) \
-    {                                                                                              \
-        (void)provider;                                                                            \
-        return gen_init(kind, selection, params);                                                  \
-    }                                                                                              \
-    static const OSSL_PARAM *prefix##_gen_settable(struct generator *generator, void *provider)    \
-    {                                                                                              \
-        (void)provider;                                                                            \
-        return HOST(kind, gen_settable_params, GEN_SETTABLE_PARAMS)(generator ? generator->inner : NULL, \
-                                                                    p11a_host_context());          \
-    }                                                                                              \
-    static const OSSL_PARAM *prefix##_gettable(void *provider)                                     \
-    {                                                                                              \
-        (void)provider;                                                                            \
-        return HOST(kind, gettable_params, GETTABLE_PARAMS)(p11a_host_context());                  \
-    }                                                                                              \
-    static const OSSL_PARAM *prefix##_settable(void *provider)                                     \
-    {                                                                                              \
-        (void)provider;                                                                            \
-        return settable_params(kind);                                                              \
-    }                                                                                              \
-    static const OSSL_PARAM *prefix##_import_types(int selection)                                  \
-    {                                                                                              \
-        return HOST(kind, import_types, IMPORT_TYPES)(selection);                                  \
-    }                                                                                              \
-    static const OSSL_PARAM *prefix##_export_types(int selection)                                  \
-    {                                                                                              \
-        return HOST(kind, export_types, EXPORT_TYPES)(selection);                                  \
-    }                                                                                              \
-    static const char *prefix##_operation_name(int operation)                                      \
-    {                                                                                              \
-        return operation_name(kind, operation);                                                    \
-    }                                                                                              \
-    static const OSSL_DISPATCH prefix##_functions[] = {                                            \
-        P11A_FUNCTION(KEYMGMT_NEW, prefix##_new),                                                  \
-        P11A_FUNCTION(KEYMGMT_FREE, p11a_pkey_free),                                               \
-        P11A_FUNCTION(KEYMGMT_LOAD, p11a_pkey_load),                                               \
-        P11A_FUNCTION(KEYMGMT_DUP, duplicate),                                                     \
-        P11A_FUNCTION(KEYMGMT_GEN_INIT, prefix##_gen_init),                                        \
-        P11A_FUNCTION(KEYMGMT_GEN_SET_TEMPLATE, gen_set_template),                                 \
-        P11A_FUNCTION(KEYMGMT_GEN_SET_PARAMS, gen_set_params),                                     \
-        P11A_FUNCTION(KEYMGMT_GEN_SETTABLE_PARAMS, prefix##_gen_settable),                         \
-        P11A_FUNCTION(KEYMGMT_GEN, gen),                                                           \
-        P11A_FUNCTION(KEYMGMT_GEN_CLEANUP, gen_cleanup),                                           \
-        P11A_FUNCTION(KEYMGMT_GET_PARAMS, get_params),                                             \
-        P11A_FUNCTION(KEYMGMT_GETTABLE_PARAMS, prefix##_gettable),                                 \
-        P11A_FUNCTION(KEYMGMT_SET_PARAMS, set_params),                                             \
-        P11A_FUNCTION(KEYMGMT_SETTABLE_PARAMS, prefix##_settable),                                 \
-        P11A_FUNCTION(KEYMGMT_QUERY_OPERATION_NAME, prefix##_operation_name),                      \
-        P11A_FUNCTION(KEYMGMT_HAS, has),                                                           \
-        P11A_FUNCTION(KEYMGMT_VALIDATE, validate),                                                 \
-        P11A_FUNCTION(KEYMGMT_MATCH, match),                                                       \
-        P11A_FUNCTION(KEYMGMT_IMPORT, import),                                                     \
-        P11A_FUNCTION(KEYMGMT_IMPORT_TYPES, prefix##_import_types),                                \
-        P11A_FUNCTION(KEYMGMT_EXPORT, p11a_pkey_export),                                           \
-        P11A_FUNCTION(KEYMGMT_EXPORT_TYPES, prefix##_export_types),                                \
-        {0, NULL},                                                                                 \
+#define SLOT(n)                                                                                                    \
+    static struct p11a_pkey *new_##n(const struct p11a_host *host)                                                 \
+    {                                                                                                              \
+        return p11a_pkey_wrap(KIND(n), HOST(KIND(n), new, NEW)(host->context));                                    \
+    }                                                                                                              \
+    static struct p11a_pkey *new_ex_##n(const struct p11a_host *host, const OSSL_PARAM params[])                   \
+    {                                                                                                              \
+        return p11a_pkey_wrap(KIND(n), HOST(KIND(n), new_ex, NEW_EX)(host->context, params));                      \
+    }                                                                                                              \
+    static struct generator *gen_init_##n(const struct p11a_host *host, int selection, const OSSL_PARAM params[])  \
+    {                                                                                                              \
+        return gen_init(KIND(n), host, selection, params);                                                         \
+    }                                                                                                              \
+    static const OSSL_PARAM *gen_settable_##n(struct generator *generator, const struct p11a_host *host)           \
+    {                                                                                                              \
+        return HOST(KIND(n), gen_settable_params, GEN_SETTABLE_PARAMS)(inner_of(generator), host->context);        \
+    }                                                                                                              \
+    static const OSSL_PARAM *gen_gettable_##n(struct generator *generator, const struct p11a_host *host)           \
+    {                                                                                                              \
+        return HOST(KIND(n), gen_gettable_params, GEN_GETTABLE_PARAMS)(inner_of(generator), host->context);        \
+    }                                                                                                              \
+    static const OSSL_PARAM *gettable_##n(const struct p11a_host *host)                                            \
+    {                                                                                                              \
+        return HOST(KIND(n), gettable_params, GETTABLE_PARAMS)(host->context);                                     \
+    }                                                                                                              \
+    static const OSSL_PARAM *settable_##n(const struct p11a_host *host)                                            \
+    {                                                                                                              \
+        return HOST(KIND(n), settable_params, SETTABLE_PARAMS)(host->context);                                     \
     }
+P11A_16_SLOTS(SLOT)
 
-KEYMGMT(rsa, &p11a_kinds[P11A_KIND_RSA]);
-KEYMGMT(rsa_pss, &p11a_kinds[P11A_KIND_RSA_PSS]);
-KEYMGMT(ec, &p11a_kinds[P11A_KIND_EC]);
-KEYMGMT(dsa, &p11a_kinds[P11A_KIND_DSA]);
-KEYMGMT(dh, &p11a_kinds[P11A_KIND_DH]);
+static struct p11a_slot_functions of_slot(size_t slot)
+{
+#define CASE(n)                                                          \
+    case n:                                                              \
+        return (struct p11a_slot_functions){{                            \
+            P11A_FUNCTION(KEYMGMT_NEW, new_##n),                         \
+            P11A_FUNCTION(KEYMGMT_NEW_EX, new_ex_##n),                   \
+            P11A_FUNCTION(KEYMGMT_GEN_INIT, gen_init_##n),               \
+            P11A_FUNCTION(KEYMGMT_GEN_SETTABLE_PARAMS, gen_settable_##n), \
+            P11A_FUNCTION(KEYMGMT_GEN_GETTABLE_PARAMS, gen_gettable_##n), \
+            P11A_FUNCTION(KEYMGMT_GETTABLE_PARAMS, gettable_##n),        \
+            P11A_FUNCTION(KEYMGMT_SETTABLE_PARAMS, settable_##n),        \
+        }};
+    switch (slot) {
+        P11A_16_SLOTS(CASE)
+    }
+    return (struct p11a_slot_functions){0};
+}
 
-const OSSL_DISPATCH *const p11a_keymgmt_functions[P11A_KIND_COUNT] = {
-    [P11A_KIND_RSA] = rsa_functions, [P11A_KIND_RSA_PSS] = rsa_pss_functions, [P11A_KIND_EC] = ec_functions,
-    [P11A_KIND_DSA] = dsa_functions, [P11A_KIND_DH] = dh_functions,
+static const OSSL_DISPATCH shared[] = {
+    P11A_FUNCTION(KEYMGMT_FREE, p11a_pkey_free),
+    P11A_FUNCTION(KEYMGMT_LOAD, p11a_pkey_load),
+    P11A_FUNCTION(KEYMGMT_DUP, duplicate),
+    P11A_FUNCTION(KEYMGMT_GEN_SET_TEMPLATE, gen_set_template),
+    P11A_FUNCTION(KEYMGMT_GEN_GET_PARAMS, gen_get_params),
+    P11A_FUNCTION(KEYMGMT_GEN_SET_PARAMS, gen_set_params),
+    P11A_FUNCTION(KEYMGMT_GEN, gen),
+    P11A_FUNCTION(KEYMGMT_GEN_CLEANUP, gen_cleanup),
+    P11A_FUNCTION(KEYMGMT_GET_PARAMS, get_params),
+    P11A_FUNCTION(KEYMGMT_SET_PARAMS, set_params),
+    P11A_FUNCTION(KEYMGMT_HAS, has),
+    P11A_FUNCTION(KEYMGMT_VALIDATE, validate),
+    P11A_FUNCTION(KEYMGMT_MATCH, match),
+    P11A_FUNCTION(KEYMGMT_IMPORT, import),
+    P11A_FUNCTION(KEYMGMT_EXPORT, p11a_pkey_export),
+    {0, NULL},
+};
+
+const struct p11a_operation p11a_keymgmt_operation = {
+    .id = OSSL_OP_KEYMGMT,
+    .shared = shared,
+    .of_slot = of_slot,
+    .borrowed = {OSSL_FUNC_KEYMGMT_QUERY_OPERATION_NAME, OSSL_FUNC_KEYMGMT_IMPORT_TYPES, OSSL_FUNC_KEYMGMT_EXPORT_TYPES},
+    .slots = sizeof mirrors / sizeof *mirrors,
+    .mirrors = mirrors,
 };

@@ -1,13 +1,13 @@
-/* The dispatch tables that provider.c offers to OpenSSL. All are static and read-only. */
+/* What offer.c offers to OpenSSL: the mirrored operations, and static dispatch tables for the rest. */
 #ifndef P11A_PROVIDER_OPERATIONS_H
 #define P11A_PROVIDER_OPERATIONS_H
 
-#include "key.h"
+#include "mirror.h"
 
-/* By kind of key; NULL where the kind has no such operation. */
-extern const OSSL_DISPATCH *const p11a_keymgmt_functions[P11A_KIND_COUNT];
-extern const OSSL_DISPATCH *const p11a_signature_functions[P11A_KIND_COUNT];
-extern const OSSL_DISPATCH *const p11a_exchange_functions[P11A_KIND_COUNT];
+extern const struct p11a_operation p11a_keymgmt_operation, p11a_signature_operation, p11a_rsa_cipher_operation,
+    p11a_exchange_operation, p11a_encoder_operation;
+
+/* By kind of key; NULL for one that has no reference file. */
 extern const OSSL_DISPATCH *const p11a_der_decoder_functions[P11A_KIND_COUNT];
 
 /* By algorithm; each is in one of these at most. */
@@ -18,7 +18,6 @@ extern const OSSL_DISPATCH *const p11a_digest_functions[P11A_ALGORITHM_END];
 
 extern const OSSL_DISPATCH p11a_hmac_functions[];
 extern const OSSL_DISPATCH p11a_random_functions[];
-extern const OSSL_DISPATCH p11a_rsa_cipher_functions[];
 extern const OSSL_DISPATCH p11a_pem_decoder_functions[];
 extern const OSSL_DISPATCH p11a_store_functions[];
 

@@ -1,119 +1,63 @@
 /*
- * The OpenSSL provider's entry point, which lists what is offloaded.
- * host.h explains how the rest is built.
+ * The OpenSSL provider's entry point. host.h explains how the rest is built.
+ * Every program on a machine may load this, so loading prepares nothing.
  */
 #include <openssl/provider.h>
+#include <pthread.h>
 #include <string.h>
 
-#include "operations.h"
-#include "ossl/bulk.h"
+#include "offer.h"
 #include "start.h"
 
-enum { MAX_ROWS = P11A_ALGORITHM_END };
-
-/* What one load of the provider offers. Read-only once OSSL_provider_init returns. */
+/* One load of the provider. */
 struct provider {
-    OSSL_ALGORITHM offered[OSSL_OP_STORE + 1][MAX_ROWS]; /* by operation; each list ends in an empty row */
-    bool has_kind[P11A_KIND_COUNT];
+    struct p11a_host host; /* first, since that is all that the algorithms know of */
+    bool shares_libcrypto;
+    OSSL_LIB_CTX *program;
+    atomic_bool has_host;
+    _Atomic(OSSL_ALGORITHM *) offered[OSSL_OP_STORE + 1]; /* by operation, once OpenSSL has asked */
 };
 
-static void offer(struct provider *provider, int operation, const char *names, const char *properties,
-                  const OSSL_DISPATCH *functions)
+static pthread_mutex_t preparing = PTHREAD_MUTEX_INITIALIZER;
+
+/* At the first use, the program has loaded its other providers, in whatever order it lists them. */
+static bool find_host(struct provider *provider)
 {
-    OSSL_ALGORITHM *row = provider->offered[operation];
+    struct p11a_host host;
 
-    while (row->algorithm_names != NULL)
-        row++;
-    *row = (OSSL_ALGORITHM){names, properties, functions, NULL};
-}
+    if (provider->has_host || p11a_settings()->inside_daemon)
+        return provider->has_host;
+    if (!provider->shares_libcrypto || !p11a_host_find(provider->program, &host))
+        host = *p11a_private_host();
+    if (host.provider == NULL)
+        return false;
+    p11a_kinds_start();
 
-/* Offers ours under all the names of the default provider's, if there is one. */
-static void offer_as(struct provider *provider, int operation, const OSSL_ALGORITHM *model,
-                     const OSSL_DISPATCH *functions)
-{
-    if (model != NULL)
-        offer(provider, operation, model->algorithm_names, P11A_PROPERTIES, functions);
-}
-
-static bool wanted(enum p11a_algorithm algorithm)
-{
-    if (algorithm == P11A_DH)
-        return p11a_ossl_offloads(P11A_DH, P11A_DERIVE);
-    if (algorithm == P11A_DSA)
-        return p11a_ossl_offloads(P11A_DSA, P11A_SIGN) || p11a_ossl_offloads(P11A_DSA, P11A_VERIFY);
-    return true; /* named keys need RSA and ECDSA whatever is offloaded */
-}
-
-static void offer_keys(struct provider *provider)
-{
-    for (int i = 0; i < P11A_KIND_COUNT; i++) {
-        const struct p11a_kind *kind = &p11a_kinds[i];
-
-        if (kind->keymgmt == NULL || !wanted(kind->algorithm))
-            continue;
-        provider->has_kind[i] = true;
-        offer_as(provider, OSSL_OP_KEYMGMT, kind->keymgmt, p11a_keymgmt_functions[i]);
-        offer_as(provider, OSSL_OP_SIGNATURE, kind->signature, p11a_signature_functions[i]);
-        offer_as(provider, OSSL_OP_ASYM_CIPHER, kind->cipher, p11a_rsa_cipher_functions);
-        offer_as(provider, OSSL_OP_KEYEXCH, kind->exchange, p11a_exchange_functions[i]);
-        if (p11a_der_decoder_functions[i] != NULL)
-            offer(provider, OSSL_OP_DECODER, kind->keymgmt->algorithm_names,
-                  P11A_PROPERTIES ",input=der,structure=P11AccelKey", p11a_der_decoder_functions[i]);
-    }
-    offer(provider, OSSL_OP_DECODER, "DER", P11A_PROPERTIES ",input=pem", p11a_pem_decoder_functions);
-    offer(provider, OSSL_OP_STORE, "p11accel", P11A_PROPERTIES, p11a_store_functions);
-}
-
-/* DES and RC4 are not the default provider's, so they have only the daemon's name. */
-static void offer_named(struct provider *provider, int operation, const char *name, const OSSL_DISPATCH *functions)
-{
-    const OSSL_ALGORITHM *model = p11a_host_algorithm(operation, name);
-
-    offer(provider, operation, model != NULL ? model->algorithm_names : name, P11A_PROPERTIES, functions);
-}
-
-static void offer_cipher(struct provider *provider, enum p11a_algorithm algorithm)
-{
-    const struct p11a_algorithm_info *info = &p11a_algorithms[algorithm];
-    const OSSL_DISPATCH *functions = (info->mode == P11A_MODE_GCM ? p11a_gcm_functions : p11a_mode_functions)[algorithm];
-
-    if (functions == NULL || !p11a_cipher_is_handled(algorithm))
-        return;
-    /* Without `legacy: true`, a host must not gain a cipher that it lacked. */
-    if (p11a_offers(algorithm) || p11a_host_algorithm(OSSL_OP_CIPHER, info->name) != NULL)
-        offer_named(provider, OSSL_OP_CIPHER, info->name, functions);
-}
-
-static void offer_bulk(struct provider *provider)
-{
-    bool hmac = false;
-
-    for (enum p11a_algorithm algorithm = 0; algorithm < P11A_ALGORITHM_END; algorithm++) {
-        const struct p11a_algorithm_info *info = &p11a_algorithms[algorithm];
-
-        if (info->class == P11A_CLASS_CIPHER && p11a_ossl_offloads(algorithm, P11A_ENCRYPT))
-            offer_cipher(provider, algorithm);
-        if (p11a_digest_functions[algorithm] != NULL && p11a_ossl_offloads(algorithm, P11A_DIGEST))
-            offer_as(provider, OSSL_OP_DIGEST, p11a_host_algorithm(OSSL_OP_DIGEST, info->name),
-                     p11a_digest_functions[algorithm]);
-        hmac |= info->secret == P11A_KEY_HMAC && p11a_ossl_offloads(algorithm, P11A_DIGEST);
-    }
-    if (hmac)
-        offer_named(provider, OSSL_OP_MAC, "HMAC", p11a_hmac_functions);
-    if (p11a_ossl_offloads(P11A_RAND, P11A_GENERATE))
-        offer_named(provider, OSSL_OP_RAND, "CTR-DRBG", p11a_random_functions);
+    pthread_mutex_lock(&preparing);
+    if (!provider->has_host)
+        provider->host = host;
+    provider->has_host = true;
+    pthread_mutex_unlock(&preparing);
+    return true;
 }
 
 static const OSSL_ALGORITHM *query(struct provider *provider, int operation, int *no_cache)
 {
     *no_cache = 0;
-    if (operation < 0 || operation > OSSL_OP_STORE || provider->offered[operation][0].algorithm_names == NULL)
+    if (operation < 0 || operation > OSSL_OP_STORE || !find_host(provider))
         return NULL;
-    return provider->offered[operation];
+    if (provider->offered[operation] == NULL) {
+        pthread_mutex_lock(&preparing);
+        if (provider->offered[operation] == NULL)
+            provider->offered[operation] = p11a_make_offer(operation);
+        pthread_mutex_unlock(&preparing);
+    }
+
+    const OSSL_ALGORITHM *rows = provider->offered[operation];
+    return rows != NULL && rows[0].algorithm_names != NULL ? rows : NULL;
 }
 
 struct group_filter {
-    const struct provider *provider;
     OSSL_CALLBACK *callback;
     void *argument;
 };
@@ -124,7 +68,7 @@ static int pass_group(const OSSL_PARAM group[], void *argument)
     const char *type = p11a_take_text(group, OSSL_CAPABILITY_TLS_GROUP_ALG);
 
     for (int i = 0; type != NULL && i < P11A_KIND_COUNT; i++) {
-        if (filter->provider->has_kind[i] && strcmp(type, p11a_kinds[i].name) == 0)
+        if (strcmp(type, p11a_kinds[i].name) == 0 && p11a_offers_kind(&p11a_kinds[i]))
             return filter->callback(group, filter->argument);
     }
     return 1;
@@ -133,7 +77,7 @@ static int pass_group(const OSSL_PARAM group[], void *argument)
 /* libssl drops a group unless the provider that it would get the keys from announces it. */
 static int get_capabilities(struct provider *provider, const char *capability, OSSL_CALLBACK *callback, void *argument)
 {
-    struct group_filter filter = {provider, callback, argument};
+    struct group_filter filter = {callback, argument};
     struct p11a_error error;
 
     if (strcmp(capability, "TLS-GROUP") != 0)
@@ -141,7 +85,7 @@ static int get_capabilities(struct provider *provider, const char *capability, O
     /* Failing here fails SSL_CTX_new, which stops a proxy from starting without its daemon. */
     if (!p11a_check_start(&error))
         return p11a_raise_error(&error);
-    return OSSL_PROVIDER_get_capabilities(p11a_host_provider(), capability, pass_group, &filter);
+    return !find_host(provider) || OSSL_PROVIDER_get_capabilities(provider->host.provider, capability, pass_group, &filter);
 }
 
 static const OSSL_PARAM *gettable(struct provider *provider)
@@ -175,6 +119,8 @@ static int get_params(struct provider *provider, OSSL_PARAM params[])
 
 static void teardown(struct provider *provider)
 {
+    for (int operation = 0; operation <= OSSL_OP_STORE; operation++)
+        OPENSSL_free(provider->offered[operation]);
     OPENSSL_free(provider);
     p11a_disconnect();
 }
@@ -192,17 +138,13 @@ __attribute__((visibility("default"))) int OSSL_provider_init(const OSSL_CORE_HA
         {0, NULL},
     };
 
-    if (!p11a_host_start(handle, core) || !p11a_start(handle, core))
+    if (!p11a_start(handle, core))
         return 0;
 
     struct provider *provider = OPENSSL_zalloc(sizeof *provider);
     if (provider == NULL)
         return 0;
-    if (!p11a_settings()->inside_daemon) {
-        p11a_kinds_start();
-        offer_keys(provider);
-        offer_bulk(provider);
-    }
+    provider->shares_libcrypto = p11a_host_start(handle, core, &provider->program);
     *functions = provider_functions;
     *context = provider;
     return 1;

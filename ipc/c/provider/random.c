@@ -43,7 +43,7 @@ static int uninstantiate(struct generator *g)
 static int generate(struct generator *g, uint8_t *output, size_t len, unsigned strength, int fresh,
                     const uint8_t *extra, size_t extra_len)
 {
-    EVP_RAND_CTX *host = RAND_get0_private(p11a_host_library());
+    EVP_RAND_CTX *host = RAND_get0_private(p11a_private_host()->library);
     uint8_t *remote = OPENSSL_malloc(len + 1);
     bool ok = host != NULL && remote != NULL && EVP_RAND_generate(host, output, len, strength, fresh, extra, extra_len);
 
@@ -59,7 +59,7 @@ static int generate(struct generator *g, uint8_t *output, size_t len, unsigned s
 static int reseed(struct generator *g, int fresh, const uint8_t *entropy, size_t len, const uint8_t *extra,
                   size_t extra_len)
 {
-    EVP_RAND_CTX *host = RAND_get0_primary(p11a_host_library());
+    EVP_RAND_CTX *host = RAND_get0_primary(p11a_private_host()->library);
 
     (void)g;
     return host != NULL && EVP_RAND_reseed(host, fresh, entropy, len, extra, extra_len);

@@ -1,12 +1,14 @@
 #include "reference.h"
 
 #include <openssl/evp.h>
+#include <openssl/pem.h>
 #include <string.h>
 
 #include "client/der.h"
 
-#define BEGIN "-----BEGIN P11ACCEL KEY-----"
-#define END "-----END P11ACCEL KEY-----"
+#define LABEL "P11ACCEL KEY"
+#define BEGIN "-----BEGIN " LABEL "-----"
+#define END "-----END " LABEL "-----"
 
 enum { VERSION = 1, MAX_LINE = 256 };
 
@@ -126,4 +128,28 @@ bool p11a_reference_parse(struct p11a_bytes der, struct p11a_reference *referenc
     memcpy(reference->name, name.data, name.len);
     reference->name[name.len] = '\0';
     return true;
+}
+
+bool p11a_reference_write(const struct p11a_key_info *key, bool pem, BIO *output)
+{
+    if (key->spki.len == 0 || key->spki.len > P11A_MAX_REFERENCE || key->name.len > P11A_MAX_KEY_NAME)
+        return false;
+
+    int name_len = (int)key->name.len;
+    int fields_len = ASN1_object_size(0, 1, V_ASN1_INTEGER) + ASN1_object_size(0, name_len, V_ASN1_UTF8STRING) +
+                     (int)key->spki.len;
+    int len = ASN1_object_size(1, fields_len, V_ASN1_SEQUENCE);
+    uint8_t *der = OPENSSL_malloc((size_t)len), *end = der;
+
+    if (der == NULL)
+        return false;
+    ASN1_put_object(&end, 1, fields_len, V_ASN1_SEQUENCE, V_ASN1_UNIVERSAL);
+    ASN1_put_object(&end, 0, 1, V_ASN1_INTEGER, V_ASN1_UNIVERSAL);
+    *end++ = VERSION;
+    ASN1_put_object(&end, 0, name_len, V_ASN1_UTF8STRING, V_ASN1_UNIVERSAL);
+    memcpy(mempcpy(end, key->name.data, key->name.len), key->spki.data, key->spki.len);
+
+    bool ok = pem ? PEM_write_bio(output, LABEL, "", der, len) > 0 : BIO_write(output, der, len) == len;
+    OPENSSL_free(der);
+    return ok;
 }

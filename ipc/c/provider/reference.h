@@ -26,4 +26,7 @@ bool p11a_reference_unarmor(BIO *input, uint8_t der[P11A_MAX_REFERENCE], size_t 
 /* P11A_ERR_VERSION is for a file from a later release, and P11A_ERR_INVALID for a damaged one. */
 bool p11a_reference_parse(struct p11a_bytes der, struct p11a_reference *reference, struct p11a_error *error);
 
+/* Writes the reference to a key, as DER or as the file. False if the key has no spki, or output fails. */
+bool p11a_reference_write(const struct p11a_key_info *key, bool pem, BIO *output);
+
 #endif

@@ -1,396 +1,453 @@
 /*
- * RSA, ECDSA and DSA signatures. The default provider's context takes and checks
- * every parameter; they are read back from it when there is a digest to sign.
+ * Signature contexts. The host's context gets every call, so its parameters,
+ * errors and rules of order are the program's, and work that is not offloaded
+ * only passes through.
+ *
+ * A message that is offloaded is digested here, and the host's context goes
+ * through the same calls with no data and nowhere to put a result. scheme.h then
+ * signs or verifies the digest.
  */
-#include <openssl/ec.h>
-#include <openssl/rsa.h>
+#include <openssl/err.h>
+#include <stdlib.h>
 #include <string.h>
 
 #include "operations.h"
+#include "query.h"
+#include "scheme.h"
 
-#define HOST(kind, name, ID) P11A_HOST((kind)->signature, signature_##name, SIGNATURE_##ID)
+#define HOST(mirror, name, ID) P11A_HOST((mirror)->host, signature_##name, SIGNATURE_##ID)
 
-enum {
-    MAX_NAME = 64,
-    SALT_DIGEST_AT_MOST = -4, /* RSA_PSS_SALTLEN_AUTO_DIGEST_MAX, from OpenSSL 3.1 */
-};
+/* One of the host's functions that have the same type as the one named. */
+#define HOST_LIKE(s, name, id) OSSL_FUNC_signature_##name(p11a_host_function((s)->mirror->host, id))
 
 struct signer {
-    const struct p11a_kind *kind;
-    struct p11a_host_operation *inner; /* always set up for a digest, never for a message */
+    const struct p11a_mirror *mirror;
+    const struct p11a_host *host;
+    struct p11a_host_operation *inner;
+    char *query;
     struct p11a_pkey *key;
-    EVP_MD_CTX *message; /* NULL when the caller brings the digest */
+    bool offloaded;
+    EVP_MD_CTX *message; /* NULL unless a message is offloaded */
+    uint8_t *signature;  /* what an offloaded message is to be verified against, if a parameter gave it */
+    size_t signature_len;
 };
 
-struct scheme {
-    int padding, salt;
-    unsigned deterministic;
-    char digest[MAX_NAME], mask_digest[MAX_NAME];
-};
+static const uint8_t nothing[1];
 
 static void free_signer(struct signer *s)
 {
     if (s == NULL)
         return;
     if (s->inner != NULL)
-        HOST(s->kind, freectx, FREECTX)(s->inner);
+        HOST(s->mirror, freectx, FREECTX)(s->inner);
     EVP_MD_CTX_free(s->message);
     p11a_pkey_free(s->key);
+    OPENSSL_free(s->signature);
+    free(s->query);
     OPENSSL_free(s);
 }
 
-/* Makes a signer, as a copy if there is an original. */
-static struct signer *new_signer(const struct p11a_kind *kind, const struct signer *original)
+static struct signer *new_signer(const struct p11a_mirror *mirror, const struct p11a_host *host, const char *query)
 {
     struct signer *s = OPENSSL_zalloc(sizeof *s);
 
     if (s == NULL)
         return NULL;
-    s->kind = kind;
-    s->key = original != NULL ? p11a_pkey_ref(original->key) : NULL;
-    s->inner = original != NULL ? HOST(kind, dupctx, DUPCTX)(original->inner)
-                                : HOST(kind, newctx, NEWCTX)(p11a_host_context(), NULL);
-    bool ok = s->inner != NULL;
-    if (ok && original != NULL && original->message != NULL)
-        ok = (s->message = EVP_MD_CTX_new()) != NULL && EVP_MD_CTX_copy_ex(s->message, original->message);
-    if (ok)
+    s->mirror = mirror;
+    s->host = host;
+    if ((s->query = p11a_host_query(query)) != NULL &&
+        (s->inner = HOST(mirror, newctx, NEWCTX)(host->context, s->query[0] != '\0' ? s->query : NULL)) != NULL)
         return s;
     free_signer(s);
     return NULL;
 }
 
-static struct signer *copy_signer(const struct signer *s)
+static bool keep_signature(struct signer *s, const uint8_t *signature, size_t len)
 {
-    return new_signer(s->kind, s);
+    OPENSSL_free(s->signature);
+    s->signature = len > 0 ? OPENSSL_memdup(signature, len) : NULL;
+    s->signature_len = s->signature != NULL ? len : 0;
+    return s->signature_len == len;
 }
+
+static struct signer *copy_signer(const struct signer *original)
+{
+    struct signer *s = OPENSSL_zalloc(sizeof *s);
+
+    if (s == NULL)
+        return NULL;
+    *s = (struct signer){.mirror = original->mirror, .host = original->host, .key = p11a_pkey_ref(original->key),
+                         .offloaded = original->offloaded};
+    if ((s->query = strdup(original->query)) != NULL &&
+        (s->inner = HOST(s->mirror, dupctx, DUPCTX)(original->inner)) != NULL &&
+        keep_signature(s, original->signature, original->signature_len) &&
+        (original->message == NULL ||
+         ((s->message = EVP_MD_CTX_new()) != NULL && EVP_MD_CTX_copy_ex(s->message, original->message))))
+        return s;
+    free_signer(s);
+    return NULL;
+}
+
+/* Parameters */
 
 static int get_params(struct signer *s, OSSL_PARAM params[])
 {
-    return HOST(s->kind, get_ctx_params, GET_CTX_PARAMS)(s->inner, params);
+    return HOST(s->mirror, get_ctx_params, GET_CTX_PARAMS)(s->inner, params);
+}
+
+/* Follows parameters that the host's context has accepted. */
+static bool note_params(struct signer *s, const OSSL_PARAM params[])
+{
+    if (!s->offloaded)
+        return true;
+
+    const OSSL_PARAM *signature = OSSL_PARAM_locate_const(params, OSSL_SIGNATURE_PARAM_SIGNATURE);
+    const char *properties = p11a_take_text(params, OSSL_SIGNATURE_PARAM_PROPERTIES);
+
+    if (properties != NULL && OSSL_PARAM_locate_const(params, OSSL_SIGNATURE_PARAM_DIGEST) != NULL) {
+        char *query = p11a_host_query(properties);
+
+        if (query == NULL)
+            return false;
+        free(s->query);
+        s->query = query;
+    }
+    return signature == NULL || signature->data_type != OSSL_PARAM_OCTET_STRING || signature->data == NULL ||
+           keep_signature(s, signature->data, signature->data_size);
 }
 
 static int set_params(struct signer *s, const OSSL_PARAM params[])
 {
-    const char *digest = p11a_take_text(params, OSSL_SIGNATURE_PARAM_DIGEST);
-
-    if (digest != NULL && s->message != NULL && !EVP_MD_is_a(EVP_MD_CTX_get0_md(s->message), digest))
-        return p11a_raise("the digest cannot change once a message has been started");
-    return HOST(s->kind, set_ctx_params, SET_CTX_PARAMS)(s->inner, params);
+    return HOST(s->mirror, set_ctx_params, SET_CTX_PARAMS)(s->inner, params) && note_params(s, params);
 }
 
-static bool read_scheme(struct signer *s, struct scheme *scheme)
+static int get_digest_params(struct signer *s, OSSL_PARAM params[])
 {
-    OSSL_PARAM rsa[] = {
-        OSSL_PARAM_utf8_string(OSSL_SIGNATURE_PARAM_DIGEST, scheme->digest, MAX_NAME),
-        OSSL_PARAM_int(OSSL_SIGNATURE_PARAM_PAD_MODE, &scheme->padding),
-        OSSL_PARAM_int(OSSL_SIGNATURE_PARAM_PSS_SALTLEN, &scheme->salt),
-        OSSL_PARAM_utf8_string(OSSL_SIGNATURE_PARAM_MGF1_DIGEST, scheme->mask_digest, MAX_NAME),
-        OSSL_PARAM_END,
-    };
-    OSSL_PARAM other[] = {rsa[0], OSSL_PARAM_uint("nonce-type", &scheme->deterministic), OSSL_PARAM_END};
+    return s->message != NULL ? EVP_MD_CTX_get_params(s->message, params)
+                              : HOST(s->mirror, get_ctx_md_params, GET_CTX_MD_PARAMS)(s->inner, params);
+}
 
-    *scheme = (struct scheme){0};
-    return get_params(s, s->kind->algorithm == P11A_RSA ? rsa : other);
+static int set_digest_params(struct signer *s, const OSSL_PARAM params[])
+{
+    return s->message != NULL ? EVP_MD_CTX_set_params(s->message, params)
+                              : HOST(s->mirror, set_ctx_md_params, SET_CTX_MD_PARAMS)(s->inner, params);
+}
+
+static const OSSL_PARAM *gettable_digest_params(struct signer *s)
+{
+    return HOST(s->mirror, gettable_ctx_md_params, GETTABLE_CTX_MD_PARAMS)(s->inner);
+}
+
+static const OSSL_PARAM *settable_digest_params(struct signer *s)
+{
+    return HOST(s->mirror, settable_ctx_md_params, SETTABLE_CTX_MD_PARAMS)(s->inner);
+}
+
+static bool read_scheme(struct signer *s, struct p11a_scheme *scheme)
+{
+    *scheme = (struct p11a_scheme){.host = s->host, .query = s->query, .key = s->key};
+    return p11a_scheme_read(scheme, s->mirror->host, s->inner);
 }
 
 /* Starting */
 
-static int start(struct signer *s, OSSL_FUNC_signature_sign_init_fn *init, struct p11a_pkey *key,
-                 const OSSL_PARAM params[])
+/* Returns the key for the host's context: NULL, as OpenSSL passed it, to keep the last one. A verb of 0 is never offloaded. */
+static struct p11a_host_key *take_key(struct signer *s, struct p11a_pkey *key, enum p11a_verb verb)
 {
     p11a_pkey_hold(&s->key, key);
     EVP_MD_CTX_free(s->message);
     s->message = NULL;
-    if (s->key == NULL)
-        return p11a_raise("no key is set");
-    return init(s->inner, s->key->inner, params);
+    s->offloaded = verb != 0 && s->key != NULL && p11a_pkey_offloads(s->key, verb);
+    return key != NULL ? key->inner : NULL;
+}
+
+static bool start(struct signer *s, int id, enum p11a_verb verb, struct p11a_pkey *key, const OSSL_PARAM params[])
+{
+    return HOST_LIKE(s, sign_init, id)(s->inner, take_key(s, key, verb), params) && note_params(s, params);
+}
+
+/* Follows the start of a message in the host's context, with the digest that it chose. */
+static bool start_message(struct signer *s, const OSSL_PARAM params[])
+{
+    struct p11a_scheme scheme;
+
+    if (!s->offloaded)
+        return true;
+
+    EVP_MD *md = read_scheme(s, &scheme) ? EVP_MD_fetch(s->host->library, scheme.digest, s->query) : NULL;
+    bool ok = md != NULL && (s->message = EVP_MD_CTX_new()) != NULL && EVP_DigestInit_ex2(s->message, md, params);
+
+    EVP_MD_free(md);
+    return ok;
 }
 
 static int sign_init(struct signer *s, struct p11a_pkey *key, const OSSL_PARAM params[])
 {
-    return start(s, HOST(s->kind, sign_init, SIGN_INIT), key, params);
+    return start(s, OSSL_FUNC_SIGNATURE_SIGN_INIT, P11A_SIGN, key, params);
 }
 
 static int verify_init(struct signer *s, struct p11a_pkey *key, const OSSL_PARAM params[])
 {
-    return start(s, HOST(s->kind, verify_init, VERIFY_INIT), key, params);
+    return start(s, OSSL_FUNC_SIGNATURE_VERIFY_INIT, P11A_VERIFY, key, params);
 }
 
 static int recover_init(struct signer *s, struct p11a_pkey *key, const OSSL_PARAM params[])
 {
-    return start(s, HOST(s->kind, verify_recover_init, VERIFY_RECOVER_INIT), key, params);
+    return start(s, OSSL_FUNC_SIGNATURE_VERIFY_RECOVER_INIT, 0, key, params);
 }
 
-/* With no name, it keeps the digest of the last message, or the one that the key demands. */
-static bool start_message(struct signer *s, const char *digest)
+static int sign_message_init(struct signer *s, struct p11a_pkey *key, const OSSL_PARAM params[])
 {
-    struct scheme scheme;
+    return start(s, OSSL_FUNC_SIGNATURE_SIGN_MESSAGE_INIT, P11A_SIGN, key, params) && start_message(s, params);
+}
 
-    if (digest != NULL && digest[0] != '\0') {
-        const OSSL_PARAM params[] = {
-            OSSL_PARAM_utf8_string(OSSL_SIGNATURE_PARAM_DIGEST, (char *)digest, strlen(digest)), OSSL_PARAM_END};
-        if (!set_params(s, params))
-            return false;
-    } else {
-        if (!read_scheme(s, &scheme))
-            return false;
-        digest = scheme.digest;
+static int verify_message_init(struct signer *s, struct p11a_pkey *key, const OSSL_PARAM params[])
+{
+    return start(s, OSSL_FUNC_SIGNATURE_VERIFY_MESSAGE_INIT, P11A_VERIFY, key, params) && start_message(s, params);
+}
+
+static int digest_sign_init(struct signer *s, const char *digest, struct p11a_pkey *key, const OSSL_PARAM params[])
+{
+    return HOST(s->mirror, digest_sign_init, DIGEST_SIGN_INIT)(s->inner, digest, take_key(s, key, P11A_SIGN), params) &&
+           note_params(s, params) && start_message(s, params);
+}
+
+static int digest_verify_init(struct signer *s, const char *digest, struct p11a_pkey *key, const OSSL_PARAM params[])
+{
+    return HOST(s->mirror, digest_verify_init, DIGEST_VERIFY_INIT)(s->inner, digest, take_key(s, key, P11A_VERIFY), params) &&
+           note_params(s, params) && start_message(s, params);
+}
+
+/* A message's data */
+
+static int update(struct signer *s, int id, const uint8_t *data, size_t len)
+{
+    OSSL_FUNC_signature_digest_sign_update_fn *on_host = HOST_LIKE(s, digest_sign_update, id);
+
+    if (s->message == NULL)
+        return on_host(s->inner, data, len);
+    return on_host(s->inner, nothing, 0) && EVP_DigestUpdate(s->message, data, len);
+}
+
+#define UPDATE(name, ID)                                               \
+    static int name(struct signer *s, const uint8_t *data, size_t len) \
+    {                                                                  \
+        return update(s, OSSL_FUNC_SIGNATURE_##ID, data, len);         \
     }
+UPDATE(digest_sign_update, DIGEST_SIGN_UPDATE)
+UPDATE(digest_verify_update, DIGEST_VERIFY_UPDATE)
+UPDATE(sign_message_update, SIGN_MESSAGE_UPDATE)
+UPDATE(verify_message_update, VERIFY_MESSAGE_UPDATE)
 
-    EVP_MD *md = EVP_MD_fetch(p11a_host_library(), digest, NULL);
-    bool ok = md != NULL && (s->message = EVP_MD_CTX_new()) != NULL && EVP_DigestInit_ex2(s->message, md, NULL);
-    EVP_MD_free(md);
-    if (!ok) {
-        EVP_MD_CTX_free(s->message);
-        s->message = NULL;
-    }
-    return ok;
-}
-
-static int sign_message_init(struct signer *s, const char *digest, struct p11a_pkey *key, const OSSL_PARAM params[])
+/* Turns the last data of a message into its digest. Without a message, *input is the digest already. */
+static bool finish_message(struct signer *s, struct p11a_bytes *input, uint8_t digest[EVP_MAX_MD_SIZE])
 {
-    return sign_init(s, key, params) && start_message(s, digest);
-}
+    unsigned len;
 
-static int verify_message_init(struct signer *s, const char *digest, struct p11a_pkey *key, const OSSL_PARAM params[])
-{
-    return verify_init(s, key, params) && start_message(s, digest);
-}
-
-/* Offloading */
-
-static int32_t salt_size(const struct signer *s, enum p11a_verb verb, int salt, int digest_len)
-{
-    if (salt >= 0)
-        return salt;
-    if (salt == RSA_PSS_SALTLEN_DIGEST)
-        return digest_len;
-    if (verb == P11A_VERIFY && salt != RSA_PSS_SALTLEN_MAX)
-        return P11A_SALT_AUTO;
-
-    int longest = (p11a_pkey_int(s->key, OSSL_PKEY_PARAM_BITS) + 6) / 8 - digest_len - 2;
-    return salt == SALT_DIGEST_AT_MOST && digest_len < longest ? digest_len : longest;
-}
-
-/* Completes an RSA request, or fails with a clause that says why the protocol cannot carry it. */
-static bool describe_rsa(const struct signer *s, const struct scheme *scheme, struct p11a_request *request,
-                         struct p11a_error *why)
-{
-    if (scheme->digest[0] != '\0' && (request->hash = p11a_host_hash(scheme->digest)) == P11A_HASH_NONE)
-        return p11a_fail(why, P11A_ERR_UNSUPPORTED, "the daemon does not know this digest");
-    switch (scheme->padding) {
-    case RSA_NO_PADDING:
-        request->padding = P11A_PAD_NONE;
+    if (s->message == NULL)
         return true;
-    case RSA_PKCS1_PADDING:
-        request->padding = P11A_PAD_PKCS1;
-        return true;
-    case RSA_PKCS1_PSS_PADDING:
-        request->padding = P11A_PAD_PSS;
-        request->size = salt_size(s, request->verb, scheme->salt, (int)request->input.len);
-        if (scheme->mask_digest[0] != '\0' && strcmp(scheme->mask_digest, scheme->digest) != 0 &&
-            (request->mgf_hash = p11a_host_hash(scheme->mask_digest)) == P11A_HASH_NONE)
-            return p11a_fail(why, P11A_ERR_UNSUPPORTED, "the daemon does not know this MGF1 digest");
-        return true;
-    default:
-        return p11a_fail(why, P11A_ERR_UNSUPPORTED, "the daemon does not offer X9.31 padding");
+    if ((input->len > 0 && !EVP_DigestUpdate(s->message, input->data, input->len)) ||
+        !EVP_DigestFinal_ex(s->message, digest, &len))
+        return false;
+    *input = (struct p11a_bytes){digest, len};
+    return true;
+}
+
+/* Signing */
+
+/* Only the function named sign takes input. */
+static int sign_on_host(struct signer *s, int id, uint8_t *signature, size_t *len, size_t room, struct p11a_bytes input)
+{
+    if (id == OSSL_FUNC_SIGNATURE_SIGN)
+        return HOST(s->mirror, sign, SIGN)(s->inner, signature, len, room, input.data, input.len);
+    return HOST_LIKE(s, digest_sign_final, id)(s->inner, signature, len, room);
+}
+
+static int finish_signing(struct signer *s, int id, uint8_t *signature, size_t *len, size_t room, struct p11a_bytes input)
+{
+    struct p11a_scheme scheme;
+    uint8_t digest[EVP_MAX_MD_SIZE];
+    size_t needed = 0;
+
+    if (!s->offloaded || signature == NULL)
+        return sign_on_host(s, id, signature, len, room, input);
+    /* Asking for the size fails where signing would be out of order, and too little room is the host's to refuse. */
+    if (sign_on_host(s, id, NULL, &needed, 0, input) <= 0)
+        return 0;
+    if (room < needed) {
+        sign_on_host(s, id, signature, len, room, input);
+        finish_message(s, &input, digest);
+        return 0;
     }
-}
-
-static bool offload(struct signer *s, struct p11a_request *request, struct p11a_result *result,
-                    struct p11a_error *error)
-{
-    struct scheme scheme;
-    struct p11a_error why;
-
-    if (!read_scheme(s, &scheme))
-        return p11a_pkey_decline(s->key, request->verb, "the signature's parameters cannot be read", error);
-    if (request->algorithm == P11A_RSA && !describe_rsa(s, &scheme, request, &why))
-        return p11a_pkey_decline(s->key, request->verb, why.message, error);
-    if (scheme.deterministic && request->verb == P11A_SIGN)
-        return p11a_pkey_decline(s->key, request->verb, "the daemon does not make deterministic signatures", error);
-
-    /* The daemon checks this for RSA; for the others it is not told the digest. */
-    if (request->algorithm != P11A_RSA && s->message == NULL && scheme.digest[0] != '\0') {
-        EVP_MD *md = EVP_MD_fetch(p11a_host_library(), scheme.digest, NULL);
-        bool fits = md != NULL && (size_t)EVP_MD_get_size(md) == request->input.len;
-
-        EVP_MD_free(md);
-        if (!fits)
-            return p11a_fail(error, P11A_ERR_INVALID, "%zu bytes is the wrong length for a %s digest",
-                             request->input.len, scheme.digest);
+    if (s->message != NULL) {
+        ERR_set_mark();
+        sign_on_host(s, id, signature, &needed, 0, (struct p11a_bytes){nothing, 0});
+        ERR_pop_to_mark();
     }
-    return p11a_pkey_operate(s->key, request, result, error);
+    if (!finish_message(s, &input, digest) || !read_scheme(s, &scheme))
+        return 0;
+    return p11a_scheme_sign(&scheme, input, signature, len, room);
 }
 
-/* Writes r and s as DER. */
-static bool encode_pair(struct p11a_bytes pair, uint8_t *der, size_t *len, size_t room)
+static int sign(struct signer *s, uint8_t *signature, size_t *len, size_t room, const uint8_t *input, size_t input_len)
 {
-    ECDSA_SIG *signature = ECDSA_SIG_new();
-    BIGNUM *r, *s;
-    int written = 0;
-
-    if (signature != NULL && p11a_pair_split(pair, &r, &s) && ECDSA_SIG_set0(signature, r, s) &&
-        (size_t)i2d_ECDSA_SIG(signature, NULL) <= room)
-        written = i2d_ECDSA_SIG(signature, &der);
-    ECDSA_SIG_free(signature);
-    *len = written > 0 ? (size_t)written : 0;
-    return written > 0 || p11a_raise("cannot encode the signature in %zu bytes", room);
+    return finish_signing(s, OSSL_FUNC_SIGNATURE_SIGN, signature, len, room, (struct p11a_bytes){input, input_len});
 }
 
-/* Reads r and s, taking only their one DER form. */
-static bool decode_pair(const struct p11a_pkey *key, struct p11a_bytes der, uint8_t pair[P11A_MAX_PAIR],
-                        size_t *pair_len)
+static int digest_sign_final(struct signer *s, uint8_t *signature, size_t *len, size_t room)
 {
-    uint8_t scratch[P11A_MAX_MODULUS];
-    int width = key->kind->algorithm == P11A_DSA ? (int)p11a_pkey_number(key, OSSL_PKEY_PARAM_FFC_Q, scratch)
-                                                 : (p11a_pkey_int(key, OSSL_PKEY_PARAM_BITS) + 7) / 8;
-    const uint8_t *cursor = der.data;
-    ECDSA_SIG *signature = der.len <= sizeof scratch ? d2i_ECDSA_SIG(NULL, &cursor, (long)der.len) : NULL;
-    size_t len = 0;
-    bool ok = signature != NULL && width > 0 &&
-              p11a_pair_join(ECDSA_SIG_get0_r(signature), ECDSA_SIG_get0_s(signature), (size_t)width, pair) &&
-              encode_pair((struct p11a_bytes){pair, 2 * (size_t)width}, scratch, &len, sizeof scratch) &&
-              len == der.len && memcmp(scratch, der.data, len) == 0;
-
-    ECDSA_SIG_free(signature);
-    *pair_len = 2 * (size_t)width;
-    return ok;
+    return finish_signing(s, OSSL_FUNC_SIGNATURE_DIGEST_SIGN_FINAL, signature, len, room, (struct p11a_bytes){0});
 }
 
-static int sign(struct signer *s, uint8_t *signature, size_t *len, size_t room, const uint8_t *digest,
-                size_t digest_len)
+static int sign_message_final(struct signer *s, uint8_t *signature, size_t *len, size_t room)
 {
-    if (signature != NULL && p11a_pkey_offloads(s->key, P11A_SIGN)) {
-        struct p11a_error error;
-        struct p11a_request request = {
-            .algorithm = s->kind->algorithm, .verb = P11A_SIGN, .input = {digest, digest_len}};
-        uint8_t pair[P11A_MAX_PAIR];
-        bool rsa = request.algorithm == P11A_RSA;
-        struct p11a_result result = {.output = rsa ? signature : pair, .room = rsa ? room : sizeof pair};
-        bool ok = offload(s, &request, &result, &error);
+    return finish_signing(s, OSSL_FUNC_SIGNATURE_SIGN_MESSAGE_FINAL, signature, len, room, (struct p11a_bytes){0});
+}
 
-        if (ok && !rsa)
-            return encode_pair((struct p11a_bytes){pair, result.len}, signature, len, room);
-        if (ok)
-            *len = result.len;
-        if (ok || error.code != P11A_ERR_USE_HOST)
-            return ok || p11a_raise_error(&error);
+/* Verifying */
+
+static int verify_on_host(struct signer *s, int id, struct p11a_bytes signature, struct p11a_bytes input)
+{
+    if (id == OSSL_FUNC_SIGNATURE_VERIFY)
+        return HOST(s->mirror, verify, VERIFY)(s->inner, signature.data, signature.len, input.data, input.len);
+    if (id == OSSL_FUNC_SIGNATURE_DIGEST_VERIFY_FINAL)
+        return HOST(s->mirror, digest_verify_final, DIGEST_VERIFY_FINAL)(s->inner, signature.data, signature.len);
+    return HOST(s->mirror, verify_message_final, VERIFY_MESSAGE_FINAL)(s->inner);
+}
+
+/*
+ * Ends the host's empty message with a signature that cannot be parsed, and gives
+ * what this call returns for one. False if the call is out of order.
+ */
+static bool end_on_host(struct signer *s, int id, int *for_malformed)
+{
+    const OSSL_PARAM malformed[] = {
+        OSSL_PARAM_octet_string(OSSL_SIGNATURE_PARAM_SIGNATURE, (uint8_t *)nothing, sizeof nothing), OSSL_PARAM_END};
+    unsigned long before = ERR_peek_last_error();
+
+    ERR_set_mark();
+    if (id == OSSL_FUNC_SIGNATURE_VERIFY_MESSAGE_FINAL)
+        HOST(s->mirror, set_ctx_params, SET_CTX_PARAMS)(s->inner, malformed);
+    int status = verify_on_host(s, id, (struct p11a_bytes){nothing, sizeof nothing}, (struct p11a_bytes){nothing, 0});
+    unsigned long error = ERR_peek_last_error();
+
+    *for_malformed = status < 0 ? status : 0;
+    if (error != before && (error == ERR_PACK(ERR_LIB_PROV, 0, PROV_R_FINAL_CALL_OUT_OF_ORDER) ||
+                            error == ERR_PACK(ERR_LIB_PROV, 0, PROV_R_ONESHOT_CALL_OUT_OF_ORDER))) {
+        ERR_clear_last_mark();
+        return false;
     }
-    return HOST(s->kind, sign, SIGN)(s->inner, signature, len, room, digest, digest_len);
+    ERR_pop_to_mark();
+    return true;
 }
 
-static int verify(struct signer *s, const uint8_t *signature, size_t len, const uint8_t *digest, size_t digest_len)
+static int finish_verifying(struct signer *s, int id, struct p11a_bytes signature, struct p11a_bytes input)
 {
-    if (p11a_pkey_offloads(s->key, P11A_VERIFY)) {
-        struct p11a_error error;
-        struct p11a_request request = {.algorithm = s->kind->algorithm, .verb = P11A_VERIFY,
-                                       .input = {digest, digest_len}, .tag = {signature, len}};
-        struct p11a_result result = {0};
-        uint8_t pair[P11A_MAX_PAIR];
-        bool parsed = len > 0;
+    struct p11a_scheme scheme;
+    uint8_t digest[EVP_MAX_MD_SIZE];
+    int for_malformed = -1;
 
-        if (request.algorithm != P11A_RSA) {
-            parsed = decode_pair(s->key, request.tag, pair, &request.tag.len);
-            request.tag.data = pair;
-        }
-        /* What does not parse is the default provider's to refuse. */
-        bool ok = parsed ? offload(s, &request, &result, &error) : p11a_use_host(&error);
-        if (ok || error.code != P11A_ERR_USE_HOST)
-            return ok || p11a_raise_error(&error);
-    }
-    return HOST(s->kind, verify, VERIFY)(s->inner, signature, len, digest, digest_len);
+    if (!s->offloaded)
+        return verify_on_host(s, id, signature, input);
+    if ((s->message != NULL && !end_on_host(s, id, &for_malformed)) || !finish_message(s, &input, digest) ||
+        !read_scheme(s, &scheme))
+        return 0;
+
+    int status = p11a_scheme_verify(&scheme, input, signature);
+    return status < 0 ? for_malformed : status;
+}
+
+static int verify(struct signer *s, const uint8_t *signature, size_t len, const uint8_t *input, size_t input_len)
+{
+    return finish_verifying(s, OSSL_FUNC_SIGNATURE_VERIFY, (struct p11a_bytes){signature, len},
+                            (struct p11a_bytes){input, input_len});
+}
+
+static int digest_verify_final(struct signer *s, const uint8_t *signature, size_t len)
+{
+    return finish_verifying(s, OSSL_FUNC_SIGNATURE_DIGEST_VERIFY_FINAL, (struct p11a_bytes){signature, len},
+                            (struct p11a_bytes){0});
+}
+
+static int verify_message_final(struct signer *s)
+{
+    return finish_verifying(s, OSSL_FUNC_SIGNATURE_VERIFY_MESSAGE_FINAL,
+                            (struct p11a_bytes){s->signature, s->signature_len}, (struct p11a_bytes){0});
 }
 
 static int recover(struct signer *s, uint8_t *digest, size_t *digest_len, size_t room, const uint8_t *signature,
                    size_t len)
 {
-    return HOST(s->kind, verify_recover, VERIFY_RECOVER)(s->inner, digest, digest_len, room, signature, len);
+    return HOST(s->mirror, verify_recover, VERIFY_RECOVER)(s->inner, digest, digest_len, room, signature, len);
 }
 
-/* Messages, which are always digested here */
+static const struct p11a_mirror *mirrors[64];
 
-static int update(struct signer *s, const uint8_t *data, size_t len)
-{
-    return s->message != NULL && EVP_DigestUpdate(s->message, data, len);
-}
-
-/* Works on a copy, since a caller may sign again without starting again. */
-static bool digest_message(const struct signer *s, uint8_t digest[EVP_MAX_MD_SIZE], unsigned *len)
-{
-    EVP_MD_CTX *copy = EVP_MD_CTX_new();
-    bool ok = copy != NULL && EVP_MD_CTX_copy_ex(copy, s->message) && EVP_DigestFinal_ex(copy, digest, len);
-
-    EVP_MD_CTX_free(copy);
-    return ok;
-}
-
-static int sign_message_final(struct signer *s, uint8_t *signature, size_t *len, size_t room)
-{
-    uint8_t digest[EVP_MAX_MD_SIZE];
-    unsigned digest_len = 0;
-
-    return (signature == NULL || digest_message(s, digest, &digest_len)) &&
-           sign(s, signature, len, room, digest, digest_len);
-}
-
-static int verify_message_final(struct signer *s, const uint8_t *signature, size_t len)
-{
-    uint8_t digest[EVP_MAX_MD_SIZE];
-    unsigned digest_len;
-
-    return digest_message(s, digest, &digest_len) && verify(s, signature, len, digest, digest_len);
-}
-
-/* With this, OpenSSL does not copy the whole context for each handshake. */
-static int sign_message(struct signer *s, uint8_t *signature, size_t *len, size_t room, const uint8_t *message,
-                        size_t message_len)
-{
-    return (signature == NULL || update(s, message, message_len)) && sign_message_final(s, signature, len, room);
-}
-
-#define SIGNATURE(prefix, kind, ...)                                                                       \
-    static struct signer *prefix##_new(void *provider, const char *properties)                             \
-    {                                                                                                      \
-        (void)provider, (void)properties;                                                                  \
-        return new_signer(kind, NULL);                                                                     \
-    }                                                                                                      \
-    static const OSSL_PARAM *prefix##_gettable(struct signer *s, void *provider)                           \
-    {                                                                                                      \
-        (void)provider;                                                                                    \
-        return HOST(kind, gettable_ctx_params, GETTABLE_CTX_PARAMS)(s ? s->inner : NULL, p11a_host_context()); \
-    }                                                                                                      \
-    static const OSSL_PARAM *prefix##_settable(struct signer *s, void *provider)                           \
-    {                                                                                                      \
-        (void)provider;                                                                                    \
-        return HOST(kind, settable_ctx_params, SETTABLE_CTX_PARAMS)(s ? s->inner : NULL, p11a_host_context()); \
-    }                                                                                                      \
-    static const OSSL_DISPATCH prefix##_functions[] = {                                                    \
-        P11A_FUNCTION(SIGNATURE_NEWCTX, prefix##_new),                                                     \
-        P11A_FUNCTION(SIGNATURE_DUPCTX, copy_signer),                                                      \
-        P11A_FUNCTION(SIGNATURE_FREECTX, free_signer),                                                     \
-        P11A_FUNCTION(SIGNATURE_GET_CTX_PARAMS, get_params),                                               \
-        P11A_FUNCTION(SIGNATURE_GETTABLE_CTX_PARAMS, prefix##_gettable),                                   \
-        P11A_FUNCTION(SIGNATURE_SET_CTX_PARAMS, set_params),                                               \
-        P11A_FUNCTION(SIGNATURE_SETTABLE_CTX_PARAMS, prefix##_settable),                                   \
-        P11A_FUNCTION(SIGNATURE_SIGN_INIT, sign_init),                                                     \
-        P11A_FUNCTION(SIGNATURE_SIGN, sign),                                                               \
-        P11A_FUNCTION(SIGNATURE_VERIFY_INIT, verify_init),                                                 \
-        P11A_FUNCTION(SIGNATURE_VERIFY, verify),                                                           \
-        P11A_FUNCTION(SIGNATURE_DIGEST_SIGN_INIT, sign_message_init),                                      \
-        P11A_FUNCTION(SIGNATURE_DIGEST_SIGN_UPDATE, update),                                               \
-        P11A_FUNCTION(SIGNATURE_DIGEST_SIGN_FINAL, sign_message_final),                                    \
-        P11A_FUNCTION(SIGNATURE_DIGEST_SIGN, sign_message),                                                \
-        P11A_FUNCTION(SIGNATURE_DIGEST_VERIFY_INIT, verify_message_init),                                  \
-        P11A_FUNCTION(SIGNATURE_DIGEST_VERIFY_UPDATE, update),                                             \
-        P11A_FUNCTION(SIGNATURE_DIGEST_VERIFY_FINAL, verify_message_final),                                \
-        __VA_ARGS__{0, NULL},                                                                              \
+#define SLOT(n)                                                                                                \
+    static struct signer *new_##n(const struct p11a_host *host, const char *query)                             \
+    {                                                                                                          \
+        return new_signer(mirrors[n], host, query);                                                            \
+    }                                                                                                          \
+    static const OSSL_PARAM *gettable_##n(struct signer *s, const struct p11a_host *host)                      \
+    {                                                                                                          \
+        return HOST(mirrors[n], gettable_ctx_params, GETTABLE_CTX_PARAMS)(s ? s->inner : NULL, host->context); \
+    }                                                                                                          \
+    static const OSSL_PARAM *settable_##n(struct signer *s, const struct p11a_host *host)                      \
+    {                                                                                                          \
+        return HOST(mirrors[n], settable_ctx_params, SETTABLE_CTX_PARAMS)(s ? s->inner : NULL, host->context); \
     }
+P11A_64_SLOTS(SLOT, 0)
 
-SIGNATURE(rsa, &p11a_kinds[P11A_KIND_RSA], P11A_FUNCTION(SIGNATURE_VERIFY_RECOVER_INIT, recover_init),
-          P11A_FUNCTION(SIGNATURE_VERIFY_RECOVER, recover), );
-SIGNATURE(ecdsa, &p11a_kinds[P11A_KIND_EC], );
-SIGNATURE(dsa, &p11a_kinds[P11A_KIND_DSA], );
+static struct p11a_slot_functions of_slot(size_t slot)
+{
+#define CASE(n)                                                        \
+    case n:                                                            \
+        return (struct p11a_slot_functions){{                          \
+            P11A_FUNCTION(SIGNATURE_NEWCTX, new_##n),                  \
+            P11A_FUNCTION(SIGNATURE_GETTABLE_CTX_PARAMS, gettable_##n), \
+            P11A_FUNCTION(SIGNATURE_SETTABLE_CTX_PARAMS, settable_##n), \
+        }};
+    switch (slot) {
+        P11A_64_SLOTS(CASE, 0)
+    }
+    return (struct p11a_slot_functions){0};
+}
 
-const OSSL_DISPATCH *const p11a_signature_functions[P11A_KIND_COUNT] = {
-    [P11A_KIND_RSA] = rsa_functions, [P11A_KIND_EC] = ecdsa_functions, [P11A_KIND_DSA] = dsa_functions};
+static const OSSL_DISPATCH shared[] = {
+    P11A_FUNCTION(SIGNATURE_DUPCTX, copy_signer),
+    P11A_FUNCTION(SIGNATURE_FREECTX, free_signer),
+    P11A_FUNCTION(SIGNATURE_GET_CTX_PARAMS, get_params),
+    P11A_FUNCTION(SIGNATURE_SET_CTX_PARAMS, set_params),
+    P11A_FUNCTION(SIGNATURE_GET_CTX_MD_PARAMS, get_digest_params),
+    P11A_FUNCTION(SIGNATURE_SET_CTX_MD_PARAMS, set_digest_params),
+    P11A_FUNCTION(SIGNATURE_GETTABLE_CTX_MD_PARAMS, gettable_digest_params),
+    P11A_FUNCTION(SIGNATURE_SETTABLE_CTX_MD_PARAMS, settable_digest_params),
+    P11A_FUNCTION(SIGNATURE_SIGN_INIT, sign_init),
+    P11A_FUNCTION(SIGNATURE_SIGN, sign),
+    P11A_FUNCTION(SIGNATURE_VERIFY_INIT, verify_init),
+    P11A_FUNCTION(SIGNATURE_VERIFY, verify),
+    P11A_FUNCTION(SIGNATURE_VERIFY_RECOVER_INIT, recover_init),
+    P11A_FUNCTION(SIGNATURE_VERIFY_RECOVER, recover),
+    P11A_FUNCTION(SIGNATURE_DIGEST_SIGN_INIT, digest_sign_init),
+    P11A_FUNCTION(SIGNATURE_DIGEST_SIGN_UPDATE, digest_sign_update),
+    P11A_FUNCTION(SIGNATURE_DIGEST_SIGN_FINAL, digest_sign_final),
+    P11A_FUNCTION(SIGNATURE_DIGEST_VERIFY_INIT, digest_verify_init),
+    P11A_FUNCTION(SIGNATURE_DIGEST_VERIFY_UPDATE, digest_verify_update),
+    P11A_FUNCTION(SIGNATURE_DIGEST_VERIFY_FINAL, digest_verify_final),
+    P11A_FUNCTION(SIGNATURE_SIGN_MESSAGE_INIT, sign_message_init),
+    P11A_FUNCTION(SIGNATURE_SIGN_MESSAGE_UPDATE, sign_message_update),
+    P11A_FUNCTION(SIGNATURE_SIGN_MESSAGE_FINAL, sign_message_final),
+    P11A_FUNCTION(SIGNATURE_VERIFY_MESSAGE_INIT, verify_message_init),
+    P11A_FUNCTION(SIGNATURE_VERIFY_MESSAGE_UPDATE, verify_message_update),
+    P11A_FUNCTION(SIGNATURE_VERIFY_MESSAGE_FINAL, verify_message_final),
+    {0, NULL},
+};
+
+const struct p11a_operation p11a_signature_operation = {
+    .id = OSSL_OP_SIGNATURE,
+    .shared = shared,
+    .of_slot = of_slot,
+    .borrowed = {OSSL_FUNC_SIGNATURE_QUERY_KEY_TYPES},
+    .slots = sizeof mirrors / sizeof *mirrors,
+    .mirrors = mirrors,
+};

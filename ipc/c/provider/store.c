@@ -1,26 +1,37 @@
-/* The store p11accel:NAME, which holds a named key and then its certificate, if it has one. */
+/*
+ * The store. p11accel:NAME holds a named key and then its certificate, if it has
+ * one. p11accel: alone holds the keys' names, as a folder does, so that a name
+ * left empty by mistake never stands for whichever key comes first.
+ */
 #include <openssl/core_object.h>
 #include <openssl/store.h>
+#include <stdio.h>
 #include <string.h>
 
 #include "operations.h"
+#include "reference.h"
+#include "start.h"
 
 struct store {
-    struct p11a_pkey *key;
     int expected; /* an OSSL_STORE_INFO type, or 0 for any */
+    struct p11a_pkey *key; /* NULL for the list */
     bool key_given, certificate_given;
+    struct p11a_key_list list;
+    size_t listed;
 };
 
-static struct store *open_store(void *provider, const char *uri)
+static struct store *open_store(const struct p11a_host *host, const char *uri)
 {
     const char *colon = strchr(uri, ':');
     struct store *store = colon != NULL ? OPENSSL_zalloc(sizeof *store) : NULL;
+    struct p11a_error error;
 
-    (void)provider;
     if (store == NULL)
         return NULL;
-    store->key = p11a_pkey_open(colon + (strncmp(colon, "://", 3) == 0 ? 3 : 1));
-    if (store->key != NULL)
+
+    const char *name = colon + (strncmp(colon, "://", 3) == 0 ? 3 : 1);
+    if (name[0] != '\0' ? (store->key = p11a_pkey_open(host, name)) != NULL
+                        : (p11a_check_start(&error) && p11a_list_keys(&store->list, &error)) || p11a_raise_and_tell(&error))
         return store;
     OPENSSL_free(store);
     return NULL;
@@ -28,6 +39,8 @@ static struct store *open_store(void *provider, const char *uri)
 
 static int close_store(struct store *store)
 {
+    if (store->key == NULL)
+        p11a_key_list_free(&store->list);
     p11a_pkey_free(store->key);
     OPENSSL_free(store);
     return 1;
@@ -44,7 +57,13 @@ static const OSSL_PARAM *settable(void *provider)
 static int set_params(struct store *store, const OSSL_PARAM params[])
 {
     const OSSL_PARAM *expect = OSSL_PARAM_locate_const(params, OSSL_STORE_PARAM_EXPECT);
+    const char *const searches[] = {OSSL_STORE_PARAM_SUBJECT, OSSL_STORE_PARAM_ISSUER, OSSL_STORE_PARAM_SERIAL,
+                                    OSSL_STORE_PARAM_FINGERPRINT, OSSL_STORE_PARAM_ALIAS};
 
+    for (size_t i = 0; i < sizeof searches / sizeof *searches; i++) {
+        if (OSSL_PARAM_locate_const(params, searches[i]) != NULL)
+            return p11a_raise("the store cannot search by %s: open p11accel:NAME", searches[i]);
+    }
     return expect == NULL || OSSL_PARAM_get_int(expect, &store->expected);
 }
 
@@ -58,8 +77,21 @@ static bool key_is_next(const struct store *store)
     return !store->key_given && (expects(store, OSSL_STORE_INFO_PKEY) || expects(store, OSSL_STORE_INFO_PUBKEY));
 }
 
+/* Whether opening this key's name would give something that is expected. */
+static bool is_listed(const struct store *store, const struct p11a_key_info *info)
+{
+    return p11a_kind_of(info->key.type) != NULL &&
+           (expects(store, OSSL_STORE_INFO_PKEY) || expects(store, OSSL_STORE_INFO_PUBKEY) ||
+            expects(store, OSSL_STORE_INFO_NAME) || (expects(store, OSSL_STORE_INFO_CERT) && info->certificate.len > 0));
+}
+
 static int at_end(struct store *store)
 {
+    if (store->key == NULL) {
+        while (store->listed < store->list.count && !is_listed(store, &store->list.keys[store->listed]))
+            store->listed++;
+        return store->listed == store->list.count;
+    }
     return !key_is_next(store) && (store->certificate_given || !expects(store, OSSL_STORE_INFO_CERT) ||
                                    p11a_key_info(store->key->named)->certificate.len == 0);
 }
@@ -75,14 +107,33 @@ static bool give_der(int type, struct p11a_bytes der, OSSL_CALLBACK *callback, v
     return callback(params, argument);
 }
 
+static bool give_name(const struct p11a_key_info *info, OSSL_CALLBACK *callback, void *argument)
+{
+    int type = OSSL_OBJECT_NAME;
+    char uri[sizeof "p11accel:" + P11A_MAX_KEY_NAME], description[64];
+
+    snprintf(uri, sizeof uri, "p11accel:%.*s", (int)info->name.len, (const char *)info->name.data);
+    snprintf(description, sizeof description, "%s key of %u bits", p11a_kind_of(info->key.type)->name, info->key.bits);
+
+    const OSSL_PARAM params[] = {
+        OSSL_PARAM_int(OSSL_OBJECT_PARAM_TYPE, &type),
+        OSSL_PARAM_construct_utf8_string(OSSL_OBJECT_PARAM_DATA, uri, 0),
+        OSSL_PARAM_construct_utf8_string(OSSL_OBJECT_PARAM_DESC, description, 0),
+        OSSL_PARAM_END,
+    };
+    return callback(params, argument);
+}
+
 static int load(struct store *store, OSSL_CALLBACK *callback, void *argument, OSSL_PASSPHRASE_CALLBACK *passphrase,
                 void *passphrase_argument)
 {
-    const struct p11a_key_info *info = p11a_key_info(store->key->named);
-
     (void)passphrase, (void)passphrase_argument;
     if (at_end(store))
         return 0;
+    if (store->key == NULL)
+        return give_name(&store->list.keys[store->listed++], callback, argument);
+
+    const struct p11a_key_info *info = p11a_key_info(store->key->named);
     if (!key_is_next(store)) {
         store->certificate_given = true;
         return give_der(OSSL_OBJECT_CERT, info->certificate, callback, argument);

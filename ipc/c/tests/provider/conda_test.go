@@ -29,10 +29,26 @@ func TestCondaOpenSSL4(t *testing.T) {
 			"RSA": testRSA, "ECDSA": testECDSA, "named keys": testNamedKeys, "bad keys": testBadKeys,
 			"one process": testKeysInOneProcess, "jobs": testJobsPause, "the rest": testTheRestKeepsWorking, "speed": testSpeed,
 			"bulk": testBulkAgainstStock, "commands": testBulkCommands, "public": testPublicOperations, "DSA and DH": testDSAAndDH,
+			"store": testStoreLists, "bad padding": testBadPadding, "composites": testComposites,
 		} {
 			t.Run(name+"/"+suite, func(t *testing.T) { t.Parallel(); test(t, s) })
 		}
 		t.Run(name+"/TLS", func(t *testing.T) { t.Parallel(); testServer(t, s) })
+	}
+}
+
+// From 3.4, an algorithm such as RSA-SHA256 signs a message in one step.
+func testComposites(t *testing.T, s stack) {
+	d := newDaemon(t, namedKeys())
+	sh := s.shell(t, d.Socket).with("P11ACCEL_FALLBACK=no")
+	for _, c := range []struct{ key, statistic, algorithm, digest string }{
+		{"www", "rsaprivate", "RSA-SHA256", "SHA256"}, {"p384", "ecdsasign", "ECDSA-SHA3-384", "SHA3-384"},
+	} {
+		counts(t, d, c.statistic, 3, func() {
+			for _, key := range forms(c.key) {
+				sh.drive("composite", key, c.algorithm, c.digest)
+			}
+		})
 	}
 }
 

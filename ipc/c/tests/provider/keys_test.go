@@ -11,6 +11,8 @@ import (
 	"crypto/x509"
 	"encoding/pem"
 	"path/filepath"
+	"regexp"
+	"slices"
 	"strings"
 	"testing"
 )
@@ -104,9 +106,7 @@ func testNamedKeys(t *testing.T, s stack) {
 			if !bytes.Equal(request.RawSubjectPublicKeyInfo, spki(keys()[name].Key)) {
 				t.Errorf("%s: the request has another public key", key)
 			}
-			if result := sh.try("pkey -in %s", key); result.Code == 0 || result.Stdout != "" || !strings.Contains(result.Stderr, "never leaves the daemon") {
-				t.Errorf("%s: writing the private key gave %+v", key, result)
-			}
+			testWriting(t, sh, name, key)
 		}
 	}
 	if !bytes.Equal(sh.openssl("pkey -pubin -in p11accel:p256 -outform der"), spki(keys()["p256"].Key)) {
@@ -121,6 +121,75 @@ func testNamedKeys(t *testing.T, s stack) {
 	for _, both := range [][][]byte{{certificate, reference}, {reference, certificate}} {
 		sh.write("both", bytes.ReplaceAll(bytes.Join(both, []byte("a comment\n")), []byte("\n"), []byte("\r\n")))
 		sh.openssl("x509 -in both -key both -noout")
+	}
+}
+
+// testWriting checks each way to write a named key out. The file "ref" has its reference.
+func testWriting(t *testing.T, sh shell, name, key string) {
+	t.Helper()
+	reference := sh.read("ref")
+	if got := sh.openssl("pkey -in %s", key); !bytes.Equal(got, reference) {
+		t.Errorf("%s: writing the key gave %s", key, got)
+	}
+	block, _ := pem.Decode(reference)
+	sh.openssl("pkey -in %s -outform der -out der", key)
+	if !bytes.Equal(sh.read("der"), block.Bytes) || !bytes.Equal(sh.openssl("pkey -in der"), reference) {
+		t.Errorf("%s: the reference does not come back from its DER", key)
+	}
+	heading, text, _ := bytes.Cut(sh.openssl("pkey -in %s -text -noout", key), []byte("\n"))
+	if !bytes.Contains(heading, []byte("p11accel:"+name)) || !bytes.Equal(text, sh.stock().openssl("pkey -in %s -text_pub -noout", keys()[name].KeyFile)) {
+		t.Errorf("%s: its text is %s\n%s", key, heading, text)
+	}
+	sh.refuses("leave out the cipher", "pkey -in %s -aes256 -passout pass:secret", key)
+}
+
+func TestStoreLists(t *testing.T) { t.Parallel(); testStoreLists(t, sanitized()) }
+
+func testStoreLists(t *testing.T, s stack) {
+	d := newDaemon(t, namedKeys()+"  - {name: bare, file: "+keys()["other"].KeyFile+"}\n")
+	d.MustRun(t, "key", "generate", "secret", "--type", "aes")
+	sh := s.shell(t, d.Socket)
+	names := regexp.MustCompile(`Name: p11accel:(\S+)`)
+	for options, want := range map[string]string{"": "bare p256 p384 p521 www", "-certs": "p256 p384 p521 www"} {
+		var got []string
+		for _, match := range names.FindAllSubmatch(sh.openssl("storeutl %s p11accel:", options), -1) {
+			got = append(got, string(match[1]))
+		}
+		if slices.Sort(got); strings.Join(got, " ") != want {
+			t.Errorf("storeutl %s lists %v, want %s", options, got, want)
+		}
+	}
+	if all := sh.openssl("storeutl -r -keys p11accel:"); bytes.Count(all, []byte("BEGIN P11ACCEL KEY")) != 5 {
+		t.Errorf("storeutl -r gave:\n%s", all)
+	}
+	if result := sh.try("pkey -in p11accel:"); result.Code == 0 {
+		t.Errorf("an empty name stood for a key: %s", result.Stdout)
+	}
+	sh.refuses("never leaves the daemon", "rsa -in p11accel:www -outform msblob")
+}
+
+func TestBadPadding(t *testing.T) { t.Parallel(); testBadPadding(t, sanitized()) }
+
+// A PEM key gets OpenSSL's own answer, and a named key or fallback = no the daemon's substitute.
+func testBadPadding(t *testing.T, s stack) {
+	d := newDaemon(t, namedKeys())
+	sh, file := s.shell(t, d.Socket), keys()["www"].KeyFile
+	sh.write("bad", bytes.Repeat([]byte{1}, 256))
+	const decrypt = "pkeyutl -decrypt -in bad -inkey %s"
+
+	counts(t, d, "rsaprivate", 1, func() {
+		if got, want := sh.try(decrypt, file), sh.stock().try(decrypt, file); got.Code != want.Code || got.Stdout != want.Stdout {
+			t.Errorf("a PEM key gave %+v, want %+v", got, want)
+		}
+	})
+	strict := sh.with("P11ACCEL_FALLBACK=no")
+	if !bytes.Equal(sh.openssl(decrypt, "p11accel:www"), strict.openssl(decrypt, file)) {
+		t.Error("a named key and fallback = no give different substitutes")
+	}
+	if s.prefix != "" {
+		const explicit = decrypt + " -pkeyopt rsa_pkcs1_implicit_rejection:0"
+		strict.refuses("padding check failed", explicit, file)
+		sh.refuses("always answers bad padding with a substitute", explicit, "p11accel:www")
 	}
 }
 

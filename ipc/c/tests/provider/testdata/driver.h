@@ -26,3 +26,4 @@ void churn(const char *uri, int rounds);
 void sign_in_threads(const char *uri, int rounds);
 void sign_in_jobs(const char *uri, int count);
 void decrypt_premasters(const char *uri);
+void sign_composite(const char *uri, const char *algorithm, const char *digest);

@@ -53,6 +53,30 @@ static void sign(const struct work *work)
     EVP_MD_CTX_free(verifier);
 }
 
+void sign_composite(const char *uri, const char *algorithm, const char *digest)
+{
+#if OPENSSL_VERSION_NUMBER >= 0x30400000
+    struct work work = load(uri, 1);
+    unsigned char signature[512];
+    size_t len = sizeof signature;
+    EVP_SIGNATURE *composite = EVP_SIGNATURE_fetch(NULL, algorithm, NULL);
+    EVP_PKEY_CTX *signer = EVP_PKEY_CTX_new(work.key, NULL);
+    EVP_MD_CTX *verifier = EVP_MD_CTX_new();
+
+    CHECK(EVP_PKEY_sign_message_init(signer, composite, NULL) == 1);
+    CHECK(EVP_PKEY_sign(signer, signature, &len, message, sizeof message) == 1 && ERR_peek_error() == 0);
+    CHECK(EVP_DigestVerifyInit_ex(verifier, NULL, digest, stock, NULL, work.public, NULL) == 1);
+    CHECK(EVP_DigestVerify(verifier, signature, len, message, sizeof message) == 1);
+    EVP_MD_CTX_free(verifier);
+    EVP_PKEY_CTX_free(signer);
+    EVP_SIGNATURE_free(composite);
+    unload(work);
+#else
+    (void)uri, (void)algorithm, (void)digest;
+    CHECK(!"OpenSSL 3.4 or later");
+#endif
+}
+
 static int descriptors(void)
 {
     int count = 0;
