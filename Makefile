@@ -77,9 +77,10 @@ test: setup-test
 
 # What needs more than a checkout and Debian: git history, and conda-forge.
 test-system: setup-test
+	@.ci/install system
 	$(MAKE) -s -j2 build release
 	$(GO) test -tags system -vet=off -count=1 -run Release $(TESTFLAGS) ./internal/release
-	$(GO) test -tags system -vet=off -count=1 -run System $(TESTFLAGS) ./internal/daemon
+	$(GO) test -tags system -vet=off -count=1 -run System $(TESTFLAGS) ./ipc/c/tests/guest ./internal/daemon
 	@if command -v $(MICROMAMBA) >/dev/null; then $(MAKE) test-conda; else \
 		echo "== micromamba is not installed, so the newest nginx and OpenSSL were not tested"; fi
 

@@ -33,6 +33,7 @@ var comparisons = []comparison{
 	{"lone", "one request at a time, against OpenSSL in process", compareLone},
 	{"go", "the Go client, against crypto/rsa", compareGo},
 	{"handshake", "processor time of a TLS handshake, against the proxy alone", compareHandshakes},
+	{"curves", "the same for ECDSA keys, under when-faster and by name", compareCurves},
 	{"softhsm", "SoftHSM through the daemon, against SoftHSM directly", compareSoftHSM},
 	{"scrape", "1,000 keys on SoftHSM, scraped every second, against unscraped", compareScraped},
 	{"p11kit", "the PKCS#11 module, against p11-kit server", compareP11Kit},
