@@ -33,10 +33,8 @@ func (p *Provider) prepare(ctx context.Context, name token.NewKey, kind op.KeyTy
 	if _, err := isFree.Call(ctx, w, request[string]{device, name.Label}); err != nil {
 		return newKey{}, err
 	}
-	if state.PicksIDs {
-		name.ID = nil
-	}
-	return newKey{name, w, device, name.Locator(state.Label, kind), state.PicksIDs}, nil
+	name.ID = name.ID[:min(len(name.ID), max(state.IDSize, 0))]
+	return newKey{name, w, device, name.Locator(state.Label, kind), state.IDSize == 0}, nil
 }
 
 // NewLocator implements provider.KeyStore.
@@ -44,8 +42,9 @@ func (p *Provider) NewLocator(ctx context.Context, label string, kind op.KeyType
 	if label == "" {
 		return "", op.ErrInvalid.Errorf("a key on a token needs a label")
 	}
-	name := token.NewKey{Label: label, ID: make([]byte, 16)}
+	name := token.NewKey{Label: label, ID: make([]byte, token.MaxIDSize)}
 	rand.Read(name.ID)
+	name.ID[0] |= 1 // an id of zeros asks some tokens to pick one
 	k, err := p.prepare(ctx, name, kind)
 	return k.locator, err
 }

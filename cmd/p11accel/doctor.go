@@ -17,7 +17,8 @@ func newDoctorCommand(g *globals) *cobra.Command {
 		Use:   "doctor [PROXY-CONFIGURATION...]",
 		Short: "Find what keeps this host from offloading, and print the fix",
 		Long: `Check the socket, the configuration, modules, tokens, PIN state, counters, the
-systemd sandbox, the CPU and OpenSSL, and print the fix for each fault.
+systemd sandbox, the CPU, OpenSSL and p11accel's own PKCS#11 module, and print
+the fix for each fault. The module signs one test message with a named key.
 
 Given the configuration of nginx, HAProxy, Apache, stunnel or OpenSSL, also look
 there for the mistakes that turn offload off in silence. Run it with the
@@ -63,5 +64,15 @@ func newListTokensCommand() *cobra.Command {
 		Hidden: true,
 		Args:   argsAsInUse,
 		RunE:   func(*cobra.Command, []string) error { return doctor.ListTokens() },
+	}
+}
+
+func newTryModuleCommand() *cobra.Command {
+	return &cobra.Command{
+		Use:    doctor.TryCommand,
+		Short:  "Use the PKCS#11 module through crypto11 for doctor, which starts this itself",
+		Hidden: true,
+		Args:   argsAsInUse,
+		RunE:   func(*cobra.Command, []string) error { return doctor.TryModule() },
 	}
 }

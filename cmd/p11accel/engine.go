@@ -27,9 +27,12 @@ type engineEntry struct {
 	Software    bool               `json:"software"`
 	Simulated   bool               `json:"simulated"`
 	Algorithms  []string           `json:"algorithms"`
+	StoredOnly  []string           `json:"stored_only,omitempty"`
 	Omitted     []control.Omission `json:"omitted"`
 	Verdicts    []control.Standing `json:"verdicts"`
 	Warnings    []string           `json:"warnings"`
+
+	control.SelfTestReport
 }
 
 type engineFlags struct{ capabilities, test, verbose int }
@@ -58,7 +61,7 @@ func newEngineCommand(g *globals) *cobra.Command {
 			for i := range entries {
 				e := &entries[i]
 				if e.Tested = flags.test > 0; e.Tested && e.Available {
-					if _, err := control.SelfTest.Call(cmd.Context(), l, e.Name); errors.Is(err, link.ErrBroken) {
+					if e.SelfTestReport, err = control.SelfTest.Call(cmd.Context(), l, e.Name); errors.Is(err, link.ErrBroken) {
 						return err
 					} else if err != nil {
 						e.Available, e.Reason = false, err.Error()
@@ -106,7 +109,7 @@ func engineEntries(providers []control.ProviderStatus, names []string) (entries 
 		e := engineEntry{
 			Name: p.Name, Description: p.Description, Available: p.State == control.Up, Reason: p.Reason,
 			Software: p.Software, Simulated: p.Simulated,
-			Algorithms: p.Algorithms, Omitted: p.Omitted, Verdicts: p.Verdicts, Warnings: p.Warnings,
+			Algorithms: p.Algorithms, StoredOnly: p.StoredOnly, Omitted: p.Omitted, Verdicts: p.Verdicts, Warnings: p.Warnings,
 		}
 		if p.State == control.Disabled {
 			e.Reason = "disabled: " + e.Reason
@@ -139,8 +142,20 @@ func (e *engineEntry) print(w io.Writer, flags engineFlags) {
 	if !e.Available && flags.capabilities+flags.test+flags.verbose > 0 {
 		detail(e.Reason)
 	}
+	if e.Keyless {
+		detail("nothing was tested with a key; only " + strings.Join(e.Passed, " and ") + " passed")
+	}
+	for _, o := range e.Untested {
+		detail(fmt.Sprintf("not tested: %s: %s", o.Algorithm, o.Reason))
+	}
 	if flags.verbose == 0 {
 		return
+	}
+	if len(e.Passed) > 0 {
+		detail("passed: " + strings.Join(e.Passed, ", "))
+	}
+	if len(e.StoredOnly) > 0 {
+		detail("only with keys that it stores: " + strings.Join(e.StoredOnly, ", "))
 	}
 	for _, v := range e.Verdicts {
 		detail(fmt.Sprintf("%s: %s: %s", v.Algorithm, v.Verdict, v.Reason))

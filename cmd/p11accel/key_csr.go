@@ -1,14 +1,19 @@
 package main
 
 import (
+	"crypto"
 	"crypto/rand"
+	"crypto/rsa"
 	"crypto/x509"
 	"crypto/x509/pkix"
 	"encoding/pem"
+	"errors"
 	"net"
 	"strings"
 
 	"github.com/spf13/cobra"
+
+	"github.com/p11accel/p11accel/engine/op"
 )
 
 func newKeyCSRCommand(g *globals) *cobra.Command {
@@ -40,7 +45,7 @@ func newKeyCSRCommand(g *globals) *cobra.Command {
 			if err := checkSigningKey(args[0], signer.Info().Key); err != nil {
 				return err
 			}
-			der, err := x509.CreateCertificateRequest(rand.Reader, &request, signer)
+			der, err := signRequest(request, signer)
 			if err != nil {
 				return err
 			}
@@ -51,6 +56,21 @@ func newKeyCSRCommand(g *globals) *cobra.Command {
 	cmd.Flags().StringSliceVar(&request.DNSNames, "dns", nil, "a host `NAME` for the certificate; may be repeated")
 	cmd.Flags().IPSliceVar(&request.IPAddresses, "ip", []net.IP(nil), "an `ADDRESS` for the certificate; may be repeated")
 	return cmd
+}
+
+// signRequest signs in the usual way, or else in one that the key's token allows.
+func signRequest(request x509.CertificateRequest, signer crypto.Signer) ([]byte, error) {
+	der, usual := x509.CreateCertificateRequest(rand.Reader, &request, signer)
+	if _, isRSA := signer.Public().(*rsa.PublicKey); !isRSA || !errors.Is(usual, op.ErrUnsupported) && !errors.Is(usual, op.ErrFailed) {
+		return der, usual
+	}
+	for _, request.SignatureAlgorithm = range []x509.SignatureAlgorithm{x509.SHA256WithRSAPSS,
+		x509.SHA384WithRSA, x509.SHA384WithRSAPSS, x509.SHA512WithRSA, x509.SHA512WithRSAPSS} {
+		if der, err := x509.CreateCertificateRequest(rand.Reader, &request, signer); err == nil {
+			return der, nil
+		}
+	}
+	return nil, usual
 }
 
 // parseSubject reads openssl's /A=x/B=y, or A=x,B=y. A backslash escapes the separator.

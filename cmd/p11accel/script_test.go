@@ -20,7 +20,7 @@ import (
 // TestScripts runs the scenarios in testdata against the built program. $LIB holds
 // the libraries. Besides testscript's own commands they have:
 //
-//	token LABEL      make a SoftHSM token, and set $MODULE and $PIN_FILE
+//	token LABEL      make a SoftHSM token, and set $MODULE, $PIN and $PIN_FILE
 //	expand FILE      replace $NAME in a file
 //	ready            wait for the daemon that `exec p11accel serve &` started
 //	exits N ARG...   run p11accel, which must exit with N
@@ -59,6 +59,7 @@ func makeToken(ts *testscript.TestScript, _ bool, args []string) {
 	ts.Setenv("SOFTHSM2_CONF", token.Config)
 	ts.Setenv("MODULE", token.Module)
 	ts.Setenv("PIN_FILE", token.PINFile)
+	ts.Setenv("PIN", hsmtest.PIN)
 }
 
 func expandFile(ts *testscript.TestScript, _ bool, args []string) {

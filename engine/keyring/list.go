@@ -23,6 +23,11 @@ type Entry struct {
 	key *Key
 }
 
+// StoredOn reports whether the key stays on a token, which this provider may have.
+func (e Entry) StoredOn(provider string) bool {
+	return e.key != nil && e.key.source.Locator != "" && e.key.MayHold(provider)
+}
+
 // List describes the named keys that a principal may use, by name. It asks no provider.
 func (r *Ring) List(who Principal) []Entry {
 	var list []Entry

@@ -35,6 +35,6 @@ func (s *session) generateInKMS(spec provider.KeySpec, p place) (private, public
 	case spec.Type == op.KeyRSA && p.allows(pkcs11.CKA_DECRYPT):
 		return private, public, op.ErrUnsupported.Errorf("a key in Cloud KMS has one purpose: pass --uses sign")
 	}
-	public.handle, private.handle, err = s.generatePair(spec.Type, nil, template{blob(pkcs11.CKA_LABEL, []byte(p.label)), number(ckaKMSAlgorithm, algorithm)})
+	public.handle, private.handle, err = s.generatePair(keyForms[spec.Type].generator, nil, template{blob(pkcs11.CKA_LABEL, []byte(p.label)), number(ckaKMSAlgorithm, algorithm)})
 	return private, public, err
 }

@@ -38,7 +38,7 @@ func (t *Token) generate(s *session, spec provider.KeySpec, p place) (private, p
 	err = firstTaken(homes, func(home place) error {
 		return firstTaken(t.publicPolicies(spec.Type, home), func(publicPolicy template) (err error) {
 			private, err = t.makePrivate(s, spec.Type, p, func(policy template) (pkcs11.ObjectHandle, error) {
-				publicHandle, privateHandle, err := s.generatePair(spec.Type, slices.Concat(publicPolicy, parameters), policy)
+				publicHandle, privateHandle, err := s.generatePair(t.pairGenerator(spec.Type), slices.Concat(publicPolicy, parameters), policy)
 				if err == nil {
 					public = s.own(publicHandle, home)
 				}
@@ -69,9 +69,18 @@ func (t *Token) generateSecret(s *session, spec provider.KeySpec, p place) (made
 	return made, err
 }
 
-func (s *session) generatePair(kind op.KeyType, publicTemplate, privateTemplate template) (public, private pkcs11.ObjectHandle, err error) {
+// pairGenerator returns the usual mechanism, unless the token lists only X9.31's for RSA, as CloudHSM does.
+func (t *Token) pairGenerator(kind op.KeyType) uint {
+	usual, offer := keyForms[kind].generator, t.offer.Load()
+	if kind == op.KeyRSA && !offer.lists(usual) && offer.lists(pkcs11.CKM_RSA_X9_31_KEY_PAIR_GEN) {
+		return pkcs11.CKM_RSA_X9_31_KEY_PAIR_GEN
+	}
+	return usual
+}
+
+func (s *session) generatePair(generator uint, publicTemplate, privateTemplate template) (public, private pkcs11.ObjectHandle, err error) {
 	defer s.watch.Generating()()
-	public, private, err = s.api.GenerateKeyPair(s.handle, mechanism(keyForms[kind].generator, nil), publicTemplate, privateTemplate)
+	public, private, err = s.api.GenerateKeyPair(s.handle, mechanism(generator, nil), publicTemplate, privateTemplate)
 	return public, private, check("C_GenerateKeyPair", err)
 }
 

@@ -126,7 +126,7 @@ func without(t template, attribute uint) template {
 // refusesTemplate reports whether another template might succeed.
 func refusesTemplate(err error) bool {
 	return is(err, pkcs11.CKR_ATTRIBUTE_TYPE_INVALID, pkcs11.CKR_ATTRIBUTE_VALUE_INVALID, pkcs11.CKR_ATTRIBUTE_READ_ONLY,
-		pkcs11.CKR_TEMPLATE_INCONSISTENT)
+		pkcs11.CKR_TEMPLATE_INCONSISTENT, pkcs11.CKR_ARGUMENTS_BAD)
 }
 
 // firstTaken calls try with each choice until the token does not refuse its template.

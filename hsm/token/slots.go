@@ -44,6 +44,19 @@ func (s slot) software() bool {
 		s.uri[uri.SlotDescription] == "Sun Crypto Softtoken" // its token's maker and model are the metaslot's too
 }
 
+// MaxIDSize is the size of a new key's id, on a token that keeps as much.
+const MaxIDSize = 16
+
+func (s slot) idSize() int {
+	switch {
+	case s.cloudKMS():
+		return 0
+	case strings.Contains(s.identity(), "yubihsm"): // its module cuts a longer one short, or spends an object on it
+		return 2
+	}
+	return MaxIDSize
+}
+
 // name is the short URI that tells a token from others.
 func (s slot) name() string {
 	return s.uri.Only(uri.Model, uri.Manufacturer, uri.Serial, uri.Token).String()

@@ -114,7 +114,7 @@ type LoginState struct {
 	LoggedIn    bool   // in this process
 	NeedsPIN    bool
 	PINUnset    bool // its PIN is still to be changed, and until then it may allow no login
-	PicksIDs    bool // it gives a new key an id of its own
+	IDSize      int  // of a new key's id, in bytes; zero if the token picks it
 	Keypad      bool // it reads the PIN by its own means
 	Failures    bool // a wrong PIN has been tried since the last right one
 	FinalTry    bool
@@ -139,7 +139,7 @@ func (s slot) loginState(flags uint) LoginState {
 		Name: s.name(), Label: s.info.Label,
 		NeedsPIN: has(pkcs11.CKF_LOGIN_REQUIRED), Keypad: has(pkcs11.CKF_PROTECTED_AUTHENTICATION_PATH),
 		Failures: has(pkcs11.CKF_USER_PIN_COUNT_LOW), FinalTry: has(pkcs11.CKF_USER_PIN_FINAL_TRY),
-		Locked: has(pkcs11.CKF_USER_PIN_LOCKED), PINUnset: has(pkcs11.CKF_USER_PIN_TO_BE_CHANGED), PicksIDs: s.cloudKMS(),
+		Locked: has(pkcs11.CKF_USER_PIN_LOCKED), PINUnset: has(pkcs11.CKF_USER_PIN_TO_BE_CHANGED), IDSize: s.idSize(),
 	}
 }
 

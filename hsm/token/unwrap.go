@@ -104,7 +104,7 @@ func (t *Token) makeTransportKey(s *session) (*transportKey, error) {
 		return append(place{}.template(class, kind), flag(pkcs11.CKA_PRIVATE, loggedIn),
 			flag(pkcs11.CKA_SENSITIVE, true), flag(pkcs11.CKA_EXTRACTABLE, false), flag(pkcs11.CKA_UNWRAP, true))
 	}
-	publicHandle, privateHandle, err := s.generatePair(op.KeyRSA,
+	publicHandle, privateHandle, err := s.generatePair(t.pairGenerator(op.KeyRSA),
 		slices.Concat(t.publicPolicies(op.KeyRSA, place{uses: op.UseDecrypt})[0], rsaParameters(2048)), unwrapper(pkcs11.CKO_PRIVATE_KEY, op.KeyRSA))
 	if err != nil {
 		return nil, err

@@ -11,10 +11,12 @@ import (
 	"crypto/sha256"
 	"errors"
 	"fmt"
+	"slices"
 	"sync"
 
 	"github.com/p11accel/p11accel/engine"
 	"github.com/p11accel/p11accel/engine/cpu"
+	"github.com/p11accel/p11accel/engine/keyring"
 	"github.com/p11accel/p11accel/engine/op"
 	"github.com/p11accel/p11accel/engine/provider"
 	"github.com/p11accel/p11accel/engine/scheme"
@@ -23,66 +25,83 @@ import (
 
 var errWrongAnswer = errors.New("the result is wrong")
 
+// storedTries is how many of a provider's stored keys a self-test tries for each algorithm.
+const storedTries = 4
+
 // selfTests each run one operation on fresh input, and check it with Go's own code.
 var selfTests = []struct {
 	algorithm op.Algorithm
+	key       op.KeyType // zero if it takes none
 	run       func(context.Context, engine.Probe) error
 }{
-	{op.RSA, testSignature(provider.KeySpec{Type: op.KeyRSA, Bits: 2048})},
-	{op.ECDSA, testSignature(provider.KeySpec{Type: op.KeyP256, Bits: 256})},
-	{op.AES128CBC, testCipher},
-	{op.SHA256, testDigest},
-	{op.RAND, testRandom},
+	{op.RSA, op.KeyRSA, testSignature(provider.KeySpec{Type: op.KeyRSA, Bits: 2048})},
+	{op.ECDSA, op.KeyP256, testSignature(provider.KeySpec{Type: op.KeyP256, Bits: 256})},
+	{op.AES128CBC, op.KeyAES, testCipher},
+	{op.SHA256, 0, testDigest},
+	{op.RAND, 0, testRandom},
 }
 
-func (d *daemon) selfTest(ctx context.Context, _ *engine.Session, name string) (none control.None, err error) {
+func (d *daemon) selfTest(ctx context.Context, s *engine.Session, name string) (report control.SelfTestReport, err error) {
 	p, err := d.engine.Provider(name)
 	if err != nil {
-		return none, err
+		return report, err
 	}
 	state := p.State()
 	if state.Down != nil {
-		return none, state.Down
+		return report, state.Down
 	}
 	probe, err := d.engine.NewProbe(name, true)
 	if err != nil {
-		return none, err
+		return report, err
 	}
 	defer probe.Close()
-	passed, declined := false, errors.New("it offers nothing that can be tested")
+	report.Keyless = true
+	declined := errors.New("it offers nothing that can be tested")
 	for _, test := range selfTests {
 		if _, offered := state.Algorithms[test.algorithm]; !offered {
 			continue
 		}
+		passed, err := test.algorithm.String(), test.run(ctx, probe)
 		// A token may refuse every throwaway key, and still serve the keys it has.
-		switch err := test.run(ctx, probe); {
+		if errors.Is(err, op.ErrUnsupported) && test.key != 0 {
+			passed, err = d.testStoredKey(ctx, probe, s.Caller(), name, test.key, err)
+		}
+		switch {
 		case err == nil:
-			passed = true
+			report.Passed, report.Keyless = append(report.Passed, passed), report.Keyless && test.key == 0
 		case errors.Is(err, op.ErrUnsupported):
 			declined = err
+			report.Untested = append(report.Untested, control.Omission{Algorithm: test.algorithm.String(), Reason: err.Error()})
 		default:
-			return none, fmt.Errorf("the %s self-test failed: %w", test.algorithm, err)
+			return control.SelfTestReport{}, fmt.Errorf("the %s self-test failed: %w", test.algorithm, err)
 		}
 	}
-	if !passed {
-		return none, d.testHeldKey(ctx, probe, name, declined)
+	if len(report.Passed) == 0 {
+		return control.SelfTestReport{}, fmt.Errorf("nothing was tested: %w", declined)
 	}
-	return none, nil
+	return report, nil
 }
 
-// testHeldKey is for a provider that takes no throwaway key. It returns declined if it holds none that signs.
-func (d *daemon) testHeldKey(ctx context.Context, s engine.Probe, name string, declined error) error {
-	for _, p := range d.config().Providers {
-		for i := 0; p.Name == name && i < len(p.Held); i++ {
-			handle, key, err := s.Key(ctx, provider.KeySource{Locator: p.Held[i]})
-			if err != nil {
-				declined = err
-			} else if err = signAndCheck(ctx, s, handle, key); !errors.Is(err, op.ErrUnsupported) {
-				return err
-			}
+// testStoredKey exercises a key of this kind that the provider stores and the caller may use, and says which.
+// The engine checks every signature of a device's.
+func (d *daemon) testStoredKey(ctx context.Context, probe engine.Probe, caller keyring.Principal, name string, kind op.KeyType, refusal error) (string, error) {
+	keys := slices.DeleteFunc(d.engine.Keys.List(caller), func(e keyring.Entry) bool {
+		t := e.Info.Key.Type
+		return !e.StoredOn(name) || t != kind && (t.Curve() == nil || kind.Curve() == nil)
+	})
+	for _, e := range keys[:min(len(keys), storedTries)] {
+		handle, info, err := probe.OpenKey(ctx, e.Info.Name, nil)
+		if err == nil {
+			err = exercise(ctx, probe, handle, info.Key, info.Uses&^op.UseRaw)
+		}
+		if err == nil {
+			return fmt.Sprintf("%s key %q", info.Key, e.Info.Name), nil
+		}
+		if !errors.Is(err, op.ErrUnsupported) && !errors.Is(err, op.ErrUnknownKey) { // its URI may fit several tokens
+			return "", fmt.Errorf("key %q: %w", e.Info.Name, err)
 		}
 	}
-	return declined
+	return "", op.ErrUnsupported.Errorf("it stores no named key that you could test it with, and declined a throwaway one: %v", refusal)
 }
 
 func randomBytes(n int) []byte {
@@ -109,17 +128,20 @@ func testSignature(spec provider.KeySpec) func(context.Context, engine.Probe) er
 }
 
 func signAndCheck(ctx context.Context, s engine.Probe, handle uint32, key op.Key) error {
-	r := op.Request{Algorithm: key.Type.Algorithm(), Verb: op.Sign, Hash: crypto.SHA256, Input: randomBytes(sha256.Size)}
-	if key.Type == op.KeyRSA {
-		r.Padding = op.PadPKCS1
-	}
+	r := trialsOf(key)[0]
 	result, err := s.Do(ctx, engine.Call{Key: handle, Request: r})
+	if errors.Is(err, op.ErrUnsupported) && key.Type == op.KeyRSA {
+		r = trialSignature(op.RSA, op.PadPSS, crypto.SHA256)
+		result, err = s.Do(ctx, engine.Call{Key: handle, Request: r})
+	}
 	if err != nil {
 		return err
 	}
 	public, err := key.PublicKey()
-	if p, ok := public.(*rsa.PublicKey); ok {
-		return rsa.VerifyPKCS1v15(p, crypto.SHA256, r.Input, result.Output)
+	if p, ok := public.(*rsa.PublicKey); ok && r.Padding == op.PadPSS {
+		return rsa.VerifyPSS(p, r.Hash, r.Input, result.Output, nil)
+	} else if ok {
+		return rsa.VerifyPKCS1v15(p, r.Hash, r.Input, result.Output)
 	}
 	if err == nil && !scheme.Verifies(key, r.Input, result.Output) {
 		return errWrongAnswer

@@ -25,8 +25,10 @@ func (d *daemon) status(caller keyring.Principal) control.DaemonStatus {
 		TransparentKeys: usage.TransparentKeys, Streams: usage.Streams, Connections: usage.Connections,
 		Callers: d.callers(usage),
 	}
+	withoutTLS13 := d.engine.Keys.WithoutTLS13(caller)
 	for _, p := range d.engine.Status() {
 		row := providerStatus(p, cfg)
+		row.Warnings = append(row.Warnings, tls13Warnings(withoutTLS13[p.Name])...)
 		if row.State != control.Up {
 			s.Problems = append(s.Problems, fmt.Sprintf("provider %s is %s: %s", row.Name, row.State, row.Reason))
 		} else if p.Failing != nil {
@@ -80,6 +82,14 @@ func (d *daemon) status(caller keyring.Principal) control.DaemonStatus {
 	return s
 }
 
+func tls13Warnings(keys []string) (lines []string) {
+	for _, name := range keys {
+		lines = append(lines, fmt.Sprintf("key %q cannot serve TLS 1.3, since it may sign with neither PSS nor raw RSA; "+
+			"use a key that may (see CKA_SIGN and CKA_ALLOWED_MECHANISMS) or an ECDSA key, or limit the proxy to TLS 1.2", name))
+	}
+	return fewOf(lines, "keys that cannot serve TLS 1.3")
+}
+
 func providerStatus(p engine.ProviderStatus, cfg *config.Config) control.ProviderStatus {
 	row := control.ProviderStatus{
 		Name: p.Name, Description: p.Description, State: control.Up,
@@ -98,8 +108,10 @@ func providerStatus(p engine.ProviderStatus, cfg *config.Config) control.Provide
 		row.State, row.Reason = control.Disabled, fmt.Sprintf("`p11accel provider enable %s` returns it to service", p.Name)
 	}
 	for _, a := range op.Algorithms() {
-		if _, ok := p.Algorithms[a]; ok {
-			row.Algorithms = append(row.Algorithms, a.String())
+		if capability, ok := p.Algorithms[a]; ok {
+			if row.Algorithms = append(row.Algorithms, a.String()); capability.StoredOnly {
+				row.StoredOnly = append(row.StoredOnly, a.String())
+			}
 		} else if why := p.Omitted[a]; why != "" {
 			row.Omitted = append(row.Omitted, control.Omission{Algorithm: a.String(), Reason: why})
 		}

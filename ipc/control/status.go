@@ -7,7 +7,7 @@ const (
 	// Status describes the daemon. Ordinary users see only their own keys and connections.
 	Status Command[None, DaemonStatus] = "status"
 	// SelfTest runs real operations on the named provider, and fails if any is wrong.
-	SelfTest Command[string, None] = "self-test"
+	SelfTest Command[string, SelfTestReport] = "self-test"
 	// Pin sends this connection's work to the named provider only.
 	Pin Command[string, None] = "pin"
 )
@@ -74,6 +74,7 @@ type ProviderStatus struct {
 	Warnings    []string `json:"warnings"`
 
 	Algorithms []string   `json:"algorithms"`
+	StoredOnly []string   `json:"stored_only,omitempty"` // those that it does only with the keys that it stores
 	Omitted    []Omission `json:"omitted"`
 	Verdicts   []Standing `json:"verdicts"`
 
@@ -87,6 +88,13 @@ type ProviderStatus struct {
 	LanesFilled uint64  `json:"lanes_filled"`
 	Latency     Latency `json:"latency"`
 	Speeds      []Speed `json:"speeds,omitempty"`
+}
+
+// A SelfTestReport says how far a self-test that found no fault could go.
+type SelfTestReport struct {
+	Passed   []string   `json:"passed,omitempty"`
+	Untested []Omission `json:"untested,omitempty"` // offered, but declined
+	Keyless  bool       `json:"keyless,omitempty"`  // nothing that passed uses a key
 }
 
 // An Omission is an algorithm that a provider does not offer.

@@ -72,6 +72,7 @@ func Examine(ctx context.Context, o Options) []Finding {
 	e.checkCPU()
 	e.checkOffload()
 	e.checkOpenSSL()
+	e.checkOwnModule()
 	for _, path := range o.Proxies {
 		e.checkProxy(path)
 	}

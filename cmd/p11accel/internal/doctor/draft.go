@@ -166,7 +166,7 @@ func assignPINs(found []candidate, o DraftOptions) error {
 // findModules returns each module that p11-kit knows or that is in a usual place, once.
 func findModules() (modules []string) {
 	patterns := slices.Clone(usualModules)
-	for _, folder := range []string{"/etc/pkcs11/modules", "/usr/share/p11-kit/modules"} {
+	for _, folder := range p11KitFolders {
 		files, _ := filepath.Glob(folder + "/*.module") // the pattern is sound
 		for _, file := range files {
 			lines, _ := readLines(file, func(directive) []string { return nil }) // an unreadable one names nothing

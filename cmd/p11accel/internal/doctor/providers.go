@@ -76,6 +76,8 @@ func (e *exam) checkToken(p config.Provider) {
 		e.report(Failure, "unlock it with the vendor's tool, then run "+retry, "%s: the token's PIN is locked", p.Name)
 	case t.FinalTry:
 		e.report(Failure, "be sure of the PIN in pin_file, then run "+retry, "%s: one more wrong PIN locks the token, so the daemon will not try unasked", p.Name)
+	case t.NeedsPIN && t.PINUnset:
+		e.report(Warning, "set it (on Solaris, with `pktool setpin`), and name it in `pin_file`", "%s: the token's PIN must be set or changed before its private keys can be used", p.Name)
 	case t.NeedsPIN && !t.Keypad && p.PINFile == "":
 		e.report(Failure, "put the PIN in a file of mode 0600, and name it in `pin_file`", "%s: the token needs a PIN", p.Name)
 	case t.Failures:
