@@ -63,18 +63,20 @@ static struct instance *instance_of(const ENGINE *engine)
 
 /*
  * Work must reach us before the daemon is known, and so must what lacks only `legacy: true`,
- * for its first use to say so. But the host must not gain a cipher that it lacked.
+ * for its first use to say so. But the host must not gain a cipher that it lacked. And once a
+ * cipher or digest has been registered, libcrypto takes a lock whenever any is started.
  */
 static bool is_listed(enum p11a_algorithm algorithm)
 {
     const struct p11a_algorithm_info *info = &p11a_algorithms[algorithm];
 
-    if (p11a_offers(algorithm) || being_listed)
+    if (being_listed)
         return p11a_offers(algorithm);
     if (info->class == P11A_CLASS_CIPHER)
-        return !p11a_daemon().seen && !info->legacy;
-    return !p11a_daemon().seen ||
-           p11a_ossl_offloads(algorithm, info->class == P11A_CLASS_DIGEST ? P11A_DIGEST : P11A_SIGN);
+        return p11a_ossl_offloads(algorithm, P11A_ENCRYPT) && (p11a_offers(algorithm) || !info->legacy);
+    if (info->class == P11A_CLASS_DIGEST)
+        return p11a_ossl_offloads(algorithm, P11A_DIGEST);
+    return !p11a_daemon().seen || p11a_offers(algorithm) || p11a_ossl_offloads(algorithm, P11A_SIGN);
 }
 
 static void list_methods(ENGINE *engine)
@@ -152,13 +154,18 @@ static void withdraw_unwanted(ENGINE *engine)
         ENGINE_unregister_RAND(engine);
 }
 
+/* ENGINE_set_default asks for the lists first, and only then initialises us. */
+static void relist(ENGINE *engine)
+{
+    if (!instance_of(engine)->initialised)
+        ask_daemon(engine);
+}
+
 static int select_cipher(ENGINE *engine, const EVP_CIPHER **cipher, const int **nids, int nid)
 {
     if (cipher)
         return (*cipher = p11a_cipher_method(nid)) != NULL;
-    /* ENGINE_set_default asks this first, and only then initialises us. */
-    if (!instance_of(engine)->initialised)
-        ask_daemon(engine);
+    relist(engine);
     *nids = instance_of(engine)->ciphers;
     return instance_of(engine)->cipher_count;
 }
@@ -167,6 +174,7 @@ static int select_digest(ENGINE *engine, const EVP_MD **digest, const int **nids
 {
     if (digest)
         return (*digest = p11a_digest_method(nid)) != NULL;
+    relist(engine);
     *nids = instance_of(engine)->digests;
     return instance_of(engine)->digest_count;
 }
