@@ -1,7 +1,6 @@
 package token
 
 import (
-	"fmt"
 	"slices"
 
 	"github.com/miekg/pkcs11"
@@ -100,6 +99,9 @@ func (t *Token) privatePolicy(kind op.KeyType, p place) policy {
 func (t *Token) publicPolicies(kind op.KeyType, p place) []template {
 	bare := p.template(pkcs11.CKO_PUBLIC_KEY, kind)
 	usual := permit(slices.Clone(bare), keyForms[kind].publicUses, p)
+	if kind == op.KeyRSA && p.stored() && p.allows(pkcs11.CKA_SIGN) != p.allows(pkcs11.CKA_DECRYPT) {
+		usual = bare // tpm2-pkcs11 derives its uses crosswise from the private key's, and fails if told otherwise
+	}
 	policies := []template{usual}
 	if loggedIn, _ := t.pool.status(); !loggedIn { // a token may make every object private unless told
 		policies = []template{append(slices.Clone(usual), flag(pkcs11.CKA_PRIVATE, false)), usual}
@@ -167,9 +169,6 @@ func (t *Token) makePrivate(s *session, kind op.KeyType, p place, create func(te
 			return err
 		})
 	})
-	if refusesTemplate(err) && kind == op.KeyRSA && p.stored() && p.allows(pkcs11.CKA_SIGN) && p.allows(pkcs11.CKA_DECRYPT) {
-		err = fmt.Errorf("%w; if the token gives a key one purpose, pass --uses sign", err)
-	}
 	return made, err
 }
 

@@ -41,9 +41,18 @@ func (t *Token) store(ctx context.Context, label string, add func(*session) erro
 func (t *Token) Generate(ctx context.Context, n NewKey, spec provider.KeySpec) error {
 	return t.store(ctx, n.Label, func(s *session) error {
 		_, public, err := t.generate(s, spec, n.place())
-		s.discard(public)
+		if s.discard(public); refusesTemplate(err) {
+			return n.hintAtOnePurpose(spec.Type, err)
+		}
 		return err
 	})
+}
+
+func (n NewKey) hintAtOnePurpose(kind op.KeyType, refusal error) error {
+	if p := n.place(); kind == op.KeyRSA && p.allows(pkcs11.CKA_SIGN) && p.allows(pkcs11.CKA_DECRYPT) {
+		return fmt.Errorf("%w; if the token gives a key one purpose, pass --uses sign", refusal)
+	}
+	return refusal
 }
 
 // Import stores a key, and the public half of a pair, on the token.
@@ -56,6 +65,9 @@ func (t *Token) Import(ctx context.Context, n NewKey, material op.Key) error {
 	}
 	return t.store(ctx, n.Label, func(s *session) error {
 		private, err := t.importPrivate(s, material, n.place())
+		if is(err, pkcs11.CKR_TEMPLATE_INCONSISTENT) {
+			return n.hintAtOnePurpose(material.Type, err)
+		}
 		if err != nil || material.Type.Secret() || material.Type == op.KeyDH { // whose op.Key has no public value
 			return err
 		}

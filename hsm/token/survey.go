@@ -35,6 +35,7 @@ type offer struct {
 	algorithms map[op.Algorithm]provider.Capability
 	omitted    map[op.Algorithm]string
 	dialects   map[op.Algorithm]dialect
+	refused    sync.Map // each provider.KeySpec of which the survey could make no session key
 }
 
 func (o *offer) lists(mechanism uint) bool { return slices.Contains(o.mechanisms, mechanism) }
@@ -156,7 +157,12 @@ func (t *Token) examine(ctx context.Context, o *offer, a op.Algorithm) (bounds p
 			return bounds, d, t.unlisted(bulk.mechanism)
 		}
 	default:
-		if d, err = findDialect(attempt); err != nil && keyless && !errors.Is(err, op.ErrUnavailable) {
+		spec := provider.KeySpec{Type: a.Info().Secret, Bits: 8 * a.Info().KeySize}
+		if _, keyless = o.refused.Load(spec); !keyless {
+			d, err = findDialect(attempt)
+		}
+		if keyless && !errors.Is(err, op.ErrUnavailable) {
+			o.refused.Store(spec, true)
 			return provider.Capability{StoredOnly: true}, dialect{}, nil
 		}
 	}
