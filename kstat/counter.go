@@ -18,7 +18,12 @@ type Counter struct {
 	Weak bool
 	// Lag is how long the counter is said to take to show finished work.
 	Lag time.Duration
+	// Step is what the counter is said to be published in multiples of, or zero.
+	Step uint64
+	// Shared is set if others are said to use the device.
+	Shared bool
 
+	grain     *grain
 	devices   []*device
 	selectors []Selector
 }
@@ -43,12 +48,23 @@ func (d *Devices) Counter(statistic string) (*Counter, error) {
 			continue
 		}
 		c.Lag = max(c.Lag, dev.spec.Lag)
+		c.Step, c.Shared = max(c.Step, uint64(dev.spec.Step)), c.Shared || dev.spec.Shared
 		c.devices, c.selectors = append(c.devices, dev), append(c.selectors, selector)
 	}
 	if c == nil {
 		return nil, d.noCounter(statistic)
 	}
+	c.grain = d.grainOf(c.Name)
 	return c, nil
+}
+
+func (d *Devices) grainOf(counter string) *grain {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	if d.grains[counter] == nil {
+		d.grains[counter] = new(grain)
+	}
+	return d.grains[counter]
 }
 
 func (d *device) target(statistic string) (string, bool) {
@@ -134,6 +150,7 @@ func (c *Counter) In(snap Snapshot) (Sample, error) {
 		return Sample{}, fmt.Errorf("%s was not read", c.Name)
 	}
 	sample.Name = c.nameFor(matched)
+	c.grain.note(sample)
 	return sample, nil
 }
 

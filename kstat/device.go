@@ -28,12 +28,15 @@ type device struct {
 // Devices are the counters of one provider. They are safe for concurrent use.
 type Devices struct {
 	list []*device
+
+	mu     sync.Mutex
+	grains map[string]*grain // by counter
 }
 
 // Open prepares specs, which must be valid, for reading. It reads nothing, so
 // that a missing counter never keeps a provider from starting.
 func Open(specs []Spec) *Devices {
-	d := &Devices{}
+	d := &Devices{grains: map[string]*grain{}}
 	for _, spec := range specs {
 		p, err := findProfile(spec.Profile)
 		if err != nil {

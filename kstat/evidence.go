@@ -25,9 +25,10 @@ type lottery struct {
 	levels, step int
 }
 
-func newLottery(largest int) lottery {
-	step := (largest + maxLevels - 2) / (maxLevels - 1)
-	return lottery{levels: largest/step + 1, step: step}
+// newLottery draws multiples of unit, up to largest.
+func newLottery(largest, unit int) lottery {
+	step := (largest/unit + maxLevels - 2) / (maxLevels - 1)
+	return lottery{levels: largest/unit/step + 1, step: step * unit}
 }
 
 // payout returns what a bet of 1 on w's rise returns. Its mean over the sizes

@@ -3,6 +3,7 @@ package kstat
 import (
 	"context"
 	cryptorand "crypto/rand"
+	"errors"
 	"fmt"
 	"math"
 	"math/rand/v2"
@@ -12,7 +13,8 @@ import (
 // An experiment has these stages, and the functions below follow them:
 //
 //  1. listen reads the idle counter, to learn its background rate and noise.
-//  2. pilot sends a little work, to learn the provider's speed.
+//  2. pilot sends a little work, to learn the provider's speed, and outrun
+//     more if the counter may be published in steps (see coarse.go).
 //  3. chase waits for a counter that is behind, to learn its lag. One that
 //     never catches up settles the matter, as Software or Partial.
 //  4. burst sends work of random size at a random time and bets on the
@@ -39,7 +41,25 @@ const (
 	strays = 4
 	// clearance is how many times the noise the largest burst should be.
 	clearance = 24
+	// A slow proof goes on while it is getting somewhere, up to longestProof,
+	// or for a coarse counter under [Experiment.Brief] up to briefProof.
+	briefProof, longestProof = 40 * time.Second, 10 * time.Minute
+	// freeBursts are played on a slow provider whatever they win. Each later one must grow the purse by leastGain.
+	freeBursts, leastGain = 10, 1.15
 )
+
+// Progress is how far an experiment has got.
+type Progress struct {
+	Operations uint64 `json:"operations"`
+	// Evidence runs from 0 to the 1 that Hardware needs.
+	Evidence float64 `json:"evidence"`
+	// Slow is set once the experiment is known to need more than the usual few seconds.
+	Slow bool `json:"slow"`
+}
+
+func (p Progress) String() string {
+	return fmt.Sprintf("%d operations, %.0f%% of the evidence", p.Operations, 100*p.Evidence)
+}
 
 // An Experiment finds out whether known work moves a counter.
 type Experiment struct {
@@ -50,9 +70,14 @@ type Experiment struct {
 	// Others, if set, returns running totals of the daemon's other work that the
 	// counter may count, one for each kind. A kind keeps its place in the list.
 	Others func() []uint64
-	// Weak and Lag are the [Counter]'s.
-	Weak bool
-	Lag  time.Duration
+	// These are the [Counter]'s.
+	Weak, Exact bool
+	Lag         time.Duration
+	Step        uint64
+	// Brief gives up on a coarse counter that would keep someone waiting for minutes.
+	Brief bool
+	// Report, if set, hears of the progress after each batch of work.
+	Report func(Progress)
 
 	// Clock and Rand replace the real ones in tests.
 	Clock Clock
@@ -70,7 +95,7 @@ func (e Experiment) Run(ctx context.Context) Finding {
 		_, _ = cryptorand.Read(seed[:]) // never fails
 		e.Rand = rand.New(rand.NewChaCha8(seed))
 	}
-	t := &trial{Experiment: e, start: e.Clock.Now(), lag: e.Lag, trustedLag: e.Lag, purse: 1, guess: 1, margin: 1.5}
+	t := &trial{Experiment: e, start: e.Clock.Now(), lag: e.Lag, trustedLag: e.Lag, purse: 1, guess: 1, margin: 1.5, unit: 1}
 	verdict, reason, err := t.run(ctx)
 	if err != nil {
 		verdict, reason = Unknown, err.Error()
@@ -79,7 +104,16 @@ func (e Experiment) Run(ctx context.Context) Finding {
 		verdict, reason = Unknown, fmt.Sprintf(weakReason, t.first.Name)
 	}
 	f := Finding{Verdict: verdict, Reason: reason, Operations: t.sent, Counter: t.first.Name}
-	f.Crowded = verdict == Unknown && err == nil && t.crowded()
+	switch likely, _ := t.slacks(); {
+	case verdict == Hardware:
+		f.Share, f.Lag = t.models[0].slope, t.wait()
+	case verdict == Partial:
+		f.Share = min(float64(t.rise)/float64(t.sent), t.models[0].slope)
+	case verdict == Unknown && err == nil:
+		f.Crowded, f.Drowned = t.crowded(), Refute(t.rise+uint64(likely), t.sent) == Unknown
+	default:
+		f.Crowded = errors.Is(err, errTooCoarse)
+	}
 	if len(t.first.Parts) > 0 {
 		f.Before = new(t.first.Total())
 	}
@@ -99,6 +133,7 @@ type trial struct {
 
 	first  Sample
 	latest point
+	grain  grain
 	sent   uint64
 	rise   uint64
 	// idleRise is the part of rise that came before any work was sent.
@@ -114,6 +149,8 @@ type trial struct {
 	readTime      time.Duration
 	latency, pace time.Duration // a burst of n takes latency + n*pace
 	largest       int           // the largest burst so far
+	unit          int           // every burst is a multiple of it
+	extra         time.Duration // granted to a slow provider or a coarse counter
 	margin        float64       // how much longer than its burst a window is
 	lag           time.Duration // configured or seen
 	trustedLag    time.Duration // lag that is worth extra time
@@ -142,7 +179,15 @@ func (t *trial) run(ctx context.Context) (Verdict, string, error) {
 			}
 			checkpoint = t.purse
 		}
+		if played == 0 {
+			if err := t.affordable(); err != nil {
+				return Unknown, "", err
+			}
+		}
 		draw, length := t.plan()
+		if t.promising(played) && t.elapsed()+length < t.limit() {
+			t.extra += length + t.readTime
+		}
 		if played == maxBursts || t.elapsed()+length+t.readTime > t.budget() {
 			return Unknown, t.doubt(), nil
 		}
@@ -182,33 +227,56 @@ func (t *trial) pilot(ctx context.Context) error {
 		}
 		t.pace = (took - t.latency) / time.Duration(max(1, n-1))
 		spent += took
-		if n == 1 && spent < basePatience {
+		switch {
+		case n == 1:
 			// It takes a second batch to tell latency from pace.
 			n = min(4, 2+int(pilotTime/(2*took+1)))
-		} else {
+		case t.latency > burstTime/4 && took < t.latency*3/2:
+			n *= 4 // it works in parallel, and its pace shows only beyond that
+		default:
 			n = min(4*n, int((pilotTime-spent)/(t.pace+1)))
 		}
 	}
+	if t.latency > burstTime {
+		t.margin = 1.25 // the scheduler's delays are small beside such an operation
+	}
+	if err := t.settle(ctx); err != nil {
+		return err
+	}
+	if t.chooseUnit(); t.quiet() {
+		t.guess = max(1, math.Round((t.probed.rise-strays/2-t.heldBack())/t.probed.sent))
+	}
+	t.models = fitAll(t.idle, nil, t.guess, t.unit)
+	return nil
+}
+
+// settle gives the counter every chance to show the pilot's work.
+func (t *trial) settle(ctx context.Context) error {
 	done := t.Clock.Now()
 	w, err := t.observe(ctx)
-	if err != nil {
-		return err
+	// What a late counter shows after the first round can raise a new doubt about its step.
+	for round := 0; err == nil && round < 2; round++ {
+		sent := t.sent
+		if w, err = t.outrun(ctx, w); err != nil || round > 0 && t.sent == sent {
+			break
+		}
+		if t.sent > sent {
+			done, t.gaveUpAt = t.latest.at, 0
+		}
+		t.chooseUnit()
+		rise := t.rise
+		if w, err = t.chase(ctx, w, done); t.rise == rise {
+			break
+		}
 	}
-	if _, err := t.chase(ctx, w, done); err != nil {
-		return err
-	}
-	if t.quiet() {
-		t.guess = max(1, math.Round((t.probed.rise-strays/2)/t.probed.sent))
-	}
-	t.models = fitAll(t.idle, nil, t.guess)
-	return nil
+	return err
 }
 
 // chase reads the counter until the rise in w, the latest window, covers its
 // work and has stopped, or until patience runs out. That work ended at done.
 // It returns w with the late rise added.
 func (t *trial) chase(ctx context.Context, w window, done time.Time) (window, error) {
-	for moving := false; w.rise < fullShare*w.sent || moving && t.quiet(); {
+	for moving := false; w.rise+t.heldBack() < fullShare*w.sent || moving && t.quiet(); {
 		waited := t.latest.at.Sub(done)
 		if waited >= patience(t.Lag) {
 			t.gaveUpAt = t.sent
@@ -245,20 +313,30 @@ func (t *trial) chase(ctx context.Context, w window, done time.Time) (window, er
 // plan sizes the next burst to stand clear of the noise, and fixes the length
 // of its window before the size is drawn.
 func (t *trial) plan() (lottery, time.Duration) {
-	wait := t.lag*3/2 + t.padding
-	busy := max(burstTime, wait/2)
-	affordable := int(min(busy/(t.pace+1), time.Duration(4*max(t.largest, usualLargest))))
+	busy := max(burstTime, t.wait()/2, t.latency)
+	affordable := int(min(busy/(t.pace+1), time.Duration(4*max(t.largest, usualLargest*t.unit))))
 	span := func(n int) time.Duration {
-		return time.Duration(t.margin*float64(t.latency+time.Duration(n)*t.pace)) + slack + wait
+		return time.Duration(t.margin*float64(t.latency+time.Duration(n-1)*t.pace)) + slack + t.wait()
 	}
-	largest := usualLargest
+	largest := usualLargest * t.unit
 	for largest < affordable && float64(largest) < clearance*t.models[0].spread((span(largest)+t.readTime).Seconds()) {
 		largest += largest / 4
 	}
-	largest = max(3, min(largest, affordable))
+	// Where even the smallest bursts are slow, other work can still call for larger ones.
+	least := 3 * t.unit
+	if t.slow() && len(t.models) > 1 && t.unit > 1 {
+		least = 11 * t.unit
+	}
+	largest = max(least, min(largest, affordable))
 	length := span(largest)
-	return newLottery(largest), length + t.between(0, length/8)
+	return newLottery(largest, t.unit), length + t.between(0, min(length/8, burstTime))
 }
+
+// wait is the time that a window leaves for the counter to catch up.
+func (t *trial) wait() time.Duration { return t.lag*3/2 + t.padding }
+
+// heldBack is the work that the counter is known to be able to hide.
+func (t *trial) heldBack() float64 { return float64(t.unit - 1) }
 
 func (t *trial) burst(ctx context.Context, draw lottery, length time.Duration) error {
 	end := t.Clock.Now().Add(length)
@@ -292,6 +370,7 @@ func (t *trial) burst(ctx context.Context, draw lottery, length time.Duration) e
 		t.lost = min(t.lost+length-spare, baseBudget)
 	}
 	t.purse *= 1 - stake + stake*payout
+	t.report()
 
 	if t.quiet() && t.gaveUpAt == 0 {
 		if w, err = t.chase(ctx, w, end.Add(-spare)); err != nil {
@@ -299,7 +378,7 @@ func (t *trial) burst(ctx context.Context, draw lottery, length time.Duration) e
 		}
 	}
 	t.bursts = append(t.bursts, w)
-	t.models = fitAll(t.idle, t.bursts, t.guess)
+	t.models = fitAll(t.idle, t.bursts, t.guess, t.unit)
 	return nil
 }
 
@@ -313,7 +392,16 @@ func (t *trial) work(ctx context.Context, n int) (time.Duration, error) {
 	}
 	t.sent += uint64(n)
 	t.largest = max(t.largest, n)
-	return t.Clock.Now().Sub(began), nil
+	took := t.Clock.Now().Sub(began)
+	t.report()
+	return took, nil
+}
+
+func (t *trial) report() {
+	if t.Report != nil {
+		evidence := math.Log(t.purse) / -math.Log(falsePositiveBound)
+		t.Report(Progress{Operations: t.sent, Evidence: min(max(0, evidence), 1), Slow: t.slow() || t.trustedLag > burstTime})
+	}
 }
 
 func (t *trial) elapsed() time.Duration { return t.Clock.Now().Sub(t.start) }
@@ -323,12 +411,24 @@ func patience(lag time.Duration) time.Duration { return max(basePatience, lag*3/
 // budget allows for enough bursts, however slow each has to be.
 func (t *trial) budget() time.Duration {
 	overhead := t.readTime + (t.trustedLag+t.latency)*3/2
-	budget := baseBudget + t.lost + 16*max(0, overhead-burstTime)
-	// Bursts on a very slow provider are small, and each proves little.
-	if t.pace > slowPace && t.quiet() && t.addsUp() {
-		budget += 2 * baseBudget
+	return baseBudget + t.lost + t.extra + 16*max(0, overhead-burstTime)
+}
+
+// slow reports whether bursts have to be so small or so long that each proves little.
+func (t *trial) slow() bool {
+	return time.Duration(max(uint64(t.unit), t.Step))*t.pace > slowPace || t.latency > burstTime
+}
+
+// promising reports whether a slow experiment has earned the time for another burst.
+func (t *trial) promising(played int) bool {
+	return t.slow() && t.gaveUpAt == 0 && (played < freeBursts || t.purse >= math.Pow(leastGain, float64(played-freeBursts)))
+}
+
+func (t *trial) limit() time.Duration {
+	if t.Brief && t.Step > 1 {
+		return briefProof
 	}
-	return budget
+	return longestProof
 }
 
 func (t *trial) between(low, high time.Duration) time.Duration {

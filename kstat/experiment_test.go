@@ -69,7 +69,7 @@ func TestQuietDevicesAreJudgedRightly(t *testing.T) {
 // plainWorld is a quiet card that does 1,000 operations a second.
 func plainWorld(seed uint64) *world {
 	return &world{
-		rng: quietWorld(seed).rng, jobs: 1, share: 1, jitter: 0.2, initial: 5000,
+		rng: quietWorld(seed).rng, jobs: 1, share: 1, jitter: 0.2, initial: 5003,
 		latency: time.Millisecond, pace: time.Millisecond, readTime: 100 * time.Microsecond,
 	}
 }
@@ -99,6 +99,24 @@ func TestExperiment(t *testing.T) {
 		{"very slow provider and command", func(w *world, _ *Experiment) {
 			w.latency, w.pace, w.readTime = 0, 50*ms, 100*ms
 		}, Hardware, "", true},
+		{"half a second each", func(w *world, _ *Experiment) { w.latency, w.pace, w.units = 500*ms, 0, 1 }, Hardware, "", true},
+		{"three seconds each", func(w *world, _ *Experiment) { w.latency, w.pace, w.units = 3000*ms, 0, 1 }, Hardware, "", true},
+		{"half a second, two at once", func(w *world, _ *Experiment) { w.latency, w.pace, w.units = 500*ms, 0, 2 }, Hardware, "", true},
+		{"half a second, eight at once", func(w *world, _ *Experiment) { w.latency, w.pace, w.units = 500*ms, 0, 8 }, Hardware, "", true},
+		{"slow beside own work", func(w *world, _ *Experiment) { w.latency, w.pace, w.units, w.ownHardware = 500*ms, 0, 1, 0.3 }, Hardware, "", true},
+		{"slow and partial", func(w *world, _ *Experiment) { w.latency, w.pace, w.units, w.share = 500*ms, 0, 1, 0.6 }, Partial, "", true},
+		{"steps of 64", func(w *world, e *Experiment) { w.step, e.Step = 64, 64 }, Hardware, "", true},
+		{"steps of 1000", func(w *world, e *Experiment) { w.step, e.Step = 1000, 1000 }, Hardware, "", true},
+		{"steps finer than said", func(w *world, e *Experiment) { w.step, e.Step, e.Brief = 64, 1000, true }, Hardware, "", true},
+		{"steps beside own work", func(w *world, e *Experiment) { w.step, e.Step, w.ownHardware = 100, 100, 200 }, Hardware, "", true},
+		{"steps and lag", func(w *world, e *Experiment) { w.step, e.Step, w.delay = 100, 100, 700*ms }, Hardware, "", true},
+		{"steps and software", func(w *world, e *Experiment) { w.step, e.Step, w.share = 1000, 1000, 0 }, Software, "stood still", true},
+		{"steps and partial", func(w *world, e *Experiment) { w.step, e.Step, w.share = 1000, 1000, 0.5 }, Partial, "", true},
+		{"steps too large to wait for", func(w *world, e *Experiment) { w.step, e.Step, e.Brief = 5000, 5000, true }, Unknown, "continuous audit", true},
+		{"steps not configured", func(w *world, _ *Experiment) { w.step = 1000 }, Unknown, "set counters.step", true},
+		{"software at zero", func(w *world, _ *Experiment) { w.initial, w.share = 0, 0 }, Software, "stood still", false},
+		{"slow software at zero", func(w *world, _ *Experiment) { w.initial, w.share, w.latency, w.pace, w.jitter = 0, 0, 0, 700*ms, 0 }, Software, "", false},
+		{"partial from zero", func(w *world, _ *Experiment) { w.initial, w.share = 0, 0.5 }, Partial, "", false},
 		{"distant card", func(w *world, _ *Experiment) { w.latency = 200 * ms }, Hardware, "", true},
 		{"lag", func(w *world, _ *Experiment) { w.delay = 700 * ms }, Hardware, "", true},
 		{"refreshed each second", func(w *world, _ *Experiment) { w.refresh = time.Second }, Hardware, "", true},
@@ -172,7 +190,7 @@ func TestDisplacedWorkIsNoShortfall(t *testing.T) {
 func TestFindingShowsTheReadings(t *testing.T) {
 	w := plainWorld(1)
 	f := w.experiment().Run(t.Context())
-	if f.Operations != w.sent || *f.Before != 5000 || *f.After != 5000+w.sent || f.Counter != "sim:0:sim0:jobs" {
+	if f.Operations != w.sent || *f.Before != 5003 || *f.After != 5003+w.sent || f.Counter != "sim:0:sim0:jobs" {
 		t.Errorf("after %d operations: %+v, from %d to %d", w.sent, f, *f.Before, *f.After)
 	}
 
@@ -187,7 +205,7 @@ func TestFindingShowsTheReadings(t *testing.T) {
 func TestBetsAreFair(t *testing.T) {
 	rng := quietWorld(7).rng
 	for range 500 {
-		draw := newLottery(3 + rng.IntN(500))
+		draw := newLottery(3+rng.IntN(500), 1+rng.IntN(3))
 		m := model{
 			subtract: kinds(rng.IntN(2)), rate: logUniform(rng, 0.01, 1e4), slope: 4*rng.Float64() - 1,
 			slopeErr: rng.Float64(), noise: logUniform(rng, 0.01, 100),

@@ -14,7 +14,7 @@ func (t *trial) judge() (Verdict, string) {
 	}
 	m := t.models[0]
 	low, high := m.slope-3*m.slopeErr, m.slope+3*m.slopeErr
-	if t.purse*falsePositiveBound >= 1 && m.slope >= fullShare && low >= 0.8 && Refute(t.rise, t.sent) == Unknown {
+	if t.purse*falsePositiveBound >= 1 && t.countsAll(m) {
 		return Hardware, t.hardwareReason(m)
 	}
 	if !t.shortfallIsReal(m) {
@@ -31,13 +31,33 @@ func (t *trial) judge() (Verdict, string) {
 	return Unknown, ""
 }
 
+// countsAll reports whether the counter, which follows the work, follows all of it.
+func (t *trial) countsAll(m model) bool {
+	const clearlyMost = 0.8
+	if m.slope < fullShare || float64(t.rise)-t.heldBack() < fullShare*float64(t.sent) {
+		return false
+	}
+	precise := m.slope-3*m.slopeErr >= clearlyMost
+	if !t.slow() {
+		return precise
+	}
+	// Small bursts are often shown whole by a device that does only most of the work, which fools medians.
+	slope, err := m.meanSlope(t.bursts)
+	exact := !slices.ContainsFunc(t.bursts, func(w window) bool { return w.rise != w.sent })
+	return exact && t.sent >= uint64(exactUnits*t.unit) || precise && slope >= fullShare && slope-3*err >= clearlyMost
+}
+
+// exactUnits is how much work, every unit of it shown in its own window, settles the share.
+const exactUnits = 20
+
 // refute needs no statistics: the counter has just been given all the time it
 // could want, and its whole rise is still short of the work.
 func (t *trial) refute() Verdict {
 	if t.gaveUpAt != t.sent {
 		return Unknown
 	}
-	verdict := Refute(t.rise, t.sent)
+	likely, _ := t.slacks()
+	verdict := likely.Refute(t.rise, t.sent)
 	// A little of someone else's traffic would make Software look like Partial.
 	if verdict == Partial && (t.idleRise > 0 || t.lag > patience(t.Lag)*3/4) {
 		return Unknown
@@ -45,10 +65,10 @@ func (t *trial) refute() Verdict {
 	return verdict
 }
 
-// shortfallIsReal rules out the two ways in which hardware can seem to ignore
-// bursts: its counter is late, or they only displaced the daemon's other work.
+// shortfallIsReal rules out the ways in which hardware can seem to ignore
+// bursts: its counter is late or coarse, or they only displaced the daemon's other work.
 func (t *trial) shortfallIsReal(m model) bool {
-	if len(t.bursts) < 2*minBursts || t.probed.seconds < patience(t.Lag).Seconds() || t.crowded() {
+	if len(t.bursts) < 2*minBursts || t.probed.seconds < patience(t.Lag).Seconds() || t.crowded() || t.tooFine() {
 		return false
 	}
 	// The idle rate was measured briefly, and its error grows with the probe.
@@ -65,6 +85,19 @@ func (t *trial) shortfallIsReal(m model) bool {
 			t.probed.net(rival.subtract) >= t.probed.sent/2
 		return couldBeAll || rival.slope > m.slope+0.3 && rival.noise <= 2*m.noise+1
 	})
+}
+
+// tooFine reports whether the bursts are small beside what the counter may be holding back.
+func (t *trial) tooFine() bool {
+	var sent float64
+	for _, w := range t.bursts {
+		sent += w.sent
+	}
+	likely, _ := t.slacks()
+	if t.Step <= 1 {
+		likely *= 4 // nothing has fitted the bursts, or the noise expected, to its steps
+	}
+	return sent < float64(likely)*float64(len(t.bursts))
 }
 
 // longRunShare is the rise per operation since the first one, beyond the idle
@@ -84,11 +117,15 @@ func (t *trial) idleRate(subtract kinds) float64 {
 
 // quiet reports whether the counter stood still before any work was sent, but
 // for what a provider does to try out the probe's key.
-func (t *trial) quiet() bool { return t.idleRise <= strays }
+func (t *trial) quiet() bool {
+	// A coarse counter can stand still that long under the daemon's other work.
+	return t.idleRise <= strays && (t.Step <= 1 || t.probed.active() == 0)
+}
 
 // addsUp reports whether the whole rise is a multiple of the work sent.
 func (t *trial) addsUp() bool {
-	return t.sent > 0 && t.rise >= t.sent && t.rise%t.sent <= strays
+	held := uint64(t.heldBack())
+	return t.sent > 0 && t.rise+held >= t.sent && (t.rise+held)%t.sent <= strays+2*held
 }
 
 // usualRate is the counter's recent rise per second, whatever caused it.
@@ -132,7 +169,11 @@ func (t *trial) crowded() bool {
 func (t *trial) doubt() string {
 	name, m := t.first.Name, t.models[0]
 	unexplained := t.probed.net(m.subtract) - max(0, m.slope)*t.probed.sent
+	step, _ := t.grain.steps()
 	switch {
+	case t.Step == 0 && !t.Exact && step > strays && t.quiet():
+		return fmt.Sprintf("%s has shown only multiples of %d, so it may be holding work back: set counters.step to the number of operations that move it, or to 1 if each does",
+			name, step)
 	case t.lost > baseBudget/2:
 		return fmt.Sprintf("the provider's speed varied too much to time bursts against %s: verify again when the machine is less busy", name)
 	case t.quiet() && t.addsUp() && t.lag == t.Lag:

@@ -62,12 +62,13 @@ type model struct {
 	slope    float64 // per operation
 	slopeErr float64 // a standard error; infinite while slope is a guess
 	noise    float64 // a standard deviation, per root second
+	unit     float64 // the least that the counter can show, if more than one operation
 }
 
 // fitAll returns a model for each way in which the daemon's other work may have
 // moved the counter, best first. That work may itself have run in software, so
 // whether to subtract it is for the readings to say.
-func fitAll(idle, bursts []window, guess float64) []model {
+func fitAll(idle, bursts []window, guess float64, unit int) []model {
 	var active kinds
 	for _, windows := range [][]window{idle, bursts} {
 		for _, w := range windows {
@@ -82,14 +83,14 @@ func fitAll(idle, bursts []window, guess float64) []model {
 	slices.Sort(choices)
 	var models []model
 	for _, subtract := range slices.Compact(choices) {
-		models = append(models, fit(idle, bursts, subtract, guess))
+		models = append(models, fit(idle, bursts, model{subtract: subtract, slope: guess, slopeErr: math.Inf(1), unit: float64(unit)}))
 	}
 	slices.SortStableFunc(models, func(a, b model) int { return cmp.Compare(a.noise, b.noise) })
 	return models
 }
 
-func fit(idle, bursts []window, subtract kinds, guess float64) model {
-	m := model{subtract: subtract, slope: guess, slopeErr: math.Inf(1)}
+// fit improves on m, a first guess.
+func fit(idle, bursts []window, m model) model {
 	if len(bursts) < minBursts {
 		all := slices.Concat(idle, bursts)
 		m.fitRate(all)
@@ -135,6 +136,20 @@ func (m *model) fitSlope(bursts []window) {
 	}
 }
 
+// meanSlope is the slope by least squares, and its standard error. It needs three bursts.
+func (m model) meanSlope(bursts []window) (slope, err float64) {
+	var n, sent, residuals float64
+	for _, w := range bursts {
+		n, sent, residuals = n+1, sent+w.sent, residuals+m.residual(w)
+	}
+	var xx, xy, yy float64
+	for _, w := range bursts {
+		x, y := w.sent-sent/n, m.residual(w)-residuals/n
+		xx, xy, yy = xx+x*x, xy+x*y, yy+y*y
+	}
+	return m.slope + xy/xx, math.Sqrt(max(0, yy-xy*xy/xx) / (n - 2) / xx)
+}
+
 func (m *model) fitNoise(windows []window) {
 	sizes := make([]float64, len(windows))
 	for i, w := range windows {
@@ -150,7 +165,7 @@ func (m model) residual(w window) float64 {
 
 // spread is the noise to expect in a window of this length.
 func (m model) spread(seconds float64) float64 {
-	return max(minSpread, m.noise*math.Sqrt(seconds))
+	return max(minSpread*max(1, m.unit), m.noise*math.Sqrt(seconds))
 }
 
 // quantile sorts values, of which there must be at least one.

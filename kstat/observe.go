@@ -23,6 +23,7 @@ func (t *trial) observe(ctx context.Context) (window, error) {
 	if err != nil {
 		return window{}, err
 	}
+	t.grain.note(sample)
 	took := t.Clock.Now().Sub(began)
 	t.latest = point{sample: sample, at: began.Add(took / 2), sent: t.sent, others: t.others()}
 	for i, n := range early {

@@ -29,6 +29,10 @@ type Spec struct {
 	// Lag is how long the counters may take to show finished work. A short lag
 	// is found without being told.
 	Lag time.Duration `mapstructure:"lag"`
+	// Step is how many operations it takes to move counters that are published in steps.
+	Step int `mapstructure:"step"`
+	// Shared says that other hosts or programs use the device.
+	Shared bool `mapstructure:"shared"`
 	// Handler picks the rows of profile interrupts: a glob or /regex/.
 	Handler string `mapstructure:"handler"`
 	// Format is the layout of profile custom: kstat, labels, number or regex.
@@ -129,6 +133,8 @@ func (s Spec) checkSource(p *profile) error {
 		return fmt.Errorf("timeout %s is out of range: give 1ms to %s, with its unit", s.Timeout, maxTimeout)
 	case s.Lag != 0 && (s.Lag < time.Millisecond || s.Lag > maxLag):
 		return fmt.Errorf("lag %s is out of range: give 1ms to %s, with its unit", s.Lag, maxLag)
+	case s.Step < 0 || s.Step > maxStep:
+		return fmt.Errorf("step %d is out of range: give the number of operations that move the counter, 1 to %d", s.Step, maxStep)
 	}
 	return nil
 }

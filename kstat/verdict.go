@@ -1,6 +1,9 @@
 package kstat
 
-import "fmt"
+import (
+	"fmt"
+	"time"
+)
 
 // A Verdict says where work was done.
 type Verdict string
@@ -71,4 +74,10 @@ type Finding struct {
 	// Crowded marks an Unknown that casts no doubt on the device: the counter
 	// matched the daemon's work, which was too heavy for bursts to show.
 	Crowded bool `json:"-"`
+	// Drowned marks an Unknown in which the counter covered the work, but so could other traffic.
+	Drowned bool `json:"-"`
+	// Share is the counter's rise for each operation, and Lag how long it took
+	// to show them. They are set with Hardware, and Share with Partial too.
+	Share float64       `json:"-"`
+	Lag   time.Duration `json:"-"`
 }

@@ -16,6 +16,7 @@ type world struct {
 
 	// The provider.
 	latency, pace time.Duration
+	units         int     // if set, each operation takes latency, and so many run at once
 	jitter        float64 // how much longer than usual a burst may take
 	share         float64 // of the probe's operations that the device does
 	jobs          uint64  // counted for each of those
@@ -25,6 +26,7 @@ type world struct {
 	wraps32  bool
 	delay    time.Duration // shows work this late
 	refresh  time.Duration // changes only this often
+	step     uint64        // shows only multiples of this
 	readTime time.Duration
 	resetAt  time.Duration
 	vanishAt time.Duration
@@ -82,6 +84,9 @@ func (w *world) count(n uint64) {
 
 func (w *world) work(_ context.Context, n int) error {
 	stretch := 1 + w.jitter*w.rng.Float64()
+	if w.units > 0 {
+		stretch *= math.Ceil(float64(n) / float64(w.units))
+	}
 	w.pass(time.Duration(stretch*float64(w.latency)), true)
 	for left := n; left > 0; {
 		slice := min(left, 1+n/4)
@@ -117,6 +122,7 @@ func (w *world) read(context.Context) (Sample, error) {
 	if w.foreign != nil {
 		value += w.foreign(shown + time.Minute)
 	}
+	value -= value % max(1, w.step)
 	if w.wraps32 {
 		value = uint64(uint32(value))
 	}
