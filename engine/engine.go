@@ -59,7 +59,7 @@ type Gate interface {
 	// Admit is called for every request, and must not block. It returns
 	// op.ErrNotHardware to refuse, or op.ErrUnavailable to have the request
 	// wait for a verdict.
-	Admit(provider string, work provider.Workload) error
+	Admit(provider string, work Work, user uint32) error
 }
 
 // An Engine is safe for concurrent use.
@@ -124,6 +124,7 @@ func (e *Engine) Apply(c Config, keys []keyring.Definition) (removed []string) {
 	e.config.Store(next)
 	removed = e.Keys.Apply(c.KeySettings(), keys)
 	e.changes.Add(1)
+	e.forgetGoneKeys()
 	for _, t := range old.targets {
 		if !slices.Contains(next.targets, t) {
 			e.retired.Go(t.retire)

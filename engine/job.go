@@ -184,8 +184,8 @@ func (j *job) finish(err error) {
 
 // report keeps a key or a provider that fails its requests from looking sound.
 func (j *job) report(err error) {
-	// A success that needed no provider, or no private half, proves nothing.
-	if j.version != nil && (err != nil || j.target != nil && !j.Work.Public) {
+	// A success that needed no provider, or no private half, proves nothing. Nor does a probe, which tries forms that may be refused.
+	if j.version != nil && !j.session.probe && (err != nil || j.target != nil && !j.Work.Public) {
 		j.version.Report(err)
 	}
 	// One interruption is an outage, which the provider's state shows. A second means that recovering does not help.

@@ -193,7 +193,7 @@ func (j *job) consider(c *config, t *target) (placed *keyring.Placement, tempora
 		return nil, false, provider.ErrNotChosen
 	}
 	if c.Gate != nil && !j.session.probe {
-		if err := c.Gate.Admit(t.Name, j.Work); err != nil {
+		if err := j.admit(c.Gate, t); err != nil {
 			return nil, errors.Is(err, op.ErrUnavailable), err
 		}
 	}

@@ -40,17 +40,25 @@ type tallies struct {
 	latencySum         atomic.Int64
 	lastTurn           atomic.Uint64 // for Balanced
 
-	mu   sync.RWMutex
-	work map[provider.Workload]*counter
+	mu     sync.RWMutex
+	work   map[provider.Workload]*counter
+	stored map[Work]*workCount
 }
 
-type counter struct{ completed, audited, bytes atomic.Uint64 }
+type counter struct {
+	completed, audited, bytes atomic.Uint64
+	unstored                  workCount // the share of keys that the provider does not store
+}
+
+// find returns nil for a workload that has no counter yet.
+func (t *tallies) find(w provider.Workload) *counter {
+	t.mu.RLock()
+	defer t.mu.RUnlock()
+	return t.work[w]
+}
 
 func (t *tallies) of(w provider.Workload) *counter {
-	t.mu.RLock()
-	c := t.work[w]
-	t.mu.RUnlock()
-	if c != nil {
+	if c := t.find(w); c != nil {
 		return c
 	}
 	t.mu.Lock()
@@ -77,7 +85,7 @@ func (t *tallies) list() []Tally {
 
 // count records that j's provider has answered it.
 func (j *job) count(c *counter, now time.Time) {
-	if j.session.untallied {
+	if j.countWork(c); j.session.untallied {
 		c.audited.Add(1)
 		return
 	}

@@ -44,8 +44,8 @@ const (
 	// A slow proof goes on while it is getting somewhere, up to longestProof,
 	// or for a coarse counter under [Experiment.Brief] up to briefProof.
 	briefProof, longestProof = 40 * time.Second, 10 * time.Minute
-	// freeBursts are played on a slow provider whatever they win. Each later one must grow the purse by leastGain.
-	freeBursts, leastGain = 10, 1.15
+	// freeBursts are played on a slow provider whatever they win. After that the last lookBack must have won.
+	freeBursts, lookBack = 12, 6
 )
 
 // Progress is how far an experiment has got.
@@ -144,7 +144,8 @@ type trial struct {
 	probed window
 	models []model // best first
 	purse  float64
-	guess  float64 // the pilot's rise per operation
+	purses []float64 // before each burst
+	guess  float64   // the pilot's rise per operation
 
 	readTime      time.Duration
 	latency, pace time.Duration // a burst of n takes latency + n*pace
@@ -369,6 +370,7 @@ func (t *trial) burst(ctx context.Context, draw lottery, length time.Duration) e
 		t.margin = min(t.margin*1.4, 6)
 		t.lost = min(t.lost+length-spare, baseBudget)
 	}
+	t.purses = append(t.purses, t.purse)
 	t.purse *= 1 - stake + stake*payout
 	t.report()
 
@@ -421,7 +423,7 @@ func (t *trial) slow() bool {
 
 // promising reports whether a slow experiment has earned the time for another burst.
 func (t *trial) promising(played int) bool {
-	return t.slow() && t.gaveUpAt == 0 && (played < freeBursts || t.purse >= math.Pow(leastGain, float64(played-freeBursts)))
+	return t.slow() && t.gaveUpAt == 0 && (played < freeBursts || t.purse > 2*t.purses[played-lookBack])
 }
 
 func (t *trial) limit() time.Duration {

@@ -62,9 +62,7 @@ func printStatus(w io.Writer, s control.DaemonStatus) error {
 			total += n
 		}
 		providers = append(providers, []string{p.Name, p.State, fmt.Sprint(total), fmt.Sprint(p.Errors), fmt.Sprint(p.Queued), fmt.Sprint(p.Restarts), p.Description})
-		for _, v := range p.Verdicts {
-			verdicts = append(verdicts, []string{p.Name, v.Algorithm, v.Verdict, v.Reason})
-		}
+		verdicts = append(verdicts, verdictRows(p)...)
 		for _, speed := range p.Speeds {
 			speeds = append(speeds, speedRow(p.Name, speed))
 		}
@@ -98,6 +96,24 @@ func printStatus(w io.Writer, s control.DaemonStatus) error {
 		fmt.Fprintln(w, "problem:", plain.Text(problem))
 	}
 	return nil
+}
+
+// namedVerdicts is how many of a provider's stored keys status names.
+const namedVerdicts = 20
+
+// verdictRows gives each kind of work, and then the stored keys, with those that are not hardware first.
+func verdictRows(p control.ProviderStatus) (rows [][]string) {
+	keys := p.WorstKeys()
+	for _, v := range slices.Concat(p.Verdicts, keys[:min(len(keys), namedVerdicts)]) {
+		if !v.Proved.IsZero() {
+			v.Reason += fmt.Sprintf("; proved %s ago", max(0, time.Since(v.Proved)).Round(time.Second))
+		}
+		rows = append(rows, []string{p.Name, workName(v.Algorithm, v.Key), v.Verdict, v.Reason})
+	}
+	if more := len(keys) - namedVerdicts; more > 0 {
+		rows = append(rows, []string{p.Name, "...", "", count(more, "more key") + ": see `p11accel status --json`"})
+	}
+	return rows
 }
 
 // namedCallers is how many of the callers with the most failures status names.

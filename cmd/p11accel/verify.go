@@ -13,7 +13,6 @@ import (
 	"strconv"
 
 	"github.com/spf13/cobra"
-	"golang.org/x/term"
 
 	"github.com/p11accel/p11accel/engine/audit"
 	"github.com/p11accel/p11accel/engine/op"
@@ -33,7 +32,7 @@ const noWork = "none"
 func newVerifyCommand(g *globals) *cobra.Command {
 	var scope evidence.Scope
 	cmd := g.reports(&cobra.Command{
-		Use:   "verify [--provider NAME] [ALG...] [-- COMMAND...]",
+		Use:   "verify [--provider NAME] [--key NAME] [ALG...] [-- COMMAND...]",
 		Short: "Check from the device's own counters that hardware does the work",
 		Long: `Check from the device's own counters that hardware does the work.
 
@@ -44,9 +43,13 @@ reaches the daemon while that runs, and it is a failure if nothing does.
 An ALG is a name such as rsa2048, ecdsap256, aes-128-cbc or sha256, a family such
 as rsa or aes, or all. Without one, the usual algorithms are checked.
 
+A key that a provider stores has a verdict of its own, and is probed as itself.
+It signs only text that starts "p11accel probe", and the result is thrown away.
+
 Exit 0 if every row is hardware, 1 if any is software or partial, and otherwise 3.
 Exit 2 on a usage error or an unreachable daemon.`,
 		Example: `  p11accel verify rsa2048 rsa4096
+  p11accel verify --key www
   p11accel verify -- curl -so /dev/null https://localhost/`,
 		RunE: func(cmd *cobra.Command, args []string) error {
 			var command []string
@@ -55,11 +58,15 @@ Exit 2 on a usage error or an unreachable daemon.`,
 					return usageError("give a command after --")
 				}
 			}
+			if cmd.Flags().Changed("key") && scope.Key == "" {
+				return usageError("give a key's name after --key")
+			}
 			scope.Algorithms = args
 			return verify(cmd, g, scope, command)
 		},
 	})
 	cmd.Flags().StringVar(&scope.Provider, "provider", "", "check only the provider with this `NAME`")
+	cmd.Flags().StringVar(&scope.Key, "key", "", "check the key with this `NAME` itself")
 	return cmd
 }
 
@@ -85,7 +92,7 @@ func verify(cmd *cobra.Command, g *globals, scope evidence.Scope, command []stri
 		})
 	}
 	switch {
-	case errors.Is(err, op.ErrInvalid):
+	case errors.Is(err, op.ErrInvalid), errors.Is(err, op.ErrUnknownKey), errors.Is(err, op.ErrDenied):
 		return usageError("%w", err)
 	case err != nil:
 		return err
@@ -99,30 +106,58 @@ func verify(cmd *cobra.Command, g *globals, scope evidence.Scope, command []stri
 	return cmp.Or(err, commandFailure, verdictExit(results))
 }
 
-func probeEach(cmd *cobra.Command, l *link.Link, scope evidence.Scope) ([]audit.Result, error) {
+// plan says of a key that cannot be reached that its verdict is unknown.
+func plan(cmd *cobra.Command, l *link.Link, scope evidence.Scope) ([]audit.Check, error) {
 	checks, err := evidence.VerifyPlan.Call(cmd.Context(), l, scope)
+	switch code := op.CodeOf(err); {
+	case scope.Key == "":
+	case err == nil && slices.ContainsFunc(checks, func(c audit.Check) bool { return c.Key != scope.Key }):
+		return nil, evidence.ErrNoKeyProbes
+	case code == op.ErrUnavailable, code == op.ErrDeadline, code == op.ErrFailed, code == op.ErrUnsupported:
+		return nil, &exitError{exitUnknown, fmt.Errorf("the verdict is unknown: %w", err)}
+	}
+	return checks, err
+}
+
+func probeEach(cmd *cobra.Command, l *link.Link, scope evidence.Scope) (results []audit.Result, err error) {
+	checks, err := plan(cmd, l, scope)
 	if err != nil {
 		return nil, err
 	}
-	progress := io.Discard
-	if term.IsTerminal(int(os.Stderr.Fd())) {
-		progress = os.Stderr
-	}
-	const eraseLine = "\r\x1b[K"
-	defer fmt.Fprint(progress, eraseLine)
-	results := make([]audit.Result, len(checks))
+	line := newProgressLine(cmd.ErrOrStderr())
+	defer line.erase()
 	for i, check := range checks {
-		fmt.Fprintf(progress, "%sverifying %s on %s (%d of %d)", eraseLine, check.Kind, plain.Text(check.Provider), i+1, len(checks))
-		if results[i], err = evidence.Verify.Call(cmd.Context(), l, check); err != nil {
+		// A provider that takes no throwaway key has already been probed with a stored one.
+		if check.Key != "" && slices.ContainsFunc(results, func(r audit.Result) bool {
+			return r.Provider == check.Provider && r.Algorithm == check.Kind.String() && r.Key == check.Key
+		}) {
+			continue
+		}
+		what := fmt.Sprintf("verifying %s on %s (%d of %d)", workName(check.Kind.String(), check.Key), check.Provider, i+1, len(checks))
+		line.show(what, kstat.Progress{})
+		result, err := evidence.Watch(cmd.Context(), l, check, func(p kstat.Progress) { line.show(what, p) })
+		if err != nil {
 			return nil, err
 		}
+		results = append(results, result)
 	}
 	return results, nil
+}
+
+// workName labels a verdict that may be about one key.
+func workName(algorithm, key string) string {
+	if key == "" {
+		return algorithm
+	}
+	return algorithm + "/" + key
 }
 
 // observeCommand keeps one connection throughout, so that a restart of the
 // daemon, which zeroes its tallies, is an error and not a wrong answer.
 func observeCommand(cmd *cobra.Command, l *link.Link, scope evidence.Scope, run func() error) ([]audit.Result, error) {
+	if _, err := plan(cmd, l, scope); err != nil {
+		return nil, err
+	}
 	baseline, err := evidence.VerifyBegin.Call(cmd.Context(), l, scope)
 	if err != nil {
 		return nil, err
@@ -130,12 +165,16 @@ func observeCommand(cmd *cobra.Command, l *link.Link, scope evidence.Scope, run 
 	if err := run(); err != nil {
 		return nil, err
 	}
+	line := newProgressLine(cmd.ErrOrStderr())
+	stop := evidence.Follow(cmd.Context(), l, func(provider string, p kstat.Progress) { line.show("probing "+provider, p) })
 	results, err := evidence.VerifyEnd.Call(cmd.Context(), l, baseline)
+	stop()
+	line.erase()
 	if err != nil || len(results) > 0 {
 		return results, err
 	}
 	what := "nothing reached the daemon"
-	if scope.Provider != "" || len(scope.Algorithms) > 0 {
+	if scope.Provider != "" || scope.Key != "" || len(scope.Algorithms) > 0 {
 		what = "none of the chosen work reached the daemon"
 	}
 	return []audit.Result{{Provider: cmp.Or(scope.Provider, "none"), Algorithm: noWork, Finding: kstat.Finding{
@@ -181,7 +220,7 @@ func printResults(w io.Writer, results []audit.Result) error {
 	}
 	rows := [][]string{{"PROVIDER", "ALGORITHM", "VERDICT", "OPERATIONS", "COUNTER", "BEFORE", "AFTER"}}
 	for _, r := range results {
-		row := []string{r.Provider, r.Algorithm, string(r.Verdict), reading(&r.Operations), cmp.Or(r.Counter, "-"), reading(r.Before), reading(r.After)}
+		row := []string{r.Provider, workName(r.Algorithm, r.Key), string(r.Verdict), reading(&r.Operations), cmp.Or(r.Counter, "-"), reading(r.Before), reading(r.After)}
 		if r.Simulated {
 			row = append(row, "(simulated)")
 		}
@@ -194,9 +233,9 @@ func printResults(w io.Writer, results []audit.Result) error {
 	// Rows in a run with one reason, such as all of cpu's, share a line.
 	for i := 0; i < len(results); {
 		first := results[i]
-		names := first.Algorithm
+		names := workName(first.Algorithm, first.Key)
 		for i++; i < len(results) && results[i].Provider == first.Provider && results[i].Reason == first.Reason; i++ {
-			names += ", " + results[i].Algorithm
+			names += ", " + workName(results[i].Algorithm, results[i].Key)
 		}
 		if _, err := fmt.Fprintln(w, plain.Text(fmt.Sprintf("%s %s: %s", first.Provider, names, first.Reason))); err != nil {
 			return err

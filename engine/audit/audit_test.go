@@ -12,6 +12,8 @@ import (
 	"github.com/hashicorp/go-hclog"
 	"go.uber.org/goleak"
 
+	"github.com/p11accel/p11accel/engine"
+	"github.com/p11accel/p11accel/engine/keyring"
 	"github.com/p11accel/p11accel/engine/op"
 	"github.com/p11accel/p11accel/engine/provider"
 	"github.com/p11accel/p11accel/kstat"
@@ -27,7 +29,7 @@ func withCard(t *testing.T, test func(*testing.T, *fakeCard)) {
 func verify(t *testing.T, a *Auditor, check Check, want kstat.Verdict) Result {
 	t.Helper()
 	check.Provider = "card"
-	r, err := a.Verify(t.Context(), check)
+	r, err := a.Verify(t.Context(), keyring.Daemon(), check)
 	if err != nil || r.Verdict != want {
 		t.Errorf("verify %s = %s (%s), %v; want %s", check.Kind, r.Verdict, r.Reason, err, want)
 	}
@@ -39,7 +41,7 @@ func TestVerify(t *testing.T) {
 		c.noImport, c.state.Simulated = true, true
 		a := c.audited(Settings{})
 		r := verify(t, a, Check{Kind: rsa2048}, kstat.Hardware)
-		if *r.After-*r.Before != r.Operations || c.Work()[rsa2048] != r.Operations || r.Counter != "ncp:0:ncp0:rsaprivate" {
+		if *r.After-*r.Before != r.Operations || c.tally(rsa2048) != r.Operations || r.Counter != "ncp:0:ncp0:rsaprivate" {
 			t.Errorf("%+v does not add up", r)
 		}
 		if !r.Simulated || !strings.HasPrefix(r.Reason, "simulated") {
@@ -50,7 +52,7 @@ func TestVerify(t *testing.T) {
 		verify(t, a, Check{Kind: aes128, Bytes: 16}, kstat.Software)
 		wantVerdict(t, a, aes128, kstat.Hardware, "")
 		verify(t, a, Check{Kind: Kind{Algorithm: op.SHA1}}, kstat.Unknown)
-		if _, err := a.Verify(t.Context(), Check{Provider: "card", Kind: Kind{Algorithm: op.RSA, Bits: 1 << 30}}); !errors.Is(err, op.ErrInvalid) {
+		if _, err := a.Verify(t.Context(), keyring.Daemon(), Check{Provider: "card", Kind: Kind{Algorithm: op.RSA, Bits: 1 << 30}}); !errors.Is(err, op.ErrInvalid) {
 			t.Errorf("an absurd key size gave %v", err)
 		}
 	})
@@ -80,7 +82,7 @@ func TestVerifyNamesCountersAsKstatDoes(t *testing.T) {
 			}) {
 				t.Errorf("after %s: verify has %s at %d, and kstat %v", name, probed.Counter, *probed.After, rows)
 			}
-			observed, err := a.Since(t.Context(), baseline, "card", nil)
+			observed, err := a.Since(t.Context(), keyring.Daemon(), baseline, Scope{Provider: "card"})
 			if err != nil || len(observed) != 1 || observed[0].Counter != probed.Counter {
 				t.Errorf("after %s: a command's work is shown as %+v, %v", name, observed, err)
 			}
@@ -115,7 +117,7 @@ func TestAuditTellsKeySizesApart(t *testing.T) {
 		if changes, probes := c.logged("verdict changed"), c.probeCount(); changes != 2 || probes != 2 {
 			t.Errorf("%d changes were logged after %d probes, want 2 of each", changes, probes)
 		}
-		if got := c.Work()[rsa2048]; got != 18000 {
+		if got := c.tally(rsa2048); got != 18000 {
 			t.Errorf("the tally is %d: background probes moved it", got)
 		}
 	})
@@ -150,7 +152,7 @@ func TestOthersTrafficDoesNotCoverForSoftware(t *testing.T) {
 			c.set(func() { c.counted["rsaprivate"] += 10 })
 			c.serve(100*time.Millisecond, 0, rsa2048)
 		}
-		if s := a.Verdicts("card")[0]; s.Verdict == kstat.Hardware {
+		if s := c.verdict(a, Work{Kind: rsa2048}); s.Verdict == kstat.Hardware {
 			t.Errorf("still hardware after a recheck: %s", s.Reason)
 		}
 	})
@@ -173,7 +175,7 @@ func TestAuditSeesSmallBuffersMissTheDevice(t *testing.T) {
 
 func wantAdmit(t *testing.T, a *Auditor, kind Kind, want op.Code, reason string) {
 	t.Helper()
-	err := a.Admit("card", provider.Workload(kind))
+	err := a.Admit("card", engine.Work{Workload: provider.Workload(kind)}, 0)
 	if op.CodeOf(err) != want || !strings.Contains(fmt.Sprint(err), reason) {
 		t.Errorf("Admit(%s) = %v; want code %d with %q", kind, err, want, reason)
 	}
@@ -193,7 +195,7 @@ func TestGate(t *testing.T) {
 		c.set(func() { c.maxBits = 4096 })
 		time.Sleep(20 * time.Second)
 		wantAdmit(t, a, rsa4096, 0, "")
-		if allocs := testing.AllocsPerRun(100, func() { _ = a.Admit("card", provider.Workload(rsa2048)) }); allocs != 0 {
+		if allocs := testing.AllocsPerRun(100, func() { _ = c.admit(a, Work{Kind: rsa2048}) }); allocs != 0 {
 			t.Errorf("Admit allocates %v times", allocs)
 		}
 	})
@@ -305,7 +307,7 @@ func TestAroundACommand(t *testing.T) {
 					t.Fatal(err)
 				}
 				test.command(c)
-				results, err := a.Since(t.Context(), baseline, "", nil)
+				results, err := a.Since(t.Context(), keyring.Daemon(), baseline, Scope{})
 				var got []string
 				for _, r := range results {
 					got = append(got, fmt.Sprint(r.Algorithm, " ", r.Operations, " ", r.Verdict))
@@ -327,9 +329,9 @@ func TestFullLoadKeepsItsVerdict(t *testing.T) {
 			t.Fatal(err)
 		}
 		crowded := kstat.Finding{Verdict: kstat.Unknown, Reason: "no room", Crowded: true}
-		w.remember(rsa2048, crowded)
+		w.remember(Work{Kind: rsa2048}, 0, outcome{Finding: crowded})
 		wantVerdict(t, a, rsa2048, kstat.Hardware, "")
-		w.remember(rsa2048, kstat.Finding{Verdict: kstat.Unknown, Reason: "drowned"})
+		w.remember(Work{Kind: rsa2048}, 0, outcome{Finding: kstat.Finding{Verdict: kstat.Unknown, Reason: "drowned", Drowned: true}})
 		wantVerdict(t, a, rsa2048, kstat.Unknown, "drowned")
 	})
 }

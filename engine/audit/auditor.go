@@ -1,17 +1,18 @@
 // Package audit finds out, and keeps checking, whether each provider's work is
 // really done by its device. Start at [Auditor].
 //
-// Only a probe (probe.go, verify.go) can give the verdict hardware. The
-// continuous audit (compare.go) watches real traffic: it can take that verdict
-// away, and it asks for probes (schedule.go). The gate (gate.go) serves the
-// verdicts to the engine.
+// A verdict covers one [Work] on one provider. Only a probe (probe.go,
+// experiment.go) can give the verdict hardware. The continuous audit
+// (compare.go, ledger.go) watches real traffic: it can take that verdict away,
+// and it asks for probes (schedule.go). The gate (gate.go) serves the verdicts
+// to the engine.
+//
+// The lock order is Auditor.mu, watch.mu, watch.index. Nobody holds the locks of two watches.
 package audit
 
 import (
-	"cmp"
 	"context"
-	"fmt"
-	"maps"
+	"math/rand/v2"
 	"reflect"
 	"slices"
 	"strings"
@@ -21,6 +22,8 @@ import (
 
 	"github.com/hashicorp/go-hclog"
 
+	"github.com/p11accel/p11accel/engine"
+	"github.com/p11accel/p11accel/engine/keyring"
 	"github.com/p11accel/p11accel/engine/op"
 	"github.com/p11accel/p11accel/engine/provider"
 	"github.com/p11accel/p11accel/kstat"
@@ -31,17 +34,28 @@ type Provider interface {
 	State() *provider.State
 	// Offers says why the provider cannot do this work now, if it cannot.
 	Offers(kind Kind) error
-	// Work returns how many operations of each kind have completed.
-	Work() map[Kind]uint64
-	// Probe loads a throwaway key, if source is not nil, for work that goes to
-	// this provider alone and passes the gate. Only tallied work shows in Work.
-	Probe(ctx context.Context, source *provider.KeySource, tallied bool) (Prober, error)
+	// Work returns how many operations have completed, and how many are inside the provider.
+	Work() (done map[Work]engine.Count, running int)
+	// Keys lists the named keys that the provider may hold and a principal may use.
+	Keys(who keyring.Principal) []keyring.Named
+	Presence(key keyring.Ref) keyring.Presence
+	// Probe opens keys for work that goes to this provider alone and passes the gate.
+	Probe(ctx context.Context, key ProbeWith, tallied bool) (Prober, error)
 }
 
-// A Prober does a probe's work, with its key. Do is safe for concurrent use.
+// ProbeWith chooses a probe's key. At most one field is set.
+type ProbeWith struct {
+	Throwaway *provider.KeySource
+	Named     keyring.Ref
+	// Recent stands for the keys that callers last sent such work with, other than stored ones.
+	Recent Kind
+}
+
+// A Prober does a probe's work. Do is safe for concurrent use.
 type Prober interface {
-	Public() op.Key
-	Do(ctx context.Context, request op.Request) (op.Result, error)
+	// Keys returns at least one, which is zero for work that needs none.
+	Keys() []engine.ProbeKey
+	Do(ctx context.Context, key uint32, request op.Request) (op.Result, error)
 	Close()
 }
 
@@ -69,16 +83,16 @@ type Settings struct {
 // An Auditor holds the verdicts. It is safe for concurrent use.
 type Auditor struct {
 	log hclog.Logger
+	// seeded, if set, gives each watch a source of draws that a test can repeat.
+	seeded func() *rand.Rand
 
-	mu    sync.Mutex       // serialises Configure and Close
-	turns map[string]*turn // by counters, which several providers may share
-
+	mu      sync.Mutex // serialises Configure and Close
 	watches atomic.Pointer[[]*watch]
 }
 
 // New returns an Auditor of no providers.
 func New(log hclog.Logger) *Auditor {
-	a := &Auditor{log: log, turns: map[string]*turn{}}
+	a := &Auditor{log: log}
 	a.watches.Store(&[]*watch{})
 	return a
 }
@@ -88,17 +102,15 @@ func New(log hclog.Logger) *Auditor {
 func (a *Auditor) Configure(settings Settings, subjects []Subject) {
 	a.mu.Lock()
 	defer a.mu.Unlock()
-	watches, turns := make([]*watch, len(subjects)), map[string]*turn{}
+	watches := make([]*watch, len(subjects))
 	for i, s := range subjects {
-		counters := fmt.Sprint(s.Counters)
-		turns[counters] = cmp.Or(turns[counters], a.turns[counters], newTurn())
 		if w, err := a.find(s.Name); err == nil && w.provider == s.Provider && reflect.DeepEqual(w.specs, s.Counters) {
 			watches[i] = w
-		} else {
-			watches[i] = newWatch(s, turns[counters], a.log)
+		} else if watches[i] = newWatch(s, a.log); a.seeded != nil {
+			watches[i].seeded = a.seeded()
 		}
 	}
-	a.turns = turns
+	formFamilies(watches)
 	for _, w := range *a.watches.Swap(&watches) {
 		w.stop()
 	}
@@ -107,17 +119,63 @@ func (a *Auditor) Configure(settings Settings, subjects []Subject) {
 	}
 }
 
-// Expect probes for work that the gate is likely to be asked about. It does
-// nothing unless hardware is required.
-func (a *Auditor) Expect(provider string, kind Kind) {
-	w, err := a.find(provider)
-	if err != nil {
-		return
+// A family is the providers that read any of the same counters.
+type family struct {
+	watches []*watch
+	turn    *turn
+}
+
+func formFamilies(watches []*watch) {
+	taken := map[*turn]bool{}
+	for rest := slices.Clone(watches); len(rest) > 0; {
+		f := &family{watches: []*watch{rest[0]}, turn: newTurn()}
+		rest = rest[1:]
+		for i := 0; i < len(f.watches); i++ {
+			rest = slices.DeleteFunc(rest, func(w *watch) bool {
+				related := w.devices.Overlaps(f.watches[i].devices)
+				if related {
+					f.watches = append(f.watches, w)
+				}
+				return related
+			})
+		}
+		// An operator's probe goes on through a reload, and keeps its turn.
+		for _, w := range f.watches {
+			if old := w.family.Load(); old != nil && !taken[old.turn] {
+				f.turn = old.turn
+			}
+		}
+		taken[f.turn] = true
+		for _, w := range f.watches {
+			w.family.Store(f)
+		}
 	}
-	w.mu.Lock()
-	defer w.mu.Unlock()
-	if w.settings.RequireHardware {
-		w.recordFor(kind)
+}
+
+// mostExpected bounds the stored keys that are probed before anyone asks for them.
+const mostExpected = 32
+
+// Expect probes for the work that the gate is likely to be asked about: that of
+// the named key pairs, and RSA-2048. It does nothing unless hardware is required.
+func (a *Auditor) Expect() {
+	for _, w := range *a.watches.Load() {
+		if w.devices.Empty() {
+			continue
+		}
+		keys, stored := w.provider.Keys(keyring.Daemon()), 0
+		w.mu.Lock()
+		for _, k := range keys {
+			if k.Stored {
+				stored++
+			}
+			if w.settings.RequireHardware && !k.Public.Type.Secret() && (!k.Stored || stored <= mostExpected) {
+				w.recordFor(keyWork(k, Kind(provider.PrivateWork(k.Public))), 0, soon)
+			}
+		}
+		if w.settings.RequireHardware {
+			w.recordFor(Work{Kind: usualKinds[0]}, 0, soon)
+		}
+		w.mu.Unlock()
 	}
 }
 
@@ -142,45 +200,6 @@ func (a *Auditor) find(provider string) (*watch, error) {
 		names[i] = w.name
 	}
 	return nil, op.ErrInvalid.Errorf("there is no provider %q: choose from %s", provider, strings.Join(names, ", "))
-}
-
-// A Status is the standing verdict on one kind of work.
-type Status struct {
-	Algorithm string        `json:"algorithm"`
-	Verdict   kstat.Verdict `json:"verdict"`
-	Reason    string        `json:"reason"`
-	Counter   string        `json:"counter,omitempty"`
-	// Since is when the verdict last changed. It is zero if it never can.
-	Since time.Time `json:"since,omitzero"`
-	// Lost is set if the verdict once was hardware and now is not.
-	Lost      bool `json:"lost,omitempty"`
-	Simulated bool `json:"simulated,omitempty"`
-}
-
-// Verdicts lists the work that a provider has done or been probed for.
-func (a *Auditor) Verdicts(provider string) []Status {
-	w, err := a.find(provider)
-	if err != nil {
-		return nil
-	}
-	var statuses []Status
-	for _, kind := range w.seen() {
-		statuses = append(statuses, w.status(kind))
-	}
-	return statuses
-}
-
-// seen lists the work that the provider has done or been probed for.
-func (w *watch) seen() []Kind {
-	w.mu.Lock()
-	kinds := slices.Collect(maps.Keys(w.records))
-	w.mu.Unlock()
-	for kind, n := range w.provider.Work() {
-		if n > 0 {
-			kinds = append(kinds, kind)
-		}
-	}
-	return sortKinds(kinds)
 }
 
 func readAll(ctx context.Context, watches []*watch) []kstat.Snapshot {

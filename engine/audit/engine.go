@@ -7,6 +7,7 @@ import (
 	"fmt"
 
 	"github.com/p11accel/p11accel/engine"
+	"github.com/p11accel/p11accel/engine/keyring"
 	"github.com/p11accel/p11accel/engine/op"
 	"github.com/p11accel/p11accel/engine/provider"
 )
@@ -49,22 +50,34 @@ func (p engineProvider) Offers(kind Kind) error {
 	return nil
 }
 
-func (p engineProvider) Work() map[Kind]uint64 {
-	work := map[Kind]uint64{}
-	for _, tally := range p.status().Tallies {
-		work[Kind(tally.Workload)] = tally.Completed
-	}
-	return work
+func (p engineProvider) Work() (map[Work]engine.Count, int) {
+	work := map[Work]engine.Count{}
+	running := p.engine.Counts(p.named.Name, func(w engine.Work, count engine.Count) { work[workOf(w)] = count })
+	return work, running
 }
 
-func (p engineProvider) Probe(ctx context.Context, source *provider.KeySource, tallied bool) (Prober, error) {
+func (p engineProvider) Keys(who keyring.Principal) []keyring.Named {
+	return p.engine.Keys.On(p.named.Name, who)
+}
+
+func (p engineProvider) Presence(key keyring.Ref) keyring.Presence {
+	return p.engine.Keys.Presence(key, p.named.Name)
+}
+
+func (p engineProvider) Probe(ctx context.Context, key ProbeWith, tallied bool) (Prober, error) {
 	session, err := p.engine.NewProbe(p.named.Name, tallied)
 	if err != nil {
 		return nil, err
 	}
-	s := engineSession{session: session}
-	if source != nil {
-		s.key, s.public, err = session.Key(ctx, *source)
+	s := engineSession{session: session, keys: make([]engine.ProbeKey, 1)}
+	switch {
+	case key.Throwaway != nil:
+		s.keys[0].Uses = op.AllUses
+		s.keys[0].Handle, s.keys[0].Public, err = session.Key(ctx, *key.Throwaway)
+	case key.Named != keyring.Ref{}:
+		s.keys[0], err = session.Named(key.Named)
+	case key.Recent != Kind{}:
+		s.keys, err = session.Recent(provider.Workload(key.Recent))
 	}
 	if err != nil {
 		session.Close()
@@ -75,14 +88,13 @@ func (p engineProvider) Probe(ctx context.Context, source *provider.KeySource, t
 
 type engineSession struct {
 	session engine.Probe
-	key     uint32
-	public  op.Key
+	keys    []engine.ProbeKey
 }
 
-func (s engineSession) Public() op.Key { return s.public }
+func (s engineSession) Keys() []engine.ProbeKey { return s.keys }
 
-func (s engineSession) Do(ctx context.Context, request op.Request) (op.Result, error) {
-	return s.session.Do(ctx, engine.Call{Key: s.key, Request: request})
+func (s engineSession) Do(ctx context.Context, key uint32, request op.Request) (op.Result, error) {
+	return s.session.Do(ctx, engine.Call{Key: key, Request: request})
 }
 
 func (s engineSession) Close() { s.session.Close() }

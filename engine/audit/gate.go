@@ -4,68 +4,66 @@ import (
 	"context"
 	"errors"
 	"slices"
-	"sync/atomic"
 	"time"
 
+	"github.com/p11accel/p11accel/engine"
 	"github.com/p11accel/p11accel/engine/op"
-	"github.com/p11accel/p11accel/engine/provider"
 	"github.com/p11accel/p11accel/kstat"
 )
 
 // gateTick is how soon the gate notices a recovery or the end of a grace period.
 const gateTick = 100 * time.Millisecond
 
-// A gate is a provider's verdicts as requests see them. It is replaced, never
-// changed, so that reading it takes no lock.
-type gate struct {
-	entries map[Kind]gateEntry
-	// refusal, if set, is the answer for all work.
-	refusal error
-}
-
-type gateEntry struct {
-	refusal error
-	asked   *atomic.Bool
-}
+var errPending = op.ErrUnavailable.Errorf("require_hardware: waiting for a probe's verdict")
 
 // Admit makes an Auditor an [engine.Gate]. It returns nil if the provider's
 // verdict for this work is hardware, or was so within the grace period. Work
 // that it has not seen before starts a probe, and is told to wait for it.
-func (a *Auditor) Admit(provider string, work provider.Workload) error {
-	return a.admit(provider, Kind(work), true)
-}
-
-// Peek is [Auditor.Admit] for one who only looks: it causes no probe.
-func (a *Auditor) Peek(provider string, kind Kind) error { return a.admit(provider, kind, false) }
-
-func (a *Auditor) admit(provider string, kind Kind, wanted bool) error {
+func (a *Auditor) Admit(provider string, work engine.Work, user uint32) error {
 	w, err := a.find(provider)
 	if err != nil {
 		return errPending // a reload is half done
 	}
-	g := w.gate.Load()
-	if entry, ok := g.entries[kind]; ok {
-		if wanted && !entry.asked.Load() {
-			entry.asked.Store(true)
+	r, refusal := w.lookUp(workOf(work))
+	switch {
+	case r != nil && !r.asked.Load():
+		r.asked.Store(true)
+	case r == nil && errors.Is(refusal, op.ErrUnavailable) && w.mu.TryLock(): // the request will ask again
+		w.recordFor(workOf(work), user, urgent)
+		w.mu.Unlock()
+	}
+	return refusal
+}
+
+// Peek is [Auditor.Admit] for one who only looks: it causes no probe.
+func (a *Auditor) Peek(provider string, work engine.Work) error {
+	w, err := a.find(provider)
+	if err != nil {
+		return errPending
+	}
+	_, refusal := w.lookUp(workOf(work))
+	return refusal
+}
+
+func (w *watch) lookUp(work Work) (_ *record, refusal error) {
+	w.index.RLock()
+	r := w.records[work]
+	w.index.RUnlock()
+	if r != nil {
+		if refusal := r.refusal.Load(); refusal != nil {
+			return r, *refusal
 		}
-		return entry.refusal
+		return r, nil
 	}
-	if g.refusal != nil {
-		return g.refusal
+	switch f, fixed := w.fixed(work.Kind); {
+	case w.devices.Empty():
+		return nil, w.refusal("all its work", f)
+	case fixed:
+		return nil, w.refusal(work.Kind.String(), f)
+	case !work.valid():
+		return nil, w.refusal(work.Kind.String(), unknown(errors.New("there is no probe for this key size")))
 	}
-	if f, fixed := w.fixed(kind); fixed {
-		return w.refusal(kind.String(), f)
-	}
-	if len(g.entries) >= maxRecords || !kind.valid() {
-		return w.refusal(kind.String(), unknown(errors.New("the audit has no room for this key size")))
-	}
-	if wanted {
-		select {
-		case w.unseen <- kind:
-		default:
-		}
-	}
-	return errPending
+	return nil, errPending
 }
 
 // Admits reports whether the provider qualifies for any work at all.
@@ -74,52 +72,55 @@ func (a *Auditor) Admits(provider string) bool {
 	if err != nil {
 		return false
 	}
-	for _, entry := range w.gate.Load().entries {
-		if entry.refusal == nil {
-			return true
-		}
-	}
-	return false
+	w.index.RLock()
+	defer w.index.RUnlock()
+	return len(w.admitted) > 0
 }
 
 // Admitted lists the algorithms for which some provider qualifies, at some key size.
 func (a *Auditor) Admitted() (algorithms []op.Algorithm) {
 	for _, w := range *a.watches.Load() {
-		for kind, entry := range w.gate.Load().entries {
-			if entry.refusal == nil && !kind.Public {
+		w.index.RLock()
+		for kind := range w.admitted {
+			if !kind.Public {
 				algorithms = append(algorithms, kind.Algorithm)
 			}
 		}
+		w.index.RUnlock()
 	}
 	slices.Sort(algorithms)
 	return slices.Compact(algorithms)
 }
 
-var errPending = op.ErrUnavailable.Errorf("require_hardware: waiting for a probe's verdict")
-
 func (w *watch) refusal(work string, f kstat.Finding) error {
 	return op.ErrNotHardware.Errorf("require_hardware is set, and the verdict for %s is %s: %s", work, f.Verdict, w.labelled(f.Reason))
 }
 
-// publish replaces the gate. w.mu is held.
-func (w *watch) publish() {
-	g := &gate{entries: make(map[Kind]gateEntry, len(w.records))}
-	if w.devices.Empty() {
-		f, _ := w.fixed(usualKinds[0])
-		g.refusal = w.refusal("all its work", f)
+// publish lets requests see r's verdict. w.mu is held.
+func (w *watch) publish(r *record) {
+	switch {
+	case r.finding.Verdict == kstat.Hardware || w.inGrace(r):
+		w.answer(r, nil)
+	case r.pending:
+		w.answer(r, errPending)
+	default:
+		w.answer(r, w.refusal(r.work.String(), r.finding))
 	}
-	for kind, r := range w.records {
-		entry := gateEntry{asked: &r.asked}
-		switch {
-		case r.finding.Verdict == kstat.Hardware || w.inGrace(r):
-		case r.pending:
-			entry.refusal = errPending
-		default:
-			entry.refusal = w.refusal(kind.String(), r.finding)
+}
+
+func (w *watch) answer(r *record, refusal error) {
+	w.index.Lock()
+	defer w.index.Unlock()
+	kind, next := r.work.Kind, &refusal
+	if refusal == nil {
+		next = nil
+		w.admitted[kind]++
+	}
+	if r.refusal.Swap(next) == nil {
+		if w.admitted[kind]--; w.admitted[kind] == 0 {
+			delete(w.admitted, kind)
 		}
-		g.entries[kind] = entry
 	}
-	w.gate.Store(g)
 }
 
 func (w *watch) inGrace(r *record) bool {
@@ -133,10 +134,6 @@ func (w *watch) gateLoop(ctx context.Context) {
 	defer ticker.Stop()
 	for {
 		select {
-		case kind := <-w.unseen:
-			w.mu.Lock()
-			w.recordFor(kind)
-			w.mu.Unlock()
 		case <-ticker.C:
 			w.tendGate()
 		case <-ctx.Done():
@@ -149,27 +146,36 @@ func (w *watch) tendGate() {
 	w.mu.Lock()
 	defer w.mu.Unlock()
 	w.noticeRecovery()
-	for kind, r := range w.records {
+	now := time.Now()
+	for _, r := range w.records {
 		if !r.lapsed.IsZero() && !w.inGrace(r) {
-			r.lapsed = time.Time{}
-			if r.finding.Crowded { // holding the work back makes room for a probe
-				r.pending = true
-				w.schedule(r)
-			}
-			w.publish()
-			if !r.pending {
-				w.log.Error("the grace period is over: require_hardware now refuses this work", "algorithm", kind.String(), "reason", w.labelled(r.finding.Reason))
-			}
+			w.endGrace(r)
 		}
-		switch {
-		case r.due || r.blind:
+		switch asked := r.asked.Load(); {
+		case r.pending && asked:
+			w.schedule(r, urgent)
+		case r.due != notDue || r.blind:
 		case r.finding.Verdict == kstat.Unknown:
-			w.reconsider(r)
-		case !r.asked.Load():
-		case r.finding.Verdict != kstat.Hardware && !r.overruled:
-			w.reconsider(r)
-		case time.Since(r.probedAt) >= w.settings.Recheck:
-			w.schedule(r)
+			// Unasked too where readiness may hang on it, but not for each of very many keys and sizes.
+			if asked || !r.work.odd() && (!r.work.stored() || r.wasHardware || len(w.admitted) == 0) {
+				w.reconsider(r, now)
+			}
+		case !asked:
+		case r.finding.Verdict == kstat.Hardware:
+			w.recheck(r, now)
+		case !r.refuted || !r.work.bulk():
+			w.reconsider(r, now)
 		}
+	}
+}
+
+func (w *watch) endGrace(r *record) {
+	r.lapsed = time.Time{}
+	if r.finding.Crowded { // holding the work back makes room for a probe
+		r.pending = true
+		w.schedule(r, urgent)
+	}
+	if w.publish(r); !r.pending {
+		w.log.Error("the grace period is over: require_hardware now refuses this work", append(r.logFields(), "reason", w.labelled(r.finding.Reason))...)
 	}
 }

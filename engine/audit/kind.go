@@ -10,7 +10,7 @@ import (
 	"github.com/p11accel/p11accel/engine/provider"
 )
 
-// A Kind is the work that one verdict covers: a device may take one key size
+// A Kind is an algorithm at one key size: a device may take one key size
 // and leave the next to software.
 type Kind provider.Workload
 

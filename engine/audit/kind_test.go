@@ -1,6 +1,7 @@
 package audit
 
 import (
+	"bytes"
 	"context"
 	"crypto/rsa"
 	"errors"
@@ -9,6 +10,7 @@ import (
 	"slices"
 	"testing"
 
+	"github.com/p11accel/p11accel/engine"
 	"github.com/p11accel/p11accel/engine/op"
 	"github.com/p11accel/p11accel/engine/provider"
 )
@@ -86,26 +88,27 @@ func TestEveryRowHasAProbeAndNothingElseDoes(t *testing.T) {
 		}
 	}
 	for _, kind := range append(all, Kind{Algorithm: 200}) {
-		p := &probe{kind: kind, prober: keyHolder{}}
+		held := engine.ProbeKey{Uses: op.AllUses}
 		if spec := kind.KeySpec(); spec.Type != 0 {
 			key, err := ProbeKey(t.Context(), spec)
 			if err != nil {
 				t.Fatalf("%s: %v", kind, err)
 			}
-			p.prober = keyHolder{key: key}
+			held.Public = key.PublicOnly()
 		}
-		if r, err := p.prepare(t.Context(), bulkSize); errors.Is(err, op.ErrUnsupported) == kind.valid() || kind.valid() && r.Verb == 0 {
-			t.Errorf("%s: %+v, %v", kind, r, err)
+		forms, err := formsFor(kind, held, bulkSize, func(op.Request) (op.Result, error) { return op.Result{}, nil })
+		if errors.Is(err, op.ErrUnsupported) == kind.valid() || kind.valid() && len(forms) == 0 {
+			t.Errorf("%s: %d forms, %v", kind, len(forms), err)
+		}
+		for _, next := range forms {
+			r, err := next()
+			chosen := r.Verb == op.Sign || r.Verb == op.Digest || r.Verb == op.Encrypt
+			if err != nil || r.Verb == 0 || chosen && !bytes.HasPrefix(r.Input, []byte("p11accel probe ")) {
+				t.Errorf("%s: %+v, %v", kind, r, err)
+			}
 		}
 	}
 	if _, err := ProbeKey(t.Context(), provider.KeySpec{Type: 200, Bits: 256}); !errors.Is(err, op.ErrUnsupported) {
 		t.Errorf("an unknown key type gave %v", err)
 	}
 }
-
-type keyHolder struct {
-	Prober
-	key op.Key
-}
-
-func (h keyHolder) Public() op.Key { return h.key.PublicOnly() }

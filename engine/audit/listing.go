@@ -2,6 +2,7 @@ package audit
 
 import (
 	"context"
+	"reflect"
 	"slices"
 	"strings"
 
@@ -37,7 +38,9 @@ func (a *Auditor) listed() (watches []*watch) {
 	return watches
 }
 
-func (w *watch) sharesCounters(other *watch) bool { return w.turn == other.turn }
+func (w *watch) sharesCounters(other *watch) bool {
+	return reflect.DeepEqual(sources(w.specs), sources(other.specs))
+}
 
 // A listing is where one provider's devices come among the rows of
 // [Auditor.Counters], which moves up instances that clash.
@@ -70,4 +73,14 @@ func (l listing) rename(kind Kind, f kstat.Finding) kstat.Finding {
 		f.Counter, f.Reason = name, strings.ReplaceAll(f.Reason, f.Counter, name)
 	}
 	return f
+}
+
+// sources leaves out of specs what does not change their rows.
+func sources(specs []kstat.Spec) []kstat.Spec {
+	specs = slices.Clone(specs)
+	for i := range specs {
+		s := &specs[i]
+		s.Timeout, s.Lag, s.Step, s.Shared = 0, 0, 0, false
+	}
+	return specs
 }

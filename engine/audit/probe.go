@@ -3,10 +3,7 @@ package audit
 import (
 	"cmp"
 	"context"
-	"crypto"
-	"crypto/rand"
 	"fmt"
-	"math/big"
 	"slices"
 	"strings"
 	"sync"
@@ -28,34 +25,47 @@ const (
 	keyTime = 2 * time.Minute
 )
 
-// A probe does one kind of work on one provider, with a key of its own.
+// A probe does one kind of work on one provider. Its keys take turns, and what they return is thrown away.
 type probe struct {
-	kind    Kind
-	prober  Prober
-	request op.Request
-	lanes   int
+	prober Prober
+	keys   []*probeKey
+	lanes  int
+	next   atomic.Uint64
 }
 
-func openProbe(ctx context.Context, provider Provider, kind Kind, bytes int, tallied bool) (*probe, error) {
+// A probeKey has the forms that its uses allow. A provider may refuse some even so.
+type probeKey struct {
+	handle uint32
+	mu     sync.Mutex // held until a form has worked
+	forms  []form
+	chosen form
+}
+
+// openProbe makes a throwaway key if with is zero.
+func openProbe(ctx context.Context, provider Provider, e errand, with ProbeWith) (*probe, error) {
 	ctx, cancel := context.WithTimeout(ctx, keyTime)
 	defer cancel()
-	prober, err := openProber(ctx, provider, kind.KeySpec(), tallied)
+	prober, err := openProber(ctx, provider, e.work.KeySpec(), with, e.why == onRequest)
 	if err != nil {
 		return nil, err
 	}
-	p := &probe{kind: kind, prober: prober, lanes: maxLanes}
-	if p.request, err = p.prepare(ctx, cmp.Or(bytes, bulkSize)); err != nil {
-		prober.Close()
-		return nil, fmt.Errorf("the probe's work failed: %w", err)
+	p := &probe{prober: prober, lanes: maxLanes}
+	for _, key := range prober.Keys() {
+		forms, err := formsFor(e.work.Kind, key, cmp.Or(e.bytes, bulkSize), func(r op.Request) (op.Result, error) { return prober.Do(ctx, key.Handle, r) })
+		if err != nil {
+			prober.Close()
+			return nil, fmt.Errorf("the probe's work failed: %w", err)
+		}
+		p.keys = append(p.keys, &probeKey{handle: key.Handle, forms: forms})
 	}
 	return p, nil
 }
 
 // openProber hands the provider a throwaway key, or failing that has the
 // provider generate one. Either is gone when the prober is closed.
-func openProber(ctx context.Context, subject Provider, spec provider.KeySpec, tallied bool) (Prober, error) {
-	if spec.Type == 0 {
-		return subject.Probe(ctx, nil, tallied)
+func openProber(ctx context.Context, subject Provider, spec provider.KeySpec, with ProbeWith, tallied bool) (Prober, error) {
+	if spec.Type == 0 || with != (ProbeWith{}) {
+		return subject.Probe(ctx, with, tallied)
 	}
 	key, err := ProbeKey(ctx, spec)
 	if err != nil {
@@ -68,53 +78,13 @@ func openProber(ctx context.Context, subject Provider, spec provider.KeySpec, ta
 	}
 	var reasons []string
 	for _, source := range sources {
-		prober, err := subject.Probe(ctx, source, tallied)
+		prober, err := subject.Probe(ctx, ProbeWith{Throwaway: source}, tallied)
 		if err == nil {
 			return prober, nil
 		}
 		reasons = append(reasons, err.Error())
 	}
-	return nil, fmt.Errorf("the provider would neither import nor generate a key for the probe: %s", strings.Join(slices.Compact(reasons), "; "))
-}
-
-// prepare returns the request to repeat. It picks the forms that the oldest
-// cards have.
-func (p *probe) prepare(ctx context.Context, bytes int) (op.Request, error) {
-	r := op.Request{Algorithm: p.kind.Algorithm}
-	info := r.Algorithm.Info()
-	switch {
-	case info.Class == op.ClassRandom:
-		r.Verb, r.Size = op.Generate, bytes
-	case info.Class == op.ClassCipher:
-		r.Verb, r.Input, r.IV = op.Encrypt, randomBytes(bytes+(info.BlockSize-bytes%info.BlockSize)%info.BlockSize), randomBytes(info.IVSize)
-		switch info.Mode {
-		case op.ModeGCM:
-			r.Size = 16
-		case op.ModeCTR:
-			clear(r.IV[len(r.IV)-4:]) // a counter that wraps would make two jobs
-		}
-	case info.Class == op.ClassDigest, info.Class == op.ClassMAC:
-		r.Verb, r.Input = op.Digest, randomBytes(bytes)
-	case r.Algorithm == op.DH:
-		group := p.prober.Public()
-		modulus, generator := new(big.Int).SetBytes(group.Public[0]), new(big.Int).SetBytes(group.Public[1])
-		peer := generator.Exp(generator, derive("peer", 160), modulus)
-		r.Verb, r.Input = op.Derive, peer.FillBytes(make([]byte, group.Size()))
-	case r.Algorithm == op.RSA && p.kind.Public:
-		r.Verb, r.Padding, r.Input = op.Encrypt, op.PadPKCS1, randomBytes(48)
-	case r.Algorithm == op.RSA:
-		r.Verb, r.Padding, r.Hash, r.Input = op.Sign, op.PadPKCS1, crypto.SHA256, randomBytes(32)
-	case r.Algorithm == op.ECDSA, r.Algorithm == op.DSA:
-		r.Verb, r.Input = op.Sign, randomBytes(32)
-		if p.kind.Public {
-			signed, err := p.prober.Do(ctx, r)
-			r.Verb, r.Tag = op.Verify, signed.Output
-			return r, err
-		}
-	default:
-		return r, op.ErrUnsupported.Errorf("there is no probe for %s", r.Algorithm)
-	}
-	return r, nil
+	return nil, fmt.Errorf("%w: %s", errNoThrowaway, strings.Join(slices.Compact(reasons), "; "))
 }
 
 // work does n operations, and stops at the first that fails.
@@ -126,7 +96,7 @@ func (p *probe) work(ctx context.Context, n int) error {
 	for range min(n, p.lanes) {
 		wg.Go(func() {
 			for ctx.Err() == nil && started.Add(1) <= int64(n) {
-				if _, err := p.prober.Do(ctx, p.next()); err != nil {
+				if err := p.keys[p.next.Add(1)%uint64(len(p.keys))].do(ctx, p.prober); err != nil {
 					cancel(err)
 				}
 			}
@@ -136,20 +106,36 @@ func (p *probe) work(ctx context.Context, n int) error {
 	return context.Cause(ctx)
 }
 
-// next varies the request, so that no module can answer from memory.
-func (p *probe) next() op.Request {
-	r := p.request
-	if r.Verb != op.Verify && r.Verb != op.Derive {
-		r.Input = randomBytes(len(r.Input))
+// do does one operation. The first tries each form until the provider takes one.
+func (k *probeKey) do(ctx context.Context, prober Prober) error {
+	run := func(f form) error {
+		r, err := f()
+		if err == nil {
+			_, err = prober.Do(ctx, k.handle, r)
+		}
+		return err
 	}
-	return r
+	k.mu.Lock()
+	if chosen := k.chosen; chosen != nil {
+		k.mu.Unlock()
+		return run(chosen)
+	}
+	defer k.mu.Unlock()
+	var first error
+	for _, f := range k.forms {
+		err := run(f)
+		if err == nil {
+			k.chosen = f
+			return nil
+		}
+		if first = cmp.Or(first, err); !refusesForm(err) {
+			break
+		}
+	}
+	return first
 }
 
-func randomBytes(n int) []byte {
-	if n == 0 {
-		return nil
-	}
-	b := make([]byte, n)
-	_, _ = rand.Read(b) // never fails
-	return b
+func refusesForm(err error) bool {
+	code := op.CodeOf(err)
+	return code == op.ErrUnsupported || code == op.ErrDenied || code == op.ErrInvalid || code == op.ErrFailed
 }

@@ -1,36 +1,105 @@
 package audit
 
 import (
+	"cmp"
 	"context"
 	"errors"
-	"maps"
-	"slices"
-	"sync"
 	"time"
 
 	"github.com/p11accel/p11accel/kstat"
 )
 
-// longestOutage bounds the wait between probes while require_hardware refuses
-// work only because the last of them could not tell.
-const longestOutage = 30 * time.Second
+const (
+	// longestOutage bounds the wait between probes while require_hardware refuses
+	// work only because the last of them could not tell.
+	longestOutage = 30 * time.Second
+	// restFactor keeps rechecks of very many keys to a share of the device's time.
+	restFactor = 4
+)
 
-// schedule makes a probe due. w.mu is held.
-func (w *watch) schedule(r *record) {
-	r.due = true
+// An urgency orders the probes that are due.
+type urgency int
+
+const (
+	notDue  urgency = iota
+	routine         // a recheck of hardware
+	soon
+	urgent // requests are waiting for it, or may be running in software
+)
+
+// A plan is when a record is probed.
+type plan struct {
+	due   urgency
+	dueAt time.Time
+	// retryAt is when a verdict other than hardware may be tried again, and recheckAt when hardware must be.
+	retryAt, recheckAt time.Time
+	tries              int  // probes since the verdict changed
+	drowned            bool // the last probe was
+}
+
+// A queue is the state of a watch's background probes.
+type queue struct {
+	running   *record
+	interrupt context.CancelFunc
+	restUntil time.Time            // no routine probe starts earlier
+	served    map[uint32]time.Time // when each user last had an odd key size probed
+	progress  map[Work]kstat.Progress
+}
+
+// schedule makes a probe due. w.mu is held, as for all but the loop below.
+func (w *watch) schedule(r *record, when urgency) {
+	if r.due >= when {
+		return
+	}
+	if r.due == notDue {
+		r.dueAt = time.Now()
+	}
+	r.due = when
+	if running := w.queue.running; running != nil && !r.work.odd() && (running.work.odd() || when == urgent && running.due == routine) {
+		w.queue.interrupt()
+	}
 	signal(w.wake)
 }
 
-// reconsider makes a probe due unless one was made lately. The wait doubles
-// for as long as probes change nothing. w.mu is held.
-func (w *watch) reconsider(r *record) {
-	if time.Since(r.probedAt) >= r.backoff {
-		w.schedule(r)
+// reconsider makes a probe due unless one was made lately.
+func (w *watch) reconsider(r *record, now time.Time) {
+	if !now.Before(r.retryAt) {
+		w.schedule(r, soon)
 	}
 }
 
+// recheck probes hardware now and then, since someone else's traffic could be covering for ours.
+func (w *watch) recheck(r *record, now time.Time) {
+	if !now.Before(r.recheckAt) {
+		w.schedule(r, routine)
+	}
+}
+
+// planNext follows a probe. The wait doubles for as long as probes change nothing.
+func (w *watch) planNext(r *record, o outcome, stands bool) {
+	first, longest, least := 2*w.settings.Interval, w.settings.Recheck, 0.8
+	if o.Verdict == kstat.Unknown && w.settings.RequireHardware {
+		longest = min(longest, longestOutage)
+	}
+	// What drowned it may be another daemon's probe, which will also try again.
+	if r.drowned = o.Drowned; o.Drowned && !stands {
+		first, least = max(time.Second, o.took/2), 0.1
+	}
+	now := time.Now()
+	r.due, r.retryAt = notDue, now.Add(w.jitter(doubled(first, r.tries, longest), least))
+	r.recheckAt = now.Add(w.jitter(w.settings.Recheck, 0.8))
+	r.tries++
+}
+
+func doubled(d time.Duration, times int, longest time.Duration) time.Duration {
+	for ; times > 0 && d < longest && d > 0; times-- {
+		d *= 2
+	}
+	return min(d, longest)
+}
+
 // noticeRecovery distrusts the verdicts from before a provider's recovery: what
-// came back may be the module's software alone. w.mu is held.
+// came back may be the module's software alone.
 func (w *watch) noticeRecovery() {
 	state := w.provider.State()
 	recovered := state.Down == nil && (w.down || state.Restarts != w.restarts)
@@ -38,105 +107,86 @@ func (w *watch) noticeRecovery() {
 		return
 	}
 	w.restarts = state.Restarts
-	for kind, r := range w.records {
+	for _, r := range w.records {
 		if w.settings.RequireHardware && r.finding.Verdict == kstat.Hardware {
-			w.judge(kind, r, unknown(errors.New("the provider has just recovered, and is being probed again")))
+			w.judge(r, unknown(errors.New("the provider has just recovered, and is being probed again")))
 			r.pending = true
-			w.publish()
+			w.publish(r)
 		}
-		w.schedule(r)
+		w.schedule(r, soon)
 	}
 }
 
 // probeLoop runs the probes that are due, one at a time.
 func (w *watch) probeLoop(ctx context.Context) {
 	for ctx.Err() == nil {
-		if kind, ok := w.nextDue(); ok {
-			w.verify(ctx, kind, 0, inBackground)
-			continue
+		probe, cancel := context.WithCancel(ctx)
+		r, rest := w.nextDue(cancel)
+		if r != nil {
+			w.runDue(probe, r)
+		} else {
+			select {
+			case <-w.wake:
+			case <-rest:
+			case <-ctx.Done():
+			}
 		}
-		select {
-		case <-w.wake:
-		case <-ctx.Done():
-		}
-	}
-}
-
-// nextDue picks the due probe that has waited longest.
-func (w *watch) nextDue() (next Kind, ok bool) {
-	w.mu.Lock()
-	defer w.mu.Unlock()
-	for _, kind := range sortKinds(slices.Collect(maps.Keys(w.records))) {
-		if r := w.records[kind]; r.due && (!ok || r.probedAt.Before(w.records[next].probedAt)) {
-			next, ok = kind, true
-		}
-	}
-	return next, ok
-}
-
-// remember takes a probe's finding as the standing verdict.
-func (w *watch) remember(kind Kind, f kstat.Finding) {
-	w.mu.Lock()
-	defer w.mu.Unlock()
-	r := w.recordFor(kind)
-	if r == nil {
-		return
-	}
-	r.due, r.overruled, r.probedAt = false, false, time.Now()
-	r.asked.Store(false)
-	// A device at full load must not lose its verdict for being at full load.
-	if !f.Crowded || r.finding.Verdict != kstat.Hardware {
-		w.judge(kind, r, f)
-	}
-	longest := w.settings.Recheck
-	if w.settings.RequireHardware && f.Verdict == kstat.Unknown {
-		longest = min(longest, longestOutage)
-	}
-	r.backoff = min(max(2*r.backoff, 2*w.settings.Interval), longest)
-	signal(w.probed)
-}
-
-// A turn lets one probe at a time use a set of counters, since each would be
-// the other's noise. An operator does not wait for a background probe.
-type turn struct {
-	held chan struct{}
-
-	mu        sync.Mutex
-	operators int                // waiting for the turn
-	yield     context.CancelFunc // ends the latest background probe
-}
-
-func newTurn() *turn { return &turn{held: make(chan struct{}, 1), yield: func() {}} }
-
-// take waits for the turn. The context that it returns ends early if the probe
-// must give way.
-func (t *turn) take(ctx context.Context, operator bool) (_ context.Context, release func()) {
-	ctx, cancel := context.WithCancel(ctx)
-	if operator {
-		t.mu.Lock()
-		t.operators++
-		t.yield()
-		t.mu.Unlock()
-		defer func() {
-			t.mu.Lock()
-			defer t.mu.Unlock()
-			t.operators--
-		}()
-	}
-	select {
-	case t.held <- struct{}{}:
-	case <-ctx.Done():
-		return ctx, cancel
-	}
-	if !operator {
-		t.mu.Lock()
-		defer t.mu.Unlock()
-		if t.yield = cancel; t.operators > 0 {
-			cancel()
-		}
-	}
-	return ctx, func() {
 		cancel()
-		<-t.held
+	}
+}
+
+// nextDue picks a probe to run. Without one, it may say when to look again.
+func (w *watch) nextDue(interrupt context.CancelFunc) (next *record, rest <-chan time.Time) {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	w.forgetGoneKeys()
+	wait := time.Until(w.queue.restUntil)
+	for _, r := range w.records {
+		switch {
+		case r.due == notDue:
+		case r.due == routine && wait > 0:
+			if rest == nil {
+				rest = time.After(wait)
+			}
+		case next == nil || w.queue.order(r, next) < 0:
+			next = r
+		}
+	}
+	w.queue.running, w.queue.interrupt = next, interrupt
+	return next, rest
+}
+
+// order puts odd key sizes last. Users take turns at those, each with its
+// newest first, so that a flood of them holds up nobody else's, nor a later one.
+func (q *queue) order(a, b *record) int {
+	switch oddA, oddB := a.work.odd(), b.work.odd(); {
+	case oddA && oddB:
+		return cmp.Or(q.served[a.user].Compare(q.served[b.user]), cmp.Compare(b.due, a.due), b.dueAt.Compare(a.dueAt), a.work.compare(b.work))
+	case oddA:
+		return 1
+	case oddB:
+		return -1
+	}
+	return cmp.Or(cmp.Compare(b.due, a.due), a.dueAt.Compare(b.dueAt), a.work.compare(b.work))
+}
+
+func (w *watch) runDue(ctx context.Context, r *record) {
+	w.mu.Lock()
+	wasRoutine, drowned := r.due == routine, r.drowned && r.due != urgent && r.finding.Verdict != kstat.Hardware
+	w.mu.Unlock()
+	began := time.Now()
+	if drowned {
+		w.awaitQuiet(ctx, r.gauge)
+	}
+	w.verify(ctx, errand{work: r.work, key: r.work.Key, user: r.user})
+
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	w.queue.running = nil
+	if wasRoutine && ctx.Err() == nil {
+		w.queue.restUntil = time.Now().Add(min(restFactor*time.Since(began), w.settings.Recheck/2))
+	}
+	if r.work.odd() {
+		w.queue.served[r.user] = time.Now()
 	}
 }

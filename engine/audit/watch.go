@@ -2,7 +2,7 @@ package audit
 
 import (
 	"context"
-	"errors"
+	"math/rand/v2"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -12,21 +12,16 @@ import (
 	"github.com/p11accel/p11accel/kstat"
 )
 
-// maxRecords bounds what callers can make the audit remember, and probe, by
-// inventing key sizes.
-const maxRecords = 256
-
 // A watch is the audit of one provider.
 type watch struct {
 	name     string
 	provider Provider
 	specs    []kstat.Spec
 	devices  *kstat.Devices
-	turn     *turn
+	gauges   map[string]*gauge // by statistic; those with one counter share one
+	family   atomic.Pointer[family]
 	log      hclog.Logger
 
-	gate   atomic.Pointer[gate]
-	unseen chan Kind     // work that the gate met for the first time
 	wake   chan struct{} // a probe has become due
 	probed chan struct{} // a probe has ended
 
@@ -34,48 +29,52 @@ type watch struct {
 	cancel context.CancelFunc
 	loops  sync.WaitGroup
 
+	// index lets requests read these two while mu is busy. Changing them takes both.
+	index    sync.RWMutex
+	records  map[Work]*record
+	admitted map[Kind]int // how many records the gate is open for
+
 	mu       sync.Mutex
 	settings Settings
-	records  map[Kind]*record
+	seeded   *rand.Rand // nil outside tests
+	queue    queue
 	restarts int
 	down     bool
+	foreign  Foreign
 }
 
-// A record is what is known about one kind of work.
-type record struct {
-	finding     kstat.Finding
-	since       time.Time // of the verdict; zero before the first
-	wasHardware bool
-	// lapsed is when hardware turned to unknown, while its grace period lasts.
-	lapsed time.Time
-
-	// pending is set while the verdict is unknown only until a probe ends.
-	pending  bool
-	due      bool // a probe is wanted
-	probedAt time.Time
-	backoff  time.Duration // how long after probedAt a doubt may start a probe
-	// blind is set while the verdict is unknown only for want of a reading.
-	blind bool
-	// overruled is set if real traffic missed a device that a probe may still
-	// reach, with its larger buffers.
-	overruled bool
-	// shortfall sums the intervals in a row in which real traffic fell short.
-	shortfall shortfall
-	// asked is set by the gate, for any request since the last probe.
-	asked atomic.Bool
+// A gauge is a counter, and what the audit has learnt of it. watch.mu guards the latter.
+type gauge struct {
+	*kstat.Counter
+	// lag is how long a probe found it to take, or until then how long it may.
+	lag time.Duration
+	// jobs is its rise for each operation, or zero until a probe has shown it.
+	jobs  float64
+	joint jointLedger
 }
 
-func newWatch(s Subject, turn *turn, log hclog.Logger) *watch {
+func newWatch(s Subject, log hclog.Logger) *watch {
 	state := s.Provider.State()
 	w := &watch{
-		name: s.Name, provider: s.Provider, specs: s.Counters, devices: kstat.Open(s.Counters), turn: turn,
-		log: log.With("provider", s.Name), records: map[Kind]*record{},
-		unseen: make(chan Kind, 16), wake: make(chan struct{}, 1), probed: make(chan struct{}, 1),
+		name: s.Name, provider: s.Provider, specs: s.Counters, devices: kstat.Open(s.Counters), gauges: map[string]*gauge{},
+		log: log.With("provider", s.Name), records: map[Work]*record{}, admitted: map[Kind]int{},
+		wake: make(chan struct{}, 1), probed: make(chan struct{}, 1),
 		restarts: state.Restarts, down: state.Down != nil,
+		queue: queue{served: map[uint32]time.Time{}, progress: map[Work]kstat.Progress{}},
 	}
-	w.publish()
+	byName := map[string]*gauge{}
+	for _, stat := range statistics {
+		if c, err := w.devices.Counter(stat); err == nil {
+			if byName[c.Name] == nil {
+				byName[c.Name] = &gauge{Counter: c, lag: w.devices.Patience()}
+			}
+			w.gauges[stat] = byName[c.Name]
+		}
+	}
 	return w
 }
+
+var statistics = kstat.Statistics()
 
 func (w *watch) start(settings Settings) {
 	w.mu.Lock()
@@ -104,59 +103,18 @@ func (w *watch) stop() {
 
 // fixed returns the verdict on work that no reading could change.
 func (w *watch) fixed(kind Kind) (kstat.Finding, bool) {
+	if w.gauges[kind.stat()] != nil {
+		return kstat.Finding{}, false
+	}
 	if w.devices.Empty() && w.provider.State().Software {
 		return kstat.Finding{Verdict: kstat.Software, Reason: "the provider is known to compute on this host's processor"}, true
 	}
-	if _, err := w.devices.Counter(kind.stat()); err != nil {
-		return unknown(err), true
-	}
-	return kstat.Finding{}, false
+	_, err := w.devices.Counter(kind.stat())
+	return unknown(err), true
 }
 
 func unknown(cause error) kstat.Finding {
 	return kstat.Finding{Verdict: kstat.Unknown, Reason: cause.Error()}
-}
-
-// recordFor returns kind's record, making one whose probe is due if need be.
-// It returns nil if kind has no counter, or there is no room. w.mu is held.
-func (w *watch) recordFor(kind Kind) *record {
-	if r := w.records[kind]; r != nil {
-		return r
-	}
-	if _, fixed := w.fixed(kind); fixed || !kind.valid() || len(w.records) >= maxRecords {
-		return nil
-	}
-	r := &record{finding: unknown(errors.New("its first probe is under way")), pending: true}
-	w.records[kind] = r
-	w.schedule(r)
-	w.publish()
-	return r
-}
-
-// judge sets a verdict, and logs it if it is a change. w.mu is held.
-func (w *watch) judge(kind Kind, r *record, f kstat.Finding) {
-	was := r.finding.Verdict
-	first := r.since.IsZero()
-	r.finding, r.blind, r.pending = f, false, false
-	switch {
-	case f.Verdict != kstat.Unknown:
-		r.lapsed = time.Time{}
-	case was == kstat.Hardware:
-		r.lapsed = time.Now()
-	}
-	if first || was != f.Verdict {
-		r.since, r.backoff = time.Now(), 0
-		level, fields := hclog.Info, []any{"algorithm", kind.String(), "verdict", string(f.Verdict)}
-		if f.Verdict != kstat.Hardware {
-			level = hclog.Warn
-		}
-		if !first {
-			fields = append(fields, "was", string(was))
-		}
-		w.log.Log(level, "verdict changed", append(fields, "reason", w.labelled(f.Reason))...)
-	}
-	r.wasHardware = r.wasHardware || f.Verdict == kstat.Hardware
-	w.publish()
 }
 
 // labelled keeps a simulated figure from passing for a device's.
@@ -167,23 +125,27 @@ func (w *watch) labelled(reason string) string {
 	return reason
 }
 
-func (w *watch) status(kind Kind) Status {
-	f, fixed := w.fixed(kind)
-	s := Status{Algorithm: kind.String(), Simulated: w.provider.State().Simulated}
-	w.mu.Lock()
-	defer w.mu.Unlock()
-	if r := w.records[kind]; r != nil {
-		f, s.Since, s.Lost = r.finding, r.since, r.wasHardware && r.finding.Verdict != kstat.Hardware
-	} else if !fixed {
-		f = kstat.Finding{Verdict: kstat.Unknown, Reason: "not audited yet: run `p11accel verify " + kind.String() + "`"}
+// jitter returns between least times d and d, so that daemons which started together drift apart. w.mu is held.
+func (w *watch) jitter(d time.Duration, least float64) time.Duration {
+	draw := rand.Float64
+	if w.seeded != nil {
+		draw = w.seeded.Float64
 	}
-	s.Verdict, s.Reason, s.Counter = f.Verdict, w.labelled(f.Reason), f.Counter
-	return s
+	return time.Duration(float64(d) * (least + (1-least)*draw()))
 }
 
 func signal(c chan struct{}) {
 	select {
 	case c <- struct{}{}:
 	default:
+	}
+}
+
+func sleep(ctx context.Context, d time.Duration) error {
+	select {
+	case <-time.After(d):
+		return nil
+	case <-ctx.Done():
+		return ctx.Err()
 	}
 }

@@ -14,6 +14,7 @@ import (
 type Key struct {
 	Public op.Key
 	source provider.KeySource
+	serial uint64
 	identity
 	holds count // one until it is closed, and one for each placement
 	scope atomic.Pointer[scope]
@@ -33,7 +34,7 @@ type scope struct {
 
 // newKey takes over source.Material.
 func newKey(source provider.KeySource, public op.Key) *Key {
-	k := &Key{source: source, Public: public.PublicOnly()}
+	k := &Key{source: source, serial: serials.Add(1), Public: public.PublicOnly()}
 	k.holds.Store(1)
 	k.scope.Store(&scope{})
 	return k

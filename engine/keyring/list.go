@@ -45,22 +45,6 @@ func (r *Ring) List(who Principal) []Entry {
 	return list
 }
 
-// Works returns what the private halves of the named key pairs do, once for each provider that may do it.
-func (r *Ring) Works() map[string]map[provider.Workload]bool {
-	works := map[string]map[provider.Workload]bool{}
-	r.mu.Lock()
-	defer r.mu.Unlock()
-	for _, p := range r.settings.Load().Providers {
-		works[p.Name] = map[provider.Workload]bool{}
-		for _, n := range r.names {
-			if n.current != nil && !n.current.key.Public.Type.Secret() && n.def.MayUse(p.Name) {
-				works[p.Name][provider.PrivateWork(n.current.key.Public)] = true
-			}
-		}
-	}
-	return works
-}
-
 // Describe is [Ring.List] for one name, whoever may use it.
 func (r *Ring) Describe(label string) (e Entry, defined bool) {
 	r.mu.Lock()

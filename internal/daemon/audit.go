@@ -16,7 +16,7 @@ import (
 )
 
 // usualWork is what most proxies' transparent keys will ask for.
-var usualWork = audit.Kind{Algorithm: op.RSA, Bits: 2048}
+var usualWork = provider.Workload{Algorithm: op.RSA, Bits: 2048}
 
 func (d *daemon) gate(cfg *config.Config) engine.Gate {
 	if !cfg.RequireHardware {
@@ -39,21 +39,9 @@ func (d *daemon) configureAudit(cfg *config.Config) {
 
 // expectWork has require_hardware probe now, before a request has to wait for it.
 func (d *daemon) expectWork() {
-	if !d.config().RequireHardware {
-		return
+	if d.config().RequireHardware {
+		d.auditor.Expect()
 	}
-	for name, works := range d.engine.Keys.Works() {
-		for work := range works {
-			d.auditor.Expect(name, audit.Kind(work))
-		}
-		d.auditor.Expect(name, usualWork)
-	}
-}
-
-// workOf returns the private-key work of a key pair that has been found.
-func workOf(k keyring.Entry) (audit.Kind, bool) {
-	kind := audit.Kind{Algorithm: k.Info.Key.Type.Algorithm(), Bits: k.Info.Key.Bits}
-	return kind, kind.Algorithm != 0
 }
 
 // addVerdicts completes a status with what the audit knows.
@@ -61,11 +49,9 @@ func (d *daemon) addVerdicts(s *control.DaemonStatus, caller keyring.Principal) 
 	anyHardware := false
 	for i := range s.Providers {
 		p := &s.Providers[i]
-		for _, v := range d.auditor.Verdicts(p.Name) {
-			p.Verdicts = append(p.Verdicts, control.Standing{
-				Algorithm: v.Algorithm, Verdict: string(v.Verdict), Reason: v.Reason, Counter: v.Counter, Since: v.Since,
-			})
-			anyHardware = anyHardware || v.Verdict == kstat.Hardware
+		kinds, keys := d.auditor.Verdicts(p.Name, caller)
+		for _, v := range kinds {
+			p.Verdicts = append(p.Verdicts, standing(v))
 			if !v.Lost {
 				continue
 			}
@@ -77,24 +63,40 @@ func (d *daemon) addVerdicts(s *control.DaemonStatus, caller keyring.Principal) 
 				s.Problems = append(s.Problems, lost)
 			}
 		}
+		for _, v := range keys {
+			p.KeyVerdicts = append(p.KeyVerdicts, standing(v))
+		}
+		anyHardware = anyHardware || d.auditor.Admits(p.Name)
 	}
 	if !s.RequireHardware {
 		return
 	}
-	if !anyHardware && d.refusedEverywhere(usualWork, func(string) bool { return true }) {
+	refusesUsual := d.refusedEverywhere(func(string) (engine.Work, bool) { return engine.Work{Workload: usualWork}, true })
+	if !anyHardware && refusesUsual {
 		s.Problems = append(s.Problems, "require_hardware is set, and no provider has qualified for any work: run `p11accel verify`")
 	}
 	var refused []string
 	for _, k := range d.engine.Keys.List(caller) {
-		if kind, ok := workOf(k); ok && d.refusedEverywhere(kind, k.Rules.MayUse) {
-			refused = append(refused, fmt.Sprintf("require_hardware refuses key %q on each of its providers: run `p11accel verify %s`", k.Info.Name, kind))
+		work := provider.PrivateWork(k.Info.Key)
+		if work.Algorithm != 0 && d.refusedEverywhere(func(p string) (engine.Work, bool) {
+			return engine.Work{Workload: work, Key: k.StoredOn(p)}, k.MayHold(p)
+		}) {
+			refused = append(refused, fmt.Sprintf("require_hardware refuses key %q on each of its providers: run `p11accel verify --key %[1]s`", k.Info.Name))
 		}
 	}
 	s.Problems = append(s.Problems, fewOf(refused, "keys that require_hardware refuses")...)
 }
 
-func (d *daemon) refusedEverywhere(kind audit.Kind, among func(provider string) bool) bool {
+func standing(v audit.Status) control.Standing {
+	return control.Standing{
+		Algorithm: v.Algorithm, Key: v.Key, Verdict: string(v.Verdict), Reason: v.Reason, Counter: v.Counter, Since: v.Since, Proved: v.Proved,
+	}
+}
+
+// refusedEverywhere asks the gate about some work on each provider that could have it.
+func (d *daemon) refusedEverywhere(on func(provider string) (work engine.Work, could bool)) bool {
 	return !slices.ContainsFunc(d.engine.Providers(), func(p *provider.Instance) bool {
-		return among(p.Name) && !errors.Is(d.auditor.Peek(p.Name, kind), op.ErrNotHardware)
+		work, could := on(p.Name)
+		return could && !errors.Is(d.auditor.Peek(p.Name, work), op.ErrNotHardware)
 	})
 }

@@ -11,19 +11,35 @@ import (
 )
 
 func (d *daemon) handleVerify() {
-	control.Handle(d.commands, evidence.VerifyPlan, func(_ context.Context, _ *engine.Session, scope evidence.Scope) ([]audit.Check, error) {
-		return d.auditor.Plan(scope.Provider, scope.Algorithms)
+	control.Handle(d.commands, evidence.VerifyPlan, d.verifyPlan)
+	control.Handle(d.commands, evidence.Verify, func(ctx context.Context, s *engine.Session, check audit.Check) (audit.Result, error) {
+		return d.auditor.Verify(ctx, s.Caller(), check)
 	})
-	control.Handle(d.commands, evidence.Verify, func(ctx context.Context, _ *engine.Session, check audit.Check) (audit.Result, error) {
-		return d.auditor.Verify(ctx, check)
+	control.Handle(d.commands, evidence.VerifyProgress, func(context.Context, *engine.Session, control.None) (map[string]kstat.Progress, error) {
+		return d.auditor.Progress(), nil
+	})
+	control.Handle(d.commands, evidence.Foreign, func(ctx context.Context, _ *engine.Session, _ control.None) ([]audit.Foreign, error) {
+		return d.auditor.Foreign(ctx), ctx.Err()
 	})
 	control.Handle(d.commands, evidence.VerifyBegin, d.verifyBegin)
 	control.Handle(d.commands, evidence.VerifyEnd, d.verifyEnd)
 }
 
-func (d *daemon) verifyBegin(ctx context.Context, _ *engine.Session, scope evidence.Scope) (b evidence.Baseline, err error) {
+func (d *daemon) verifyPlan(ctx context.Context, s *engine.Session, scope evidence.Scope) ([]audit.Check, error) {
+	// Opening the key checks who asks, and finds what its name means now.
+	if scope.Key != "" {
+		v, _, err := d.engine.Keys.Open(ctx, s.Caller(), scope.Key, nil)
+		if err != nil {
+			return nil, err
+		}
+		v.Release()
+	}
+	return d.auditor.Plan(s.Caller(), scope)
+}
+
+func (d *daemon) verifyBegin(ctx context.Context, s *engine.Session, scope evidence.Scope) (b evidence.Baseline, err error) {
 	// A misspelt name should be refused before the command runs, not after.
-	if _, err := d.auditor.Plan(scope.Provider, scope.Algorithms); err != nil {
+	if _, err := d.verifyPlan(ctx, s, scope); err != nil {
 		return b, err
 	}
 	b.Audit, err = d.auditor.Begin(ctx)
@@ -31,9 +47,9 @@ func (d *daemon) verifyBegin(ctx context.Context, _ *engine.Session, scope evide
 	return b, err
 }
 
-func (d *daemon) verifyEnd(ctx context.Context, _ *engine.Session, b evidence.Baseline) ([]audit.Result, error) {
-	results, err := d.auditor.Since(ctx, b.Audit, b.Scope.Provider, b.Scope.Algorithms)
-	if err != nil || b.Scope.Provider != "" || len(b.Scope.Algorithms) > 0 {
+func (d *daemon) verifyEnd(ctx context.Context, s *engine.Session, b evidence.Baseline) ([]audit.Result, error) {
+	results, err := d.auditor.Since(ctx, s.Caller(), b.Audit, b.Scope)
+	if err != nil || b.Scope.Provider != "" || b.Scope.Key != "" || len(b.Scope.Algorithms) > 0 {
 		return results, err
 	}
 	fallbacks := byStat(d.engine.Fallbacks())

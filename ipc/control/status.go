@@ -1,6 +1,9 @@
 package control
 
-import "time"
+import (
+	"slices"
+	"time"
+)
 
 // Commands that anyone who can connect may run.
 const (
@@ -76,7 +79,9 @@ type ProviderStatus struct {
 	Algorithms []string   `json:"algorithms"`
 	StoredOnly []string   `json:"stored_only,omitempty"` // those that it does only with the keys that it stores
 	Omitted    []Omission `json:"omitted"`
-	Verdicts   []Standing `json:"verdicts"`
+	Verdicts   []Standing `json:"verdicts"` // each the worst among the keys that do such work
+	// KeyVerdicts are those of the stored keys that the caller may use.
+	KeyVerdicts []Standing `json:"key_verdicts,omitempty"`
 
 	Operations map[string]uint64 `json:"operations"` // completed, by statistic
 	Errors     uint64            `json:"errors"`
@@ -97,6 +102,13 @@ type SelfTestReport struct {
 	Keyless  bool       `json:"keyless,omitempty"`  // nothing that passed uses a key
 }
 
+// WorstKeys returns KeyVerdicts with those that are not hardware first.
+func (p *ProviderStatus) WorstKeys() []Standing {
+	proved := func(s Standing) bool { return !s.Proved.IsZero() }
+	return slices.Concat(slices.DeleteFunc(slices.Clone(p.KeyVerdicts), proved),
+		slices.DeleteFunc(slices.Clone(p.KeyVerdicts), func(s Standing) bool { return !proved(s) }))
+}
+
 // An Omission is an algorithm that a provider does not offer.
 type Omission struct {
 	Algorithm string `json:"algorithm"`
@@ -110,6 +122,9 @@ type Standing struct {
 	Reason    string    `json:"reason"`
 	Counter   string    `json:"counter"`
 	Since     time.Time `json:"since"`
+	// Proved is when a probe last found hardware, while that verdict stands.
+	Proved time.Time `json:"proved,omitzero"`
+	Key    string    `json:"key,omitempty"`
 }
 
 // Latency is a histogram of the time from a request's arrival to its result.

@@ -34,13 +34,14 @@ const (
 	VerifyBegin control.Command[Scope, Baseline] = "verify begin"
 	// VerifyEnd reports on the work that has arrived since then.
 	VerifyEnd control.Command[Baseline, []audit.Result] = "verify end"
+	// VerifyProgress says how far the probes that are under way have got, by provider.
+	VerifyProgress control.Command[control.None, map[string]kstat.Progress] = "verify progress"
+	// Foreign reports other people's traffic on counters that are not said to be shared. It takes a few seconds.
+	Foreign control.Command[control.None, []audit.Foreign] = "foreign traffic"
 )
 
-// A Scope limits a verification. An empty field sets no limit.
-type Scope struct {
-	Provider   string   `json:"provider"`
-	Algorithms []string `json:"algorithms"`
-}
+// A Scope limits a verification.
+type Scope = audit.Scope
 
 // A Baseline is what the caller keeps between VerifyBegin and VerifyEnd.
 type Baseline struct {

@@ -15,7 +15,7 @@ import (
 	"github.com/p11accel/p11accel/kstat"
 )
 
-// No question to the daemon should take this long, a verification included.
+// No question to the daemon should take this long.
 const answerTimeout = 2 * time.Minute
 
 type target struct {
@@ -80,7 +80,16 @@ func (r *runner) namedKey(ctx context.Context) (op.Key, error) {
 // verdict has the daemon probe for the work that p measured.
 func (r *runner) verdict(ctx context.Context, row Row, p Point) (verdict kstat.Verdict, reason string) {
 	kind := audit.Kind{Algorithm: row.test.algorithm, Bits: row.test.key.Bits, Public: p.verb == op.Verify}
-	result, err := ask(ctx, r, evidence.Verify, audit.Check{Provider: row.Provider, Kind: kind, Bytes: p.Bytes})
+	check := audit.Check{Provider: row.Provider, Kind: kind, Bytes: p.Bytes}
+	if kind.KeySpec().Type != 0 {
+		check.Key = r.Key
+	}
+	// A slow device's proof takes as long as it takes, and the daemon bounds that.
+	result, err := evidence.Watch(ctx, r.daemon, check, func(p kstat.Progress) {
+		if p.Slow {
+			r.say(".")
+		}
+	})
 	if err != nil {
 		return kstat.Unknown, err.Error()
 	}
