@@ -126,10 +126,12 @@ func (w *watch) judgeTraffic(records []*record, members []member, c *comparison)
 		}
 	}
 	sent := func(e entry) uint64 { return since(c.last.late[e].Callers, c.now.late[e].Callers) }
-	var proved, probes uint64
+	var proved, probes, blamed uint64
 	for _, m := range members {
 		if probes += balanceOf(c.last.late[m.entry], c.now.late[m.entry]).probes; m.verdict == kstat.Hardware {
 			proved += sent(m.entry)
+		} else if m.bulk() && m.verdict == kstat.Partial {
+			blamed += sent(m.entry)
 		}
 	}
 	for _, r := range records {
@@ -141,6 +143,10 @@ func (w *watch) judgeTraffic(records []*record, members []member, c *comparison)
 			w.reconsider(r, c.now.readAt)
 		default:
 			// If the counter now has room for this work too, it may be the device's again.
+			// No probe can tell apart bulk work that was blamed together, so that needs room for all of it.
+			if r.work.bulk() {
+				n = max(n, blamed)
+			}
 			if r.covered = kstat.Refute(since(proved+probes, c.rise), n) == kstat.Unknown; r.covered {
 				w.reconsider(r, c.now.readAt)
 			}

@@ -120,7 +120,9 @@ func (w *watch) audit(r *record, c *comparison) {
 		f = lately.finding(c.counter, rise)
 	}
 	*l = newLedger(c.now, e)
-	w.overrule(r, f)
+	if r.finding.Verdict != kstat.Software || due.probes == 0 { // or the rise could be the probes' alone
+		w.overrule(r, f)
+	}
 }
 
 // doubt has hardware probed at once, however well its earlier probes went.
