@@ -29,8 +29,8 @@ func (g *Grant) StoredOn(provider string) Ref {
 	return Ref{g.Name(), g.Key.serial}
 }
 
-// StoredOn is [Grant.StoredOn] for the name's current key.
-func (e *Entry) StoredOn(provider string) Ref {
+// RefOn is [Grant.StoredOn] for the name's current key.
+func (e *Entry) RefOn(provider string) Ref {
 	if e.key == nil || !e.key.storedOn(provider) {
 		return Ref{}
 	}

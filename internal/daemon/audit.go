@@ -79,7 +79,7 @@ func (d *daemon) addVerdicts(s *control.DaemonStatus, caller keyring.Principal) 
 	for _, k := range d.engine.Keys.List(caller) {
 		work := provider.PrivateWork(k.Info.Key)
 		if work.Algorithm != 0 && d.refusedEverywhere(func(p string) (engine.Work, bool) {
-			return engine.Work{Workload: work, Key: k.StoredOn(p)}, k.MayHold(p)
+			return engine.Work{Workload: work, Key: k.RefOn(p)}, k.MayHold(p)
 		}) {
 			refused = append(refused, fmt.Sprintf("require_hardware refuses key %q on each of its providers: run `p11accel verify --key %[1]s`", k.Info.Name))
 		}
