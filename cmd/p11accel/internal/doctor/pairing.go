@@ -61,7 +61,7 @@ func pairCounters(ctx context.Context, devices []candidate) (remarks []string) {
 			if err != nil {
 				remarks = append(remarks, fmt.Sprintf("token %q was not tried against the counters of %s: %v", c.Label, profile, err))
 			} else if answer.Paired {
-				devices[i].profiles, paired = append(c.profiles, profile), true
+				devices[i].profiles, paired = append(devices[i].profiles, profile), true
 			}
 		}
 		if !paired {
