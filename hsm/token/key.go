@@ -158,14 +158,14 @@ func (t *Token) createPrivate(s *session, material op.Key, p place) (object, err
 		})
 	}
 	made, err := create()
-	if err != nil || !material.Type.Secret() || !p.stored() || (&reader{s: s, handle: made.handle}).secretBits(material.Type) != 0 {
+	if err != nil || material.Type != op.KeyAES || !p.stored() || (&reader{s: s, handle: made.handle}).secretBits(op.KeyAES) != 0 {
 		return made, err
 	}
 	// The standard forbids a length here, but a token that has not worked it out may want one.
 	if s.api.DestroyObject(s.handle, made.handle) != nil {
 		return made, nil
 	}
-	if made, err = create(number(pkcs11.CKA_VALUE_LEN, uint(len(value[0].Value)))); err == nil {
+	if made, err = create(number(pkcs11.CKA_VALUE_LEN, uint(material.Size()))); err == nil {
 		return made, nil
 	}
 	return create()
