@@ -5,7 +5,6 @@ package cpu
 import (
 	"context"
 
-	"github.com/p11accel/p11accel/engine/cpu/internal/kernel"
 	"github.com/p11accel/p11accel/engine/op"
 	"github.com/p11accel/p11accel/engine/provider"
 )
@@ -13,26 +12,30 @@ import (
 // Provider implements [provider.Provider].
 type Provider struct {
 	state   provider.State
-	kernels []kernel.Kernel // those in use, fastest first
-	batch   int             // of the first that takes several requests, or 0
+	kernels []candidate  // those that may be used
+	plans   map[int]plan // by the size of key
 }
 
 // New returns a provider for a value of the `kernel` setting. If that names a
 // kernel which cannot be used, the provider is down and says why.
-func New(kernel string) *Provider { return newProvider(kernel, kernels) }
+func New(kernel string) *Provider { return newProvider(kernel, kernels, measure) }
 
-func newProvider(setting string, candidates []candidate) *Provider {
-	p := &Provider{state: provider.State{
+func newProvider(setting string, candidates []candidate, measure measurer) *Provider {
+	p := &Provider{plans: map[int]plan{}, state: provider.State{
 		Software:   true,
 		Algorithms: map[op.Algorithm]provider.Capability{},
 		Omitted:    map[op.Algorithm]string{},
 	}}
-	p.chooseKernels(setting, candidates)
+	p.chooseKernels(setting, candidates, measure)
 	p.state.Gainless = gainless(p.wayFor, HasIFMA())
 	for _, a := range op.Algorithms() {
 		switch {
 		case a == op.RSA:
-			p.state.Algorithms[a] = provider.Capability{Batch: p.batch}
+			var batch int
+			for _, plan := range p.plans {
+				batch = max(batch, plan.batch())
+			}
+			p.state.Algorithms[a] = provider.Capability{Batch: batch}
 		case routineFor(a, a.Info()) != nil:
 			p.state.Algorithms[a] = provider.Capability{}
 		default:

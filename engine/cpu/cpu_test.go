@@ -10,6 +10,7 @@ import (
 	"slices"
 	"strings"
 	"testing"
+	"time"
 
 	"go.uber.org/goleak"
 
@@ -25,7 +26,18 @@ func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }
 
 // trusted skips the self-test, as if the kernel had broken after it.
 func trusted(k kernel.Kernel) candidate {
-	return candidate{Kernel: k, available: true, unusable: func() error { return nil }}
+	return candidate{Kernel: k, setting: KernelIFMA, available: true, unusable: func() error { return nil }}
+}
+
+// inOrder is a measurer that finds each kernel slower than the last, and batches free.
+func inOrder(kernels []candidate) map[int][]kernel.Speed {
+	all := map[int][]kernel.Speed{}
+	for _, bits := range kernel.Sizes() {
+		for i := range time.Duration(len(kernels) + 1) {
+			all[bits] = append(all[bits], kernel.Speed{Lone: i + 1, Full: i + 1})
+		}
+	}
+	return all
 }
 
 func TestBatchesGiveTheSameResultsOnEveryPath(t *testing.T) {
@@ -39,9 +51,9 @@ func TestBatchesGiveTheSameResultsOnEveryPath(t *testing.T) {
 	}
 	for name, p := range map[string]*Provider{
 		"auto":                            New(KernelAuto),
-		"interpreted":                     newProvider(KernelAuto, []candidate{trusted(ifma.New(ifmatest.NewWorker))}),
-		"wrong lane":                      newProvider(KernelAuto, append([]candidate{trusted(ifma.New(ifmatest.NewFaultyWorker))}, kernels...)),
-		"wrong lane, and no other kernel": newProvider(KernelAuto, []candidate{trusted(ifma.New(ifmatest.NewFaultyWorker))}),
+		"interpreted":                     newProvider(KernelAuto, []candidate{trusted(ifma.New(ifmatest.NewWorker))}, inOrder),
+		"wrong lane":                      newProvider(KernelAuto, append([]candidate{trusted(ifma.New(ifmatest.NewFaultyWorker))}, kernels[1:]...), inOrder),
+		"wrong lane, and no other kernel": newProvider(KernelAuto, []candidate{trusted(ifma.New(ifmatest.NewFaultyWorker))}, inOrder),
 	} {
 		var batch []*provider.Task
 		for i, key := range keys[:max(p.State().Algorithms[op.RSA].Batch, 1)] {
@@ -64,19 +76,19 @@ func TestBatchesGiveTheSameResultsOnEveryPath(t *testing.T) {
 }
 
 func TestKernelSetting(t *testing.T) {
-	if state := New(KernelScalar).State(); state.Algorithms[op.RSA].Batch > 1 || !strings.Contains(state.Description, "scalar") {
+	if state := New(KernelScalar).State(); state.Algorithms[op.RSA].Batch >= ifma.Batch || !strings.Contains(state.Description, "scalar") {
 		t.Errorf("scalar: %+v", state)
 	}
-	forced, auto := New(KernelIFMA).State(), New(KernelAuto).State()
+	forced, auto := New(KernelIFMA).State(), newProvider(KernelAuto, kernels, inOrder).State()
 	if (forced.Down == nil) != ifma.Available() || (auto.Algorithms[op.RSA].Batch == ifma.Batch) != ifma.Available() || auto.Down != nil {
 		t.Errorf("with IFMA %v: forced is %+v, and auto %+v", ifma.Available(), forced, auto)
 	}
 }
 
-func TestEveryKernelThatTheCPUHasIsUsed(t *testing.T) {
-	used := New(KernelAuto).kernels
+func TestEveryKernelThatTheCPUHasIsTimed(t *testing.T) {
+	details := New(KernelAuto).State().Details
 	for _, c := range kernels {
-		if slices.Contains(used, c.Kernel) != c.available {
+		if slices.ContainsFunc(details, func(line string) bool { return strings.Contains(line, c.instructions) }) != c.available {
 			t.Errorf("%s: available is %v, but: %v", c.instructions, c.available, c.unusable())
 		}
 	}
@@ -107,10 +119,10 @@ func TestKernelThatFailsItsKnownAnswerIsNotUsed(t *testing.T) {
 	}
 	for _, k := range []kernel.Kernel{liar{1}, liar{4}, picky{liar{1}}} {
 		list := []candidate{newCandidate("bad", "bad", true, k)}
-		if down := newProvider("bad", list).State().Down; down == nil || !strings.Contains(down.Error(), "failed its self-test") {
+		if down := newProvider("bad", list, inOrder).State().Down; down == nil || !strings.Contains(down.Error(), "failed its self-test") {
 			t.Errorf("%#v, insisted on: down is %v", k, down)
 		}
-		p := newProvider(KernelAuto, list)
+		p := newProvider(KernelAuto, list, inOrder)
 		if s := p.State(); s.Down != nil || len(s.Warnings) != 1 || s.Algorithms[op.RSA].Batch > 1 {
 			t.Errorf("%#v: %+v", k, s)
 		}

@@ -1,7 +1,6 @@
 package cpu
 
 import (
-	"github.com/p11accel/p11accel/engine/cpu/internal/ifma"
 	"github.com/p11accel/p11accel/engine/op"
 	"github.com/p11accel/p11accel/engine/provider"
 )
@@ -19,14 +18,14 @@ const (
 )
 
 // wayFor says what does RSA of one of the gainfulSizes.
-func (p *Provider) wayFor(int) (way rsaWay) {
-	for _, k := range p.kernels {
-		if _, ok := k.(*ifma.Kernel); ok {
-			return ifmaKernel
-		}
-		way = otherKernel
+func (p *Provider) wayFor(bits int) rsaWay {
+	switch stages := p.plans[bits].stages; {
+	case len(stages) == 0:
+		return generalWay
+	case p.kernels[stages[0].kernel].setting == KernelIFMA:
+		return ifmaKernel
 	}
-	return way
+	return otherKernel
 }
 
 // gainless lists the work that a program does better itself. It follows from
@@ -43,7 +42,7 @@ func gainless(wayFor func(bits int) rsaWay, hasIFMA bool) (list []provider.Gainl
 			list = append(list, provider.Gainless{Algorithm: op.RSA, MinBits: bits, MaxBits: bits, IfTuned: true})
 		}
 	}
-	// Go's curves beat OpenSSL's general code for any curve, and not its code for one.
+	// Go's curves beat OpenSSL's general code for any curve, and nothing here beats its code for one.
 	// A P-256 signature costs less than the trip either way.
 	return append(list,
 		provider.Gainless{Algorithm: op.RSA, MinBits: from, MaxBits: provider.AnyBits},

@@ -6,18 +6,19 @@ import (
 	"sync"
 
 	"github.com/p11accel/p11accel/engine/cpu/internal/avx2"
+	"github.com/p11accel/p11accel/engine/cpu/internal/general"
 	"github.com/p11accel/p11accel/engine/cpu/internal/ifma"
 	"github.com/p11accel/p11accel/engine/cpu/internal/kernel"
 )
 
 // The values of the `kernel` setting.
 const (
-	KernelAuto   = "auto"   // every kernel that works here
-	KernelIFMA   = "ifma"   // the same, but the provider is down unless IFMA is among them
-	KernelScalar = "scalar" // only those that take one request at a time
+	KernelAuto   = "auto"   // whatever is fastest here
+	KernelIFMA   = "ifma"   // IFMA whatever its speed, and the provider is down without it
+	KernelScalar = "scalar" // the fastest but for IFMA
 )
 
-// kernels lists the RSA kernels, fastest first.
+// kernels lists the RSA kernels.
 var kernels = []candidate{
 	newCandidate("AVX-512 IFMA", KernelIFMA, ifma.Available(), ifma.New(ifma.NewWorker)),
 	newCandidate("AVX2", "", avx2.Available(), avx2.Kernel{}),
@@ -30,7 +31,7 @@ func HasIFMA() bool { return ifma.Available() }
 type candidate struct {
 	kernel.Kernel
 	instructions string
-	setting      string // the value of `kernel` that insists on it, if any
+	setting      string // the value of `kernel` that insists on it, if it needs a rare CPU
 	available    bool
 	// unusable says why not to use it. The self-test runs once, when first asked for.
 	unusable func() error
@@ -48,30 +49,62 @@ func newCandidate(instructions, setting string, available bool, k kernel.Kernel)
 	})}
 }
 
-// chooseKernels keeps the candidates that the setting allows and that give
-// their known answers, and describes the choice in p's state.
-func (p *Provider) chooseKernels(setting string, candidates []candidate) {
-	var batching, whyScalar string
+// A measurer times kernels, and then the general way, at each common size.
+type measurer func(kernels []candidate) map[int][]kernel.Speed
+
+// measured keeps the times of each list of kernels, by their instructions, so that a reload does not take them again.
+var measured = struct {
+	sync.Mutex
+	speeds map[string]map[int][]kernel.Speed
+}{speeds: map[string]map[int][]kernel.Speed{}}
+
+func measure(candidates []candidate) map[int][]kernel.Speed {
+	var names string
+	var list []kernel.Kernel
 	for _, c := range candidates {
-		if setting == KernelScalar && c.Batch() > 1 {
+		names, list = names+c.instructions+",", append(list, c.Kernel)
+	}
+	measured.Lock()
+	defer measured.Unlock()
+	if measured.speeds[names] == nil {
+		measured.speeds[names] = kernel.Measure(append(list, general.Kernel{}))
+	}
+	return measured.speeds[names]
+}
+
+// chooseKernels keeps the candidates that the setting allows and that give their
+// known answers, plans each size by their speeds, and describes the choice in p's state.
+func (p *Provider) chooseKernels(setting string, candidates []candidate, measure measurer) {
+	var whyScalar string
+	for _, c := range candidates {
+		if setting == KernelScalar && c.setting != "" {
 			continue
 		}
 		err := c.unusable()
 		if err == nil {
-			p.kernels = append(p.kernels, c.Kernel)
-			if c.Batch() > 1 && batching == "" {
-				batching, p.batch = c.instructions+" RSA kernel", c.Batch()
-			}
-			continue
-		}
-		if c.Batch() > 1 {
-			whyScalar = cmp.Or(whyScalar, err.Error())
-		}
-		if c.setting != "" && c.setting == setting {
+			p.kernels = append(p.kernels, c)
+		} else if c.setting == setting {
 			p.state.Down = fmt.Errorf("`kernel: %s` is set, but %w: use `kernel: auto`", setting, err)
 		} else if c.available {
 			p.state.Warnings = append(p.state.Warnings, err.Error())
 		}
+		if c.setting != "" {
+			whyScalar = cmp.Or(err, fmt.Errorf("the %s kernel was the slower here", c.instructions)).Error()
+		}
 	}
-	p.state.Description = "host processor, " + cmp.Or(batching, "scalar RSA, as "+cmp.Or(whyScalar, "configured"))
+	way := "scalar RSA, as " + cmp.Or(whyScalar, "configured")
+	if len(p.kernels) > 0 {
+		speeds := measure(p.kernels)
+		for _, bits := range kernel.Sizes() {
+			plan := newPlan(p.kernels, speeds[bits], setting)
+			p.plans[bits] = plan
+			p.state.Details = append(p.state.Details, plan.describe(bits, p.kernels, speeds[bits]))
+			for _, s := range plan.stages {
+				if c := p.kernels[s.kernel]; c.setting != "" {
+					way = c.instructions + " RSA kernel"
+				}
+			}
+		}
+	}
+	p.state.Description = "host processor, " + way
 }

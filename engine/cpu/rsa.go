@@ -15,6 +15,7 @@ import (
 type rsaKey struct {
 	facts
 	public *general.PublicKey
+	bits   int
 	// forms is indexed like the provider's kernels, with nil where one does not hold the key.
 	forms   []kernel.Key
 	general *general.Key // nil for a public key, or if a kernel has the last word
@@ -40,26 +41,30 @@ func (p *Provider) loadRSA(material op.Key) (provider.Key, error) {
 	private := parsed.(*rsa.PrivateKey)
 	defer wipeRSA(private)
 	private.Precompute()
-	if err := k.loadPrivate(private, p.kernels); err != nil {
+	if err := k.loadPrivate(private, p); err != nil {
 		k.Close()
 		return nil, op.ErrInvalid.Errorf("%w", err)
 	}
 	return k, nil
 }
 
-// loadPrivate offers the key to each kernel in turn, and then to the general way.
-// It goes on past a kernel that batches, so that a failed lane gets a second try
-// by other code. It stops at one that does not, since each form costs memory.
-func (k *rsaKey) loadPrivate(private *rsa.PrivateKey, kernels []kernel.Kernel) (err error) {
+// loadPrivate offers the key to the kernels of its size's plan, and keeps it in the
+// general way too unless one of them has the last word, since each form costs memory.
+func (k *rsaKey) loadPrivate(private *rsa.PrivateKey, p *Provider) (err error) {
 	if err := general.CheckKey(private); err != nil {
 		return err
 	}
-	for i, code := range kernels {
-		if form, ok := code.Load(private); ok {
-			if k.forms[i] = form; code.Batch() == 1 {
-				return nil
-			}
+	k.bits = private.N.BitLen()
+	plan := p.plans[k.bits]
+	var form kernel.Key
+	for _, s := range plan.stages {
+		if form = k.forms[s.kernel]; form == nil {
+			form, _ = p.kernels[s.kernel].Load(private)
+			k.forms[s.kernel] = form
 		}
+	}
+	if plan.settled && form != nil {
+		return nil
 	}
 	k.general, err = general.NewKey(private)
 	return err
@@ -94,8 +99,8 @@ func (p *Provider) runRSA(batch []*provider.Task) {
 	}
 	r := rounds.Get().(*round)
 	r.waiting = append(r.waiting[:0], batch...)
-	for i, code := range p.kernels {
-		r.run(code, i)
+	for _, s := range p.plans[batch[0].Key.(*rsaKey).bits].stages { // a batch has keys of one size
+		r.run(p.kernels[s.kernel].Kernel, s)
 	}
 	for _, t := range r.waiting {
 		t.Err = t.Key.(*rsaKey).lastResort(room(t, len(t.Input)), t.Input)
@@ -104,7 +109,7 @@ func (p *Provider) runRSA(batch []*provider.Task) {
 	rounds.Put(r)
 }
 
-// A round is a batch on its way down the list of kernels. Rounds are pooled,
+// A round is a batch on its way down a plan. Rounds are pooled,
 // because a slice that is passed to an interface cannot stay on the stack.
 type round struct {
 	waiting []*provider.Task // those with no checked result yet
@@ -113,20 +118,20 @@ type round struct {
 
 var rounds = sync.Pool{New: func() any { return new(round) }}
 
-// run gives the provider's i'th kernel the waiting tasks whose keys it holds.
-func (r *round) run(code kernel.Kernel, i int) {
+// run gives a stage's kernel the waiting tasks whose keys it holds.
+func (r *round) run(code kernel.Kernel, s stage) {
 	r.ops = r.ops[:0]
 	for _, t := range r.waiting {
-		if form := t.Key.(*rsaKey).forms[i]; form != nil {
+		if form := t.Key.(*rsaKey).forms[s.kernel]; form != nil {
 			r.ops = append(r.ops, kernel.Op{Key: form, In: t.Input, Out: room(t, len(t.Input))})
 		}
 	}
-	for from, n := 0, code.Batch(); from < len(r.ops); from += n {
-		code.Private(r.ops[from:min(from+n, len(r.ops))])
+	for from := 0; len(r.ops)-from >= s.least; from += s.most {
+		code.Private(r.ops[from:min(from+s.most, len(r.ops))])
 	}
 	still, next := r.waiting[:0], 0
 	for _, t := range r.waiting {
-		if t.Key.(*rsaKey).forms[i] != nil {
+		if t.Key.(*rsaKey).forms[s.kernel] != nil {
 			if next++; r.ops[next-1].OK {
 				continue
 			}

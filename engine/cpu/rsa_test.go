@@ -26,29 +26,46 @@ type way struct {
 	*rsaKey
 	name     string
 	provider *Provider
+	requests int
 }
 
-func newWay(name string, private *rsa.PrivateKey, kernels ...kernel.Kernel) (*way, error) {
+// newWay sends so many requests at once through the kernels in turn.
+func newWay(name string, private *rsa.PrivateKey, requests int, kernels ...kernel.Kernel) (*way, error) {
+	p, only := &Provider{plans: map[int]plan{}}, plan{settled: true}
+	for i, k := range kernels {
+		p.kernels, only.stages = append(p.kernels, candidate{Kernel: k}), append(only.stages, stage{i, requests, requests})
+	}
+	if private.N != nil {
+		p.plans[private.N.BitLen()] = only
+	}
 	k := &rsaKey{forms: make([]kernel.Key, len(kernels))}
-	if err := k.loadPrivate(private, kernels); err != nil {
+	if err := k.loadPrivate(private, p); err != nil {
 		return nil, err
 	}
 	var err error
 	k.public, err = general.NewPublicKey(&private.PublicKey)
-	return &way{rsaKey: k, name: name, provider: &Provider{kernels: kernels}}, err
+	return &way{rsaKey: k, name: name, provider: p, requests: requests}, err
 }
 
 func (w *way) Private(dst, src []byte) error {
 	t := &provider.Task{Key: w.rsaKey, Request: op.Request{Algorithm: op.RSA, Verb: op.Sign, Input: src}, Result: op.Result{Output: dst[:0]}}
-	w.provider.Run([]*provider.Task{t})
+	batch := []*provider.Task{t}
+	for len(batch) < w.requests {
+		batch = append(batch, &provider.Task{Key: w.rsaKey, Request: t.Request})
+	}
+	w.provider.Run(batch)
+	if last := batch[len(batch)-1]; t.Err == nil && last.Err == nil && !bytes.Equal(t.Result.Output, last.Result.Output) {
+		return errors.New("the lanes disagree")
+	}
 	return t.Err
 }
 
-// allWays returns the key as each kernel for single requests holds it, and then in the general way.
+// allWays returns the key as the AVX2 kernel uses it alone and in a batch, and then in the general way.
+// The IFMA kernel has tests of its own, which run on any CPU.
 func allWays(t testing.TB, private *rsa.PrivateKey) (ways []*way) {
 	t.Helper()
-	add := func(name string, kernels ...kernel.Kernel) {
-		w, err := newWay(name, private, kernels...)
+	add := func(name string, requests int, kernels ...kernel.Kernel) {
+		w, err := newWay(name, private, requests, kernels...)
 		if err != nil {
 			t.Fatal(err)
 		}
@@ -57,13 +74,9 @@ func allWays(t testing.TB, private *rsa.PrivateKey) (ways []*way) {
 			ways = append(ways, w)
 		}
 	}
-	for _, c := range kernels {
-		// Kernels that batch have tests of their own, which run on any CPU.
-		if c.available && c.Batch() == 1 {
-			add(c.instructions, c.Kernel)
-		}
-	}
-	add("general")
+	add("AVX2", 1, avx2.Kernel{})
+	add("AVX2 in a batch", 2, avx2.Kernel{})
+	add("general", 1)
 	return ways
 }
 
@@ -181,8 +194,8 @@ func TestMalformedKeysAreRefused(t *testing.T) {
 	} {
 		key := *rsatest.Keys(1024)[0]
 		spoil(&key)
-		for _, list := range [][]kernel.Kernel{nil, New(KernelAuto).kernels} {
-			if _, err := newWay("", &key, list...); err == nil {
+		for _, list := range [][]kernel.Kernel{nil, {avx2.Kernel{}}} {
+			if _, err := newWay("", &key, 1, list...); err == nil {
 				t.Errorf("%s: accepted with %d kernels", name, len(list))
 			}
 		}
@@ -234,6 +247,16 @@ func benchmark(b *testing.B, operation func(b *testing.B, key *rsa.PrivateKey) f
 func BenchmarkPrivate(b *testing.B) {
 	benchmark(b, func(b *testing.B, key *rsa.PrivateKey) func(dst, src []byte) error {
 		return allWays(b, key)[0].Private
+	})
+}
+
+// BenchmarkPrivateBatch takes the time of two requests.
+func BenchmarkPrivateBatch(b *testing.B) {
+	if !avx2.Available() {
+		b.Skip("this CPU has no AVX2")
+	}
+	benchmark(b, func(b *testing.B, key *rsa.PrivateKey) func(dst, src []byte) error {
+		return allWays(b, key)[1].Private
 	})
 }
 

@@ -6,33 +6,32 @@ import (
 	"crypto/rsa"
 	"testing"
 
+	"github.com/p11accel/p11accel/engine/cpu/internal/avx2"
 	"github.com/p11accel/p11accel/engine/cpu/internal/kernel"
 	"github.com/p11accel/p11accel/internal/testkit/rsatest"
 )
 
-// Kernels that batch are timed in their own folders, where the batch can be filled.
+// The IFMA kernel is timed in its own folder.
 func TestTiming(t *testing.T) {
-	t.Run("general", func(t *testing.T) { checkTiming(t) })
-	for _, c := range kernels {
-		if c.Batch() == 1 {
-			t.Run(c.instructions, func(t *testing.T) {
-				if !c.available {
-					t.Skip("this CPU has no", c.instructions)
-				}
-				checkTiming(t, c.Kernel)
-			})
-		}
+	t.Run("general", func(t *testing.T) { checkTiming(t, 1) })
+	for name, requests := range map[string]int{"AVX2": 1, "AVX2 in a batch": 2} {
+		t.Run(name, func(t *testing.T) {
+			if !avx2.Available() {
+				t.Skip("this CPU has no AVX2")
+			}
+			checkTiming(t, requests, avx2.Kernel{})
+		})
 	}
 }
 
-func checkTiming(t *testing.T, kernels ...kernel.Kernel) {
+func checkTiming(t *testing.T, requests int, kernels ...kernel.Kernel) {
 	var w *way
 	rsatest.CheckTiming(t, 10000, func(key *rsa.PrivateKey, in []byte) func() {
 		if w != nil {
 			w.Close()
 		}
 		var err error
-		if w, err = newWay(t.Name(), key, kernels...); err != nil {
+		if w, err = newWay(t.Name(), key, requests, kernels...); err != nil {
 			t.Fatal(err)
 		}
 		return func() {

@@ -58,6 +58,7 @@ type State struct {
 	Down        error  // why it cannot work now, or nil
 	Restarts    int    // recoveries so far
 	Warnings    []string
+	Details     []string // lines for people who ask for more, such as how it chose to work
 
 	// Algorithms holds what works now, and Omitted the reason for each of the rest.
 	Algorithms map[op.Algorithm]Capability

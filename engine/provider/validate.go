@@ -24,6 +24,14 @@ func checkText(s string) string {
 	return plain.Text(s)
 }
 
+func checkLines(lines []string) []string {
+	lines = slices.Clone(lines[:min(len(lines), maxWarnings)])
+	for i, line := range lines {
+		lines[i] = checkText(line)
+	}
+	return lines
+}
+
 func checkState(given *State) *State {
 	s := *given
 	s.Description = checkText(s.Description)
@@ -31,10 +39,7 @@ func checkState(given *State) *State {
 	if s.Down != nil {
 		s.Down = op.ErrUnavailable.Errorf("%s", checkText(s.Down.Error()))
 	}
-	s.Warnings = slices.Clone(s.Warnings[:min(len(s.Warnings), maxWarnings)])
-	for i, warning := range s.Warnings {
-		s.Warnings[i] = checkText(warning)
-	}
+	s.Warnings, s.Details = checkLines(s.Warnings), checkLines(s.Details)
 	s.Algorithms, s.Omitted = map[op.Algorithm]Capability{}, map[op.Algorithm]string{}
 	for _, a := range op.Algorithms() {
 		if c, ok := given.Algorithms[a]; ok {

@@ -8,9 +8,9 @@ var sizes = func() []*size {
 		return nil
 	}
 	return []*size{
-		{bits: 1024, limbs: 18, product: product18, square: square18, reduce: reduce18, pick: pick18},
-		{bits: 2048, limbs: 36, product: product36, square: square36, reduce: reduce36, pick: pick36},
-		{bits: 3072, limbs: 54, product: product54, square: square54, reduce: reduce54, pick: pick54},
-		{bits: 4096, limbs: 72, product: product72, square: square72, reduce: reduce72, pick: pick72},
+		{bits: 1024, limbs: 18, pair: pair18, lanes: laneCode{lanes18, triangle18, toeplitz18}},
+		{bits: 2048, limbs: 36, pair: pair36, lanes: laneCode{lanes36, triangle36, toeplitz36}},
+		{bits: 3072, limbs: 54, pair: pair54, lanes: laneCode{lanes54, triangle54, toeplitz54}},
+		{bits: 4096, limbs: 72, pair: pair72, lanes: laneCode{lanes72, triangle72, toeplitz72}},
 	}
 }()

@@ -21,9 +21,9 @@ type Arithmetic interface {
 	// Pick sets each lane of z to the entry that its digit names. digits is one
 	// vector, each word of which has its lane's digit from bit shift up.
 	Pick(z, digits []uint64, shift uint64)
-	// SquareAndPick squares x in place WindowBits times, and does Pick.
-	// They are one call so that the loads can hide behind the multiplications.
-	SquareAndPick(x, picked, digits []uint64, shift uint64)
+	// Window squares x in place WindowBits times, and multiplies it by what Pick gives.
+	// They are one call so that the loads can hide behind the multiplications. picked is scratch.
+	Window(x, picked, digits []uint64, shift uint64)
 }
 
 // WindowBits is the size of an exponent's digits, and Entries that of a table of powers.
@@ -38,7 +38,10 @@ type Shape struct {
 	Radix, Limbs int
 	// LimbMask has the bits of a word that count, which may be more than Radix.
 	LimbMask uint64
+	// Signed limbs run from -2^(Radix-1) up to 2^(Radix-1), and a result may be negative, though above -m.
+	Signed bool
 	// Excess bounds results by m<<Excess, for operands whose product is below R*m.
+	// A signed result has m added first.
 	Excess int
 	// Width is the words in a vector. Word i belongs to lane i%Lanes.
 	Width, Lanes int
@@ -48,6 +51,14 @@ type Shape struct {
 
 // Words returns the length of a number, in whole vectors.
 func (s Shape) Words() int { return (s.Limbs*s.Lanes + s.Width - 1) / s.Width * s.Width }
+
+// lift returns what makes a limb unsigned.
+func (s Shape) lift() uint64 {
+	if s.Signed {
+		return 1 << (s.Radix - 1)
+	}
+	return 0
+}
 
 func (s Shape) rBits() int      { return s.Radix * s.Limbs }
 func (s Shape) primeWords() int { return word.Count(s.PrimeBits) }

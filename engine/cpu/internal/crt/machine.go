@@ -117,8 +117,8 @@ func (m *Machine) load(ops []Op) {
 	for r, op := range accepted(ops) {
 		for half := range 2 {
 			lane := 2*r + half
-			m.put(m.x, lane, op.Key.prime[half], 0)
-			m.put(m.rr, lane, op.Key.rr[half], 0)
+			m.put(m.x, lane, op.Key.prime[half])
+			m.put(m.rr, lane, op.Key.rr[half])
 		}
 	}
 	m.arith.SetModuli(m.x)
@@ -146,8 +146,7 @@ func (m *Machine) shrinkInputs(z []uint64, ops []Op) {
 
 // split puts the part of v below R in request r's lanes of x, and the rest in y.
 func (m *Machine) split(r int, v []uint64) {
-	m.put(m.x, 2*r, v, 0)
-	m.put(m.y, 2*r, v, m.shape.rBits())
+	m.putFrom(m.y, 2*r, v, m.shape.rBits(), m.putFrom(m.x, 2*r, v, 0, 0))
 	// q's lane starts with the same number as p's.
 	for _, offset := range m.offsets {
 		i := offset + 2*r
@@ -178,8 +177,7 @@ func (m *Machine) raiseSecret(ops []Op) {
 			m.arith.Pick(m.acc, m.digits, shift)
 			continue
 		}
-		m.arith.SquareAndPick(m.acc, m.x, m.digits, shift)
-		m.arith.Mul(m.acc, m.acc, m.x)
+		m.arith.Window(m.acc, m.x, m.digits, shift)
 	}
 }
 
@@ -222,8 +220,8 @@ func (m *Machine) recombine(ops []Op) {
 		copy(m.results[r], mq)
 		word.Settle(mq, 0, p) // q < 2p, since they are equally long
 		word.SubMod(mp, mq, p)
-		m.put(m.x, 2*r, mp, 0)
-		m.put(m.y, 2*r, op.Key.qInv, 0)
+		m.put(m.x, 2*r, mp)
+		m.put(m.y, 2*r, op.Key.qInv)
 	}
 	// Only p's lanes matter here. The second product restores the R that the first divides by.
 	m.arith.Mul(m.x, m.x, m.y)

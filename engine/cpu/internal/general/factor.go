@@ -5,7 +5,7 @@ import (
 	"errors"
 	"math/big"
 
-	"github.com/p11accel/p11accel/engine/cpu/internal/general/libcrypto"
+	"github.com/p11accel/p11accel/engine/cpu/internal/libcrypto"
 	"github.com/p11accel/p11accel/engine/cpu/internal/word"
 )
 

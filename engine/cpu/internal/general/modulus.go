@@ -45,6 +45,14 @@ func (m *modulus) mul(z, x, y []uint64, s *scratch) {
 	word.Reduce(z, t, m.words, m.k0)
 }
 
+// square sets z to x*x/R mod m, for x below m.
+func (m *modulus) square(z, x []uint64, s *scratch) {
+	defer s.rewind(s.mark())
+	t := s.words(2 * m.len())
+	word.Square(t, x, s.words(len(t)))
+	word.Reduce(z, t, m.words, m.k0)
+}
+
 // toMontgomery sets z to x*R mod m, for x of any length, by Horner's rule in base R.
 func (m *modulus) toMontgomery(z, x []uint64, s *scratch) {
 	n := m.len()

@@ -46,12 +46,12 @@ func (k *PublicKey) raiseVarTime(z, x []uint64, s *scratch) {
 	n.mul(base, x, n.rr, s)
 	copy(acc, base) // for the top bit of e
 	for i := bits.Len(k.e) - 2; i > 0; i-- {
-		n.mul(acc, acc, acc, s)
+		n.square(acc, acc, s)
 		if k.e>>i&1 == 1 {
 			n.mul(acc, acc, base, s)
 		}
 	}
 	// e is odd, and a last multiplication by plain x also leaves Montgomery form.
-	n.mul(acc, acc, acc, s)
+	n.square(acc, acc, s)
 	n.mul(z, acc, x, s)
 }

@@ -17,12 +17,7 @@ import (
 const Batch = width / 2
 
 // sizes lists what the kernel takes, smallest first.
-var sizes = [...]struct {
-	bits, limbs int
-	// Up to this many requests cost less one by one in the pair layout than
-	// together in the lane layout.
-	pairs int
-}{{1024, 10, 1}, {2048, 20, 2}, {3072, 30, 2}, {4096, 40, 2}}
+var sizes = [...]struct{ bits, limbs int }{{1024, 10}, {2048, 20}, {3072, 30}, {4096, 40}}
 
 // A Kernel implements [kernel.Kernel], by lending each call a Worker.
 type Kernel struct{ workers sync.Pool }
@@ -112,14 +107,11 @@ func (w *Worker) Private(ops []kernel.Op) {
 	for i, op := range ops {
 		batch[i] = crt.Op{Key: op.Key.(*Key).parts, In: op.In, Out: op.Out}
 	}
-	// The lane layout costs the same however few of its lanes are used.
-	if size := ops[0].Key.(*Key).size; len(ops) > sizes[size].pairs {
-		w.lanes[size].Private(batch)
-	} else {
-		for i := range batch {
-			w.pairs[size].Private(batch[i : i+1])
-		}
+	machines := &w.lanes
+	if len(ops) == 1 {
+		machines = &w.pairs
 	}
+	machines[ops[0].Key.(*Key).size].Private(batch)
 	// The machine has wiped its memory, but Go never touches most of these registers.
 	w.code.clearVectors()
 	for i := range ops {

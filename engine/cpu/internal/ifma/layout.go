@@ -95,8 +95,9 @@ func (l *laneLayout) Square(z, x []uint64) {
 	l.code.squareLanes[l.size](z, x, l.m, l.product, l.unused, l.table, l.unused, 1, 1)
 }
 
-func (l *laneLayout) SquareAndPick(x, picked, digits []uint64, shift uint64) {
+func (l *laneLayout) Window(x, picked, digits []uint64, shift uint64) {
 	l.code.squareLanes[l.size](x, x, l.m, l.product, picked, l.table, digits, 1<<shift, crt.WindowBits)
+	l.Mul(x, x, picked)
 }
 
 // A pairLayout spreads one request's limbs across the vectors, four of p's half and
@@ -113,9 +114,10 @@ func (l *pairLayout) Mul(z, x, y []uint64) { l.code.mulPair[l.size](z, x, y, l.m
 
 func (l *pairLayout) Square(z, x []uint64) { l.Mul(z, x, x) }
 
-func (l *pairLayout) SquareAndPick(x, picked, digits []uint64, shift uint64) {
+func (l *pairLayout) Window(x, picked, digits []uint64, shift uint64) {
 	for range crt.WindowBits {
 		l.Mul(x, x, x)
 	}
 	l.Pick(picked, digits, shift)
+	l.Mul(x, x, picked)
 }

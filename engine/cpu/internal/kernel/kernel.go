@@ -7,12 +7,13 @@ import "crypto/rsa"
 // A Kernel does raw RSA private operations with one set of instructions. No
 // branch or address in it depends on a secret. It is safe for concurrent use.
 type Kernel interface {
-	// Load copies a validated and precomputed key, or reports that it takes no such key.
+	// Load copies a validated and precomputed key, or returns nil and false if it takes no such key.
 	Load(key *rsa.PrivateKey) (Key, bool)
 	// Batch is the number of operations that fill its vectors.
 	Batch() int
 	// Private performs up to Batch operations, whose keys may differ but are of
 	// one size. It checks each result with the public exponent before writing it.
+	// It may have other code for a lone operation. Any more cost what a full batch does.
 	Private(ops []Op)
 }
 

@@ -136,6 +136,26 @@ func addRows(z, x, y, carries []uint64, scale uint64) {
 // AddProduct adds x*y to z, which must have room, and be zero from word len(x) up.
 func AddProduct(z, x, y []uint64) { addRows(z, x, y, z[len(x):], 1) }
 
+// Square sets z, which must be zero, to x*x. spare is as long as z, and zero too.
+//
+// It works in blocks of words, and finds the product of each two different blocks once.
+func Square(z, x, spare []uint64) {
+	const block = 8 // what the fast rows take
+	if len(x)%block != 0 {
+		AddProduct(z, x, x)
+		return
+	}
+	for i := 0; i < len(x); i += block {
+		these := x[i : i+block]
+		AddProduct(z[2*i:], these, these)
+		if later := x[i+block:]; len(later) > 0 {
+			AddProduct(spare[2*i+block:], later, these)
+		}
+	}
+	two, carry := [...]uint64{2}, [1]uint64{}
+	addRows(z, spare, two[:], carry[:], 1)
+}
+
 // Reduce sets z to t/R mod m, where R is 2^(64*len(m)) and k0 is NegInverse(m[0]).
 // t, which must be below R*m, is overwritten.
 //

@@ -35,6 +35,10 @@ func TestArithmeticMatchesBig(t *testing.T) {
 		Reduce(reduced, z, mw, NegInverse(mw[0]))
 		same("Reduce", reduced, want.Mul(want, y).Mod(want, m))
 
+		clear(z)
+		Square(z, mw, make([]uint64, 2*n))
+		same("Square", z, new(big.Int).Mul(m, m))
+
 		z = slices.Clone(xw)
 		AddMod(z, yw, mw)
 		same("AddMod", z, new(big.Int).Mod(new(big.Int).Add(x, y), m))

@@ -19,10 +19,11 @@ import (
 type File struct {
 	*build.Context
 	labels int
+	words  map[uint64]operand.Mem
 }
 
 // NewFile returns an empty file.
-func NewFile() *File { return &File{Context: build.NewContext()} }
+func NewFile() *File { return &File{Context: build.NewContext(), words: map[uint64]operand.Mem{}} }
 
 // Func starts a function that has no frame and calls nothing.
 func (f *File) Func(name, signature string, doc ...string) {
@@ -45,6 +46,16 @@ func (f *File) Slice(name string) operand.Mem {
 	return operand.Mem{Base: f.Load(f.Param(name).Base(), f.GP64())}
 }
 
+// Broadcast fills a vector with a constant.
+func (f *File) Broadcast(word uint64, to reg.VecPhysical) {
+	m, ok := f.words[word]
+	if !ok {
+		m = f.ConstData(fmt.Sprintf("x%x", word), operand.U64(word))
+		f.words[word] = m
+	}
+	f.VPBROADCASTQ(m, to)
+}
+
 // Scalar returns a uint64 parameter.
 func (f *File) Scalar(name string) reg.Register { return f.Load(f.Param(name), f.GP64()) }
 
@@ -64,10 +75,32 @@ func (f *File) Repeat(n int, body func()) {
 	case n == 1:
 		body()
 	case n > 1:
-		count := f.GP64()
-		f.MOVQ(operand.U32(uint32(n)), count)
-		f.CountDown(count, body)
+		f.CountDown(f.Counter(n), body)
 	}
+}
+
+// Counter returns a register that holds n.
+func (f *File) Counter(n int) reg.Register {
+	count := f.GP64()
+	f.MOVQ(operand.U32(uint32(n)), count)
+	return count
+}
+
+// AtZero emits code that takes one from count, and runs then if that leaves zero, or else otherwise, which may be nil.
+func (f *File) AtZero(count reg.Register, then, otherwise func()) {
+	f.labels++
+	other, end := fmt.Sprint("other", f.labels), fmt.Sprint("end", f.labels)
+	f.DECQ(count)
+	f.JNE(operand.LabelRef(other))
+	then()
+	if otherwise == nil {
+		f.Label(other)
+		return
+	}
+	f.JMP(operand.LabelRef(end))
+	f.Label(other)
+	otherwise()
+	f.Label(end)
 }
 
 // CountDown emits code that runs body until count, at least 1, reaches zero.

@@ -13,10 +13,10 @@ import (
 var (
 	// steady lists the instructions allowed. None takes a time that depends on its operands.
 	steady = strings.Fields(`
-		ADCXQ ADDQ ADOXQ ANDQ DECQ IMULQ JNE KMOVW LEAQ MOVQ MULXQ ORQ RET SHLQ SHRQ XORQ
+		ADCXQ ADDQ ADOXQ ANDQ DECQ IMULQ JMP JNE KMOVW LEAQ MOVQ MULXQ ORQ RET SHLQ SHRQ XORQ
 		VALIGNQ VBLENDVPD VBROADCASTI128 VBROADCASTI32X4 VINSERTI128 VMOVDQA VMOVDQA64 VMOVQ
 		VPADDQ VPAND VPANDQ VPBLENDMQ VPBROADCASTQ VPCMPEQQ VPCMPUQ VPERM2I128 VPMADD52HUQ
-		VPMADD52LUQ VPMULUDQ VPSLLQ VPSRAQ VPSRLQ VPSUBQ VPTERNLOGQ VPTESTMQ VPXOR VPXORQ
+		VPMADD52LUQ VPMULDQ VPMULUDQ VPSLLQ VPSRAQ VPSRLQ VPSUBQ VPTERNLOGQ VPTESTMQ VPXOR VPXORQ
 		VSHUFI64X2 VZEROUPPER`)
 	// readFlags lists those that compute with the flags, which may hold anything.
 	readFlags = []string{"ADCXQ", "ADOXQ"}
@@ -90,7 +90,10 @@ func (s secrets) fault(in, previous *ir.Instruction) string {
 	if !slices.Contains(steady, in.Opcode) {
 		return "is not known to take constant time"
 	}
-	if in.IsBranch && (previous == nil || previous.Opcode != "DECQ" || s.feeds(previous)) {
+	if in.IsBranch && !operand.IsREL32(in.Operands[0]) {
+		return "branches to something other than a label"
+	}
+	if in.IsConditional && (previous == nil || previous.Opcode != "DECQ" || s.feeds(previous)) {
 		return "branches on something other than a public counter"
 	}
 	for _, op := range in.Operands {

@@ -25,6 +25,10 @@ func TestGuard(t *testing.T) {
 			f.ADDQ(x, r)
 			f.JNE(operand.LabelRef("top"))
 		}, "branches"},
+		"computed jump": {func(f *File, x operand.Mem, r reg.Register) {
+			f.MOVQ(x, r)
+			f.JMP(r)
+		}, "branches"},
 		"index from a mask": {func(f *File, x operand.Mem, _ reg.Register) {
 			r := f.GP64()
 			f.KMOVW(reg.K1, r.As32())

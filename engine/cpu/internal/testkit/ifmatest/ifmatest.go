@@ -33,8 +33,7 @@ func NewWorker() *ifma.Worker {
 }
 
 // NewFaultyWorker is like NewWorker, but flips a bit of the lowest lane in the
-// middle of every exponentiation. That spoils the first request of each batch,
-// and both of two requests that are served one after the other.
+// middle of every exponentiation. That spoils the first request of each batch.
 func NewFaultyWorker() *ifma.Worker {
 	run, _ := NewRunner()
 	return ifma.NewSimulatedWorker(func(routine string, slices [][]uint64, scalars ...uint64) {

@@ -11,11 +11,11 @@ const (
 )
 
 // pick loads every entry, and keeps one with a tree of blends. A row of the table
-// has two vectors of each entry, packed in the halves of each word. VPMULUDQ
+// has two vectors of each entry, packed in the halves of each word. A multiplication
 // ignores the upper half, so the first of them needs no unpacking.
 func (g generator) pick() {
-	g.start("pick", "picked, table, digits []uint64, shift uint64",
-		"sets each word of picked to that of the entry named by its digit, from bit shift up.")
+	g.Func("pick", "(picked, table, digits []uint64, shift, rows uint64)",
+		"pick sets each word of picked, two vectors for each row, to that of the entry named by its digit, from bit shift up.")
 	picked, table := g.Slice("picked"), g.Slice("table")
 	signs := []reg.Register{reg.Y9, reg.Y10, reg.Y11, reg.Y12, reg.Y13}
 	digits, shift := held[0], held[1].AsX()
@@ -38,17 +38,13 @@ func (g generator) pick() {
 		tree(first+1<<level, level-1, regs[1:])
 		g.VBLENDVPD(signs[level], regs[1], regs[0], regs[0])
 	}
-	row := func() {
+	g.CountDown(g.Scalar("rows"), func() {
 		tree(0, windowBits-1, held)
 		g.VMOVDQA(held[0], picked)
-	}
-	g.Repeat(g.h/2, func() {
-		row()
 		g.VPSRLQ(operand.U8(32), held[0], held[0])
 		g.VMOVDQA(held[0], at(picked, 1))
 		g.Advance(picked, 2*vectorBytes)
 		g.Advance(table, entries*vectorBytes)
 	})
-	g.Repeat(g.h%2, row)
 	g.Return()
 }

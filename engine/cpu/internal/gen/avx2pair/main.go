@@ -1,4 +1,4 @@
-// Command avx2 writes the AVX2 kernel's assembly. Run it from the folder above.
+// Command avx2pair writes the AVX2 kernel's assembly for a lone request. Run it from the folder above.
 //
 // The AVX2 code works modulo p and q at once. A number has 2h limbs of 29 bits,
 // and its vector j holds limb j of both halves, then limb j+h of both halves.
@@ -43,19 +43,29 @@ type generator struct {
 func main() {
 	f := emit.NewFile()
 	for h := group; h <= 4*group; h += group {
-		g := generator{f, h}
-		g.mul()
-		g.square()
-		g.reduce()
-		g.pick()
+		generator{f, h}.montgomery()
 	}
-	f.Write("avx2", "../avx2/kernel_amd64")
+	generator{File: f}.pick()
+	f.Write("avx2", "../avx2/pair_amd64")
 }
 
-func (g generator) start(name, parameters string, doc ...string) {
-	name = fmt.Sprint(name, 2*g.h)
-	doc[0] = name + " " + doc[0]
-	g.Func(name, "("+parameters+")", doc...)
+// montgomery is one routine, because each return to Go costs as much as a hundred instructions.
+func (g generator) montgomery() {
+	name := fmt.Sprint("pair", 2*g.h)
+	g.Func(name, "(z, x, y, t, twice, folds, m []uint64, steps, multiplyAt, givenAt uint64)",
+		name+" sets z to x squared, in Montgomery's way, so many times over. Step multiplyAt multiplies by y instead.",
+		"Step givenAt only reduces what is in t, which lets a test forge the worst case.",
+		"t is for column sums, and twice is scratch, as long as x. Vector 9j+d-1 of folds is vector j",
+		"of 2^(-29d) mod m. The vector after m's holds -1/m mod 2^29.")
+	x, multiplyAt, givenAt := g.Slice("x"), g.Scalar("multiplyAt"), g.Scalar("givenAt")
+	g.CountDown(g.Scalar("steps"), func() {
+		g.AtZero(givenAt, func() {}, func() {
+			g.AtZero(multiplyAt, func() { g.mul(x) }, func() { g.square(x) })
+		})
+		g.Load(g.Param("z").Base(), x.Base)
+		g.reduce(x)
+	})
+	g.Return()
 }
 
 // at returns the i'th vector from m.

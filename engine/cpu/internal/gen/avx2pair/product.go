@@ -20,9 +20,9 @@ func (g generator) accumulate(column operand.Mem, written bool, terms []term) {
 	g.VMOVDQA(sum, column)
 }
 
-func (g generator) mul() {
-	g.start("product", "t, x, y []uint64", "sets the column sums in t to x*y.")
-	t, x, y := g.columns(), g.Slice("x"), g.Slice("y")
+// mul sets the column sums to x*y.
+func (g generator) mul(x operand.Mem) {
+	t, y := g.columns(), g.Slice("y")
 	g.clearLow(t)
 	g.Repeat(2, func() {
 		g.Repeat(g.h/group, func() {
@@ -39,14 +39,12 @@ func (g generator) mul() {
 		})
 		g.Advance(y, vectorBytes/2-g.h*vectorBytes) // on to the upper limbs
 	})
-	g.Return()
 }
 
 // square multiplies limbs i and i+h by vector i, and by twice each later vector.
 // That meets every pair of limbs exactly as often as the square has it.
-func (g generator) square() {
-	g.start("square", "t, x, twice []uint64", "sets the column sums in t to x*x. twice is scratch, as long as x.")
-	t, x, twice := g.columns(), g.Slice("x"), g.Slice("twice")
+func (g generator) square(x operand.Mem) {
+	t, twice := g.columns(), g.Slice("twice")
 	g.clearLow(t)
 	for j := 1; j < g.h; j++ {
 		g.VMOVDQA(at(x, j), sum)
@@ -73,5 +71,4 @@ func (g generator) square() {
 		g.Advance(t, g.h*vectorBytes)
 		g.Advance(limbs, vectorBytes/2)
 	})
-	g.Return()
 }

@@ -11,11 +11,8 @@ import (
 // waiting. So nine columns at a time are folded instead: the column d below the
 // next group is multiplied by 2^(-29d) mod m, and added to that group. Only the
 // very last column takes Montgomery's step, which brings the size back down.
-func (g generator) reduce() {
-	g.start("reduce", "z, t, folds, m []uint64",
-		"sets z to t/R mod m. Vector 9j+d-1 of folds is vector j of 2^(-29d) mod m.",
-		"The vector after m's holds -1/m mod 2^29.")
-	z, t, folds, m := g.Slice("z"), g.columns(), g.Slice("folds"), g.Slice("m")
+func (g generator) reduce(z operand.Mem) {
+	t, folds, m := g.columns(), g.Slice("folds"), g.Slice("m")
 	foldTerms := func(j, n int) (terms []term) {
 		for i, limb := range held[:n] {
 			terms = append(terms, term{limb, at(folds, group*j+n-1-i)})
@@ -78,7 +75,6 @@ func (g generator) reduce() {
 	g.VPERM2I128(operand.U8(lowerToUpper), carry, carry, carry)
 	g.VPADDQ(carry, lowest, lowest)
 	g.VMOVDQA(lowest, z)
-	g.Return()
 }
 
 // addUpper adds the upper half of a settled vector to the lower half of sum:

@@ -1,5 +1,5 @@
-// Package libcrypto exponentiates with OpenSSL's constant-time BN functions. It
-// is apart from package general so that the C stays in one small place.
+// Package libcrypto lends the cpu provider OpenSSL's constant-time exponentiation and
+// its ECDSA. It is apart so that the C stays in one small place.
 package libcrypto
 
 /*

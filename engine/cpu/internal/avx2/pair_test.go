@@ -36,7 +36,7 @@ func getLane(s crt.Shape, x []uint64, lane int) *big.Int {
 func TestArithmeticMatchesBig(t *testing.T) {
 	rng := rand.New(rand.NewPCG(4, 0))
 	for _, size := range sizesOrSkip(t) {
-		s, k, arena := newArithmetic(size)
+		s, k, arena := newPairLayout(size)
 		m, x, y, z := arena.Take(s.Words()), arena.Take(s.Words()), arena.Take(s.Words()), arena.Take(s.Words())
 		check := func(x, y []uint64) {
 			t.Helper()
@@ -69,7 +69,7 @@ func TestArithmeticMatchesBig(t *testing.T) {
 // of the operand, of the constants and of the quotients is as large as it can be.
 func TestColumnsCannotOverflow(t *testing.T) {
 	for _, size := range sizesOrSkip(t) {
-		s, k, arena := newArithmetic(size)
+		s, k, arena := newPairLayout(size)
 		n := s.Words()
 		full, z := arena.Take(n), arena.Take(n)
 		m := rsatest.Power(radix * (s.Limbs - 1))
@@ -79,7 +79,13 @@ func TestColumnsCannotOverflow(t *testing.T) {
 		for i := range k.folds {
 			k.folds[i] = full[i/(folds*width)*width+i%width]
 		}
-		k.square(k.columns, full, k.twice)
+
+		// Limb i times vector j lands in column i+j.
+		for i := range s.Limbs {
+			for j := 0; j < n; j += 2 {
+				k.columns[n+i*width+j] += full[s.Offset(i)] * full[j]
+			}
+		}
 
 		// The reduction's steps, on integers that cannot overflow.
 		want := new(big.Int).Mul(m, m)
@@ -96,7 +102,7 @@ func TestColumnsCannotOverflow(t *testing.T) {
 			}
 			want.Add(want, new(big.Int).Mul(factor, big.NewInt(int64(step)*limbMask)))
 		}
-		k.reduce(z, k.columns, k.folds, k.m)
+		k.code(z, nil, nil, k.columns, k.twice, k.folds, k.m, 1, never, 1)
 		if got := getLane(s, z, 0); got.Cmp(want) != 0 {
 			t.Errorf("%d bits: got %x, want %x", size.bits, got, want)
 		}
