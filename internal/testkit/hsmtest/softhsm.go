@@ -1,6 +1,7 @@
 // Package hsmtest makes throwaway PKCS#11 tokens for tests, the demo and the
 // benchmarks. Start at [NewStore] for SoftHSM and [NewCardModule] for the
-// simulated card, or in a test at [SoftHSM] and [Simulated].
+// simulated card, or in a test at [SoftHSM] and [Simulated]. A [Device] is
+// any of these, NSS, opencryptoki or a TPM, behind one type.
 package hsmtest
 
 import (
