@@ -15,12 +15,16 @@ import (
 const (
 	// ownDescriptors is for listeners, key files, the state folder, and memory on its way to being shared.
 	ownDescriptors = 192
-	// providerDescriptors is for a worker, its successor and a counter command.
-	providerDescriptors = 16
+	// workerDescriptors is for a worker, its successor and a counter command.
+	workerDescriptors = 16
 )
 
 func reservedDescriptors(cfg *config.Config) int {
-	return ownDescriptors + metrics.MaxConnections + providerDescriptors*len(cfg.Providers)
+	reserved := ownDescriptors + metrics.MaxConnections
+	for _, p := range cfg.Providers {
+		reserved += workerDescriptors * max(p.Workers, 1)
+	}
+	return reserved
 }
 
 // callerDescriptors is how many descriptors connections may take, or zero if that is unknown.

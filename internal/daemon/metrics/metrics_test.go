@@ -32,7 +32,7 @@ func (f *fake) Counters(context.Context) ([]kstat.Row, []string) {
 
 func newFake() *fake {
 	return &fake{status: control.DaemonStatus{Fallbacks: map[string]uint64{"rsaprivate": 2}, Providers: []control.ProviderStatus{{
-		Name: "card0", State: control.Up, Simulated: true, Operations: map[string]uint64{"rsaprivate": 7},
+		Name: "card0", State: control.Up, Simulated: true, Workers: 8, WorkersUp: 6, Operations: map[string]uint64{"rsaprivate": 7},
 		Latency:  control.Latency{Bounds: []float64{0.001, 0.01}, Counts: []uint64{4, 2, 1}},
 		Verdicts: []control.Standing{{Algorithm: "rsa2048", Verdict: "hardware"}},
 	}}}}
@@ -58,6 +58,8 @@ func TestMetrics(t *testing.T) {
 	for _, line := range []string{
 		`p11accel_operations_total{provider="card0",statistic="rsaprivate"} 7`,
 		`p11accel_operations_total{provider="card0",statistic="aes"} 0`,
+		`p11accel_provider_workers{provider="card0"} 8`,
+		`p11accel_provider_workers_up{provider="card0"} 6`,
 		`p11accel_fallbacks_total{statistic="rsaprivate"} 2`,
 		`p11accel_request_duration_seconds_bucket{provider="card0",le="0.01"} 6`,
 		`p11accel_request_duration_seconds_count{provider="card0"} 7`,
