@@ -198,10 +198,10 @@ int main(int argc, char **argv)
     }
     test_start();
     test_objects();
+    test_bad_arguments(); /* early, since it tries every object */
     test_rules();
     test_saved_state();
     test_cancellation();
-    test_bad_arguments();
     test_key_pairs();
     test_bulk();
     test_threads_and_forks();
