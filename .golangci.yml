@@ -103,7 +103,8 @@ linters:
             - github.com/p11accel/p11accel/engine/cpu/internal/kernel$
             - github.com/p11accel/p11accel/engine/cpu/internal/crt$
             - github.com/p11accel/p11accel/engine/cpu/internal/word$
-            - github.com/p11accel/p11accel/engine/cpu/internal/general/libcrypto$
+            - github.com/p11accel/p11accel/engine/cpu/internal/libcrypto$
+            - github.com/p11accel/p11accel/engine/cpu/internal/stopwatch$
             - golang.org/x/sys
         token:
           list-mode: strict

@@ -31,6 +31,7 @@ type engineEntry struct {
 	Omitted     []control.Omission `json:"omitted"`
 	Verdicts    []control.Standing `json:"verdicts"`
 	Warnings    []string           `json:"warnings"`
+	Details     []string           `json:"details,omitempty"`
 
 	control.SelfTestReport
 }
@@ -88,7 +89,7 @@ func newEngineCommand(g *globals) *cobra.Command {
 	// Counts, because openssl's users type -tt and -vvv.
 	cmd.Flags().CountVarP(&flags.capabilities, "capabilities", "c", "list the algorithms that each provider can do now")
 	cmd.Flags().CountVarP(&flags.test, "test", "t", "run a self-test on each provider")
-	cmd.Flags().CountVarP(&flags.verbose, "verbose", "v", "also show verdicts, warnings, and what is left out and why")
+	cmd.Flags().CountVarP(&flags.verbose, "verbose", "v", "also show the RSA kernels in use, verdicts, warnings, and what is left out and why")
 	return cmd
 }
 
@@ -109,7 +110,7 @@ func engineEntries(providers []control.ProviderStatus, names []string) (entries 
 		e := engineEntry{
 			Name: p.Name, Description: p.Description, Available: p.State == control.Up, Reason: p.Reason,
 			Software: p.Software, Simulated: p.Simulated,
-			Algorithms: p.Algorithms, StoredOnly: p.StoredOnly, Omitted: p.Omitted, Verdicts: p.Verdicts, Warnings: p.Warnings,
+			Algorithms: p.Algorithms, StoredOnly: p.StoredOnly, Omitted: p.Omitted, Verdicts: p.Verdicts, Warnings: p.Warnings, Details: p.Details,
 		}
 		if p.State == control.Disabled {
 			e.Reason = "disabled: " + e.Reason
@@ -150,6 +151,9 @@ func (e *engineEntry) print(w io.Writer, flags engineFlags) {
 	}
 	if flags.verbose == 0 {
 		return
+	}
+	for _, line := range e.Details {
+		detail(line)
 	}
 	if len(e.Passed) > 0 {
 		detail("passed: " + strings.Join(e.Passed, ", "))

@@ -92,7 +92,7 @@ func tls13Warnings(keys []string) (lines []string) {
 
 func providerStatus(p engine.ProviderStatus, cfg *config.Config) control.ProviderStatus {
 	row := control.ProviderStatus{
-		Name: p.Name, Description: p.Description, State: control.Up,
+		Name: p.Name, Description: p.Description, Details: p.Details, State: control.Up,
 		Software: p.Software, Simulated: p.Simulated, Restarts: p.Restarts, Warnings: append([]string{}, p.Warnings...),
 		Algorithms: []string{}, Omitted: []control.Omission{}, Verdicts: []control.Standing{},
 		Operations: byStat(p.Tallies), Errors: p.Errors, Expired: p.Expired, Queued: p.Queued, Running: p.Running,

@@ -75,6 +75,7 @@ type ProviderStatus struct {
 	Workers     int      `json:"workers,omitempty"` // processes; none for the cpu
 	WorkersUp   int      `json:"workers_up"`
 	Warnings    []string `json:"warnings"`
+	Details     []string `json:"details,omitempty"`
 
 	Algorithms []string   `json:"algorithms"`
 	StoredOnly []string   `json:"stored_only,omitempty"` // those that it does only with the keys that it stores

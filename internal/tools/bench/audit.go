@@ -38,11 +38,8 @@ func compareAudit(b *bench) error {
 			return rate, cmp.Or(err, errBefore, errAfter)
 		})
 	}
-	if !b.quick {
-		b.rounds = 5
-	}
 	r := row{measure: "RSA-2048, simulated card, audited every second", unit: signatures, peer: "the same with no audit", target: 0.99}
-	if err := b.versus(r, rates[0], rates[1]); err != nil {
+	if err := b.versusFor(time.Second, r, rates[0], rates[1]); err != nil {
 		return err
 	}
 	b.add(row{measure: "Processor time that this audit adds", unit: "% of the machine", lowerIsBetter: true, target: 1,

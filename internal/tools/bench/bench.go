@@ -69,23 +69,42 @@ func (b *bench) interleave(samplers ...sampler) ([]samples, error) {
 	return all, nil
 }
 
-// alternateQuickly takes many short rounds, for a ratio near its target: a
-// shared machine's speed drifts from one second to the next.
-func (b *bench) alternateQuickly() {
-	if !b.quick {
-		b.rounds, b.period = 15, 400*time.Millisecond
-	}
-}
+// Two things are compared in short rounds, since a shared machine's speed drifts from one second to
+// the next. They go on until the ratio is known well enough to show a change of 5%, or time runs out.
+const (
+	shortPeriod    = 250 * time.Millisecond
+	fewestPairs    = 6
+	wantedMargin   = 0.02
+	timeWithTarget = 30 * time.Second
+	timeWithout    = 10 * time.Second
+)
 
 // versus fills in r from p11accel and its peer, and adds it to the table.
 func (b *bench) versus(r row, ours, theirs sampler) error {
-	all, err := b.interleave(ours, theirs)
-	if err != nil {
-		return err
+	return b.versusFor(shortPeriod, r, ours, theirs)
+}
+
+// versusFor is versus with samples that take so long.
+func (b *bench) versusFor(period time.Duration, r row, ours, theirs sampler) error {
+	defer func(rounds int, period time.Duration) { b.rounds, b.period = rounds, period }(b.rounds, b.period)
+	allowed := timeWithout
+	if r.target != 0 {
+		allowed = timeWithTarget
 	}
-	r.ours, r.theirs = all[0], all[1]
-	b.add(r)
-	return nil
+	if !b.quick {
+		b.rounds, b.period = 2, period // each goes first once
+	}
+	for start := time.Now(); ; {
+		all, err := b.interleave(ours, theirs)
+		if err != nil {
+			return err
+		}
+		r.ours, r.theirs = append(r.ours, all[0]...), append(r.theirs, all[1]...)
+		if b.quick || time.Since(start) > allowed && len(r.ours) > 2 || len(r.ours) >= fewestPairs && r.margin() <= wantedMargin {
+			b.add(r)
+			return nil
+		}
+	}
 }
 
 func (b *bench) add(r row) { b.rows = append(b.rows, r) }

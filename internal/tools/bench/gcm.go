@@ -77,18 +77,14 @@ func compareGCM(b *bench) error {
 		return err
 	}
 	private := make([]byte, largeBuffer, largeBuffer+gcm.Overhead())
-	b.alternateQuickly()
-	all, err := b.interleave(b.megabytes(largeBuffer, s.inPlace(shared)), b.megabytes(largeBuffer, s.inPlace(private)),
-		b.megabytes(largeBuffer, func(context.Context) error {
-			gcm.Seal(private[:0], nonce, private, nil)
-			return nil
-		}))
-	if err != nil {
+	inProcess := b.megabytes(largeBuffer, func(context.Context) error {
+		gcm.Seal(private[:0], nonce, private, nil)
+		return nil
+	})
+	r := row{measure: "AES-128-GCM, 1 MiB in a client.Buffer, one caller", unit: "MB/s", peer: "Go in process, one caller", target: 0.7}
+	if err := b.versus(r, b.megabytes(largeBuffer, s.inPlace(shared)), inProcess); err != nil {
 		return err
 	}
-	for i, memory := range []string{"a client.Buffer", "ordinary memory"} {
-		b.add(row{measure: "AES-128-GCM, 1 MiB in " + memory + ", one caller", unit: "MB/s",
-			peer: "Go in process, one caller", target: 0.7, ours: all[i], theirs: all[2]})
-	}
-	return nil
+	r.measure, r.target = "AES-128-GCM, 1 MiB in ordinary memory, one caller", 0
+	return b.versus(r, b.megabytes(largeBuffer, s.inPlace(private)), inProcess)
 }

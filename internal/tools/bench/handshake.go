@@ -26,10 +26,10 @@ func compareHandshakes(b *bench) error {
 		{"asynchronous HAProxy", proxytest.Options{Snippet: "haproxy-provider.cfg", Workers: cores}},
 	}
 	for _, key := range []struct {
-		name   string
-		kind   proxytest.KeyKind
-		target float64
-	}{{"RSA-2048", proxytest.RSA2048, 0.9}, {"RSA-4096", proxytest.RSA4096, 0.45}} {
+		name                string
+		kind                proxytest.KeyKind
+		target, withoutIFMA float64
+	}{{"RSA-2048", proxytest.RSA2048, 0.9, 0.77}, {"RSA-4096", proxytest.RSA4096, 0.45, 0.63}} {
 		identity, err := proxytest.NewIdentity(b.dir, string(key.kind), key.kind)
 		if err != nil {
 			return err
@@ -40,7 +40,10 @@ func compareHandshakes(b *bench) error {
 				peer: "the proxy alone", lowerIsBetter: true, target: key.target}
 			if !cpu.HasIFMA() {
 				b.skip(r, needsIFMA)
-				r.measure, r.target = fmt.Sprintf(measure, key.name, p.name, "scalar path"), 0
+				r.measure, r.target = fmt.Sprintf(measure, key.name, p.name, "without IFMA"), 0
+				if p.options.Snippet == "nginx-engine.conf" {
+					r.target = key.withoutIFMA
+				}
 			}
 			p.options.Identity = identity
 			if err := b.compareProxy(r, d, "rsaprivate", p.options, p.options); err != nil {
@@ -104,7 +107,7 @@ func (b *bench) compareProxy(r row, d *daemontest.Daemon, statistic string, ours
 	if err != nil {
 		return err
 	}
-	return b.versus(r, func() (cost float64, err error) {
+	return b.versusFor(2*shortPeriod, r, func() (cost float64, err error) {
 		if statistic == "" {
 			cost, _, err = b.handshakeCost(offloading, d.PID())
 			return cost, err

@@ -74,7 +74,6 @@ func compareP11Kit(b *bench) error {
 	}
 	r := row{measure: fmt.Sprintf("RSA-2048, SoftHSM through the PKCS#11 module, %d threads", threads), unit: signatures,
 		peer: "p11-kit server", target: 1.3}
-	b.alternateQuickly()
 	return b.versus(r, b.rate(ours...), b.rate(theirs...))
 }
 

@@ -44,7 +44,7 @@ func compareProvider(b *bench) error {
 		}
 		if !cpu.HasIFMA() {
 			b.skip(r, needsIFMA)
-			r.measure, r.target = fmt.Sprintf(measure, bits, "scalar path", saturating), 0
+			r.measure, r.target = fmt.Sprintf(measure, bits, "without IFMA", saturating), 0
 		}
 		if err := b.versus(r, b.opensslOffloaded(d, ours, bits), b.opensslAlone(theirs, bits)); err != nil {
 			return err

@@ -16,9 +16,9 @@ var sample = report{machine: "Acme <9000>", rows: []row{
 }}
 
 func TestTable(t *testing.T) {
-	const want = `| fast | 2,000 op/s ±5.0% | A & B | 1,000 op/s ±0.0% | 2.00 | ≥ 1.6 | met |
+	const want = `| fast | 2,000 op/s | A & B | 1,000 op/s | 2.00 ±0.12 | ≥ 1.6 | met |
 | nearly | 899 op/s | it | 1,000 op/s | 0.8990 | ≥ 0.9 | **missed** |
-| costly | 40 µs ±25.0% | it | 20 µs ±0.0% | 2.00 | ≤ 0.45 | **missed** |
+| costly | 40 µs | it | 20 µs | 1.94 ±0.99 | ≤ 0.45 | **missed** |
 | absent |  | it |  |  | ≥ 3 | not measured: this CPU has no IFMA |
 | small | 21 MB |  |  |  | ≤ 40 MB | met |
 `

@@ -2,6 +2,7 @@ package main
 
 import (
 	"fmt"
+	"math"
 	"slices"
 
 	"golang.org/x/text/language"
@@ -27,14 +28,7 @@ func (s samples) median() float64 {
 	return (sorted[(len(s)-1)/2] + sorted[len(s)/2]) / 2
 }
 
-// format gives the median, and half the range as a share of it.
-func (s samples) format(unit string) string {
-	text := figure(s.median()) + " " + unit
-	if len(s) > 1 {
-		text += fmt.Sprintf(" ±%.1f%%", 50*(slices.Max(s)-slices.Min(s))/s.median())
-	}
-	return text
-}
+func (s samples) format(unit string) string { return figure(s.median()) + " " + unit }
 
 func figure(value float64) string {
 	if value < 100 {
@@ -48,7 +42,33 @@ func (r row) score() float64 {
 	if r.peer == "" {
 		return r.ours.median()
 	}
-	return r.ours.median() / r.theirs.median()
+	return math.Exp(mean(r.logRatios()))
+}
+
+// logRatios compares each sample with the peer's that was taken beside it.
+func (r row) logRatios() []float64 {
+	logs := make([]float64, len(r.ours))
+	for i := range logs {
+		logs[i] = math.Log(r.ours[i] / r.theirs[i])
+	}
+	return logs
+}
+
+func mean(values []float64) (sum float64) {
+	for _, v := range values {
+		sum += v / float64(len(values))
+	}
+	return sum
+}
+
+// margin returns two standard errors of the ratio, as a share of it. It needs two pairs of samples.
+func (r row) margin() float64 {
+	logs := r.logRatios()
+	centre, variance := mean(logs), 0.0
+	for _, v := range logs {
+		variance += (v - centre) * (v - centre) / float64(len(logs)-1)
+	}
+	return 2 * math.Sqrt(variance/float64(len(logs)))
 }
 
 func (r row) met() bool {

@@ -17,8 +17,8 @@ func compareScalar(b *bench) error {
 		openssl.Env, peer = []string{meter.WithoutIFMA}, peer+", IFMA masked"
 	}
 	for _, bits := range rsaSizes {
-		r := row{measure: fmt.Sprintf("RSA-%d, ENGINE, scalar path, %d processes", bits, saturating), unit: signatures,
-			peer: peer, target: 0.9}
+		r := row{measure: fmt.Sprintf("RSA-%d, ENGINE, without IFMA, %d processes", bits, saturating), unit: signatures,
+			peer: peer, target: 1.7}
 		if err := b.versus(r, b.throughEngine(d, saturating, bits), b.opensslAlone(openssl, bits)); err != nil {
 			return err
 		}

@@ -63,11 +63,8 @@ func compareScraped(b *bench) error {
 	if err != nil {
 		return err
 	}
-	if !b.quick {
-		b.rounds = 9
-	}
 	r := row{measure: "RSA-2048, " + load + ", scraped every second", unit: signatures, peer: "unscraped", target: 0.9}
-	return b.versus(r, b.scraped(d, address, b.rate(calls...)), b.rate(calls...))
+	return b.versusFor(time.Second, r, b.scraped(d, address, b.rate(calls...)), b.rate(calls...))
 }
 
 func nthKey(i int) string {

@@ -2,7 +2,6 @@ package main
 
 import (
 	"fmt"
-	"time"
 
 	"github.com/p11accel/p11accel/internal/meter"
 	"github.com/p11accel/p11accel/internal/testkit/hsmtest"
@@ -23,7 +22,7 @@ func compareSoftHSM(b *bench) error {
 		return err
 	}
 	if !b.quick {
-		b.rounds, b.period = 5, 400*time.Millisecond
+		b.rounds, b.period = 4, shortPeriod
 	}
 	if ours, err = b.bestShare(ours); err != nil {
 		return err
@@ -32,8 +31,7 @@ func compareSoftHSM(b *bench) error {
 		return err
 	}
 	r := row{measure: fmt.Sprintf("RSA-2048, SoftHSM through the daemon, callers: %d", len(ours)), unit: signatures,
-		peer: fmt.Sprintf("SoftHSM directly, threads: %d", len(theirs)), target: 0.85}
-	b.alternateQuickly()
+		peer: fmt.Sprintf("SoftHSM directly, threads: %d", len(theirs)), target: 0.88}
 	return b.versus(r, b.rate(ours...), b.rate(theirs...))
 }
 

@@ -45,7 +45,7 @@ func (r report) method() string {
 	if r.quick {
 		return "A quick run of one short round: it shows that the comparisons work, and its figures are rough."
 	}
-	return "Figures are medians of interleaved rounds, ± half their range."
+	return "Figures are medians of interleaved rounds, and a ratio is the geometric mean of the rounds' ratios, ± two standard errors."
 }
 
 func (r report) writeTable(w io.Writer) {
@@ -59,6 +59,9 @@ func (r report) writeTable(w io.Writer) {
 		}
 		if row.unmeasured == "" && row.peer != "" {
 			theirs, ratio = row.theirs.format(row.unit), row.ratioText()
+			if len(row.ours) > 1 {
+				ratio += fmt.Sprintf(" ±%.2f", row.score()*row.margin())
+			}
 		}
 		fmt.Fprintf(w, "| %s |\n", strings.Join([]string{row.measure, ours, row.peer, theirs, ratio, row.targetText(), row.result()}, " | "))
 	}
