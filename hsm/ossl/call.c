@@ -112,7 +112,7 @@ static void collect_errors(struct p11o_call *call)
 
         snprintf(code, sizeof code, "error %08lX", error);
         snprintf(one, sizeof one, detailed ? "%s (%s)" : "%s", text ? text : code, data);
-        if (!strstr(call->reason, one))
+        if (!strstr(call->reason, one) && !strstr(one, "p11o_missing")) /* see Module.opening */
             p11o_fail("%s", one);
     }
 }

@@ -40,13 +40,13 @@ type Device struct {
 	lost                atomic.Pointer[error]
 
 	opening sync.Mutex // held while a key is opened by name, which few modules can do on two threads
-	pins    pinState
+	held    heldKeys
 	asking  sync.Mutex // held while a key that asks for the PIN at each use is at work
 
 	mu      sync.Mutex
 	offers  map[op.Algorithm]offer
 	omitted map[op.Algorithm]string
-	tried   map[string]abilities // by the size and form of a key, or the key itself if it is held
+	tried   map[string]abilities // by the size and form of a key
 	noRaw   bool                 // some key has had to leave RSA padding to the module
 	unpads  bool                 // and v1.5 unpadding too
 }
@@ -70,7 +70,8 @@ func Open(m Module, sessions, workers int, witness Witness) (*Device, error) {
 	token, _ := m.Token(os.Environ())
 	d := &Device{identity: found, isEngine: m.Engine != "", witness: witness, software: found.computesOnHost(token, os.Environ()),
 		simulated: strings.Contains(strings.ToLower(found.name+filepath.Base(token)), "simulat"),
-		offers:    map[op.Algorithm]offer{}, omitted: map[op.Algorithm]string{}, tried: map[string]abilities{}}
+		offers:    map[op.Algorithm]offer{}, omitted: map[op.Algorithm]string{}, tried: map[string]abilities{},
+		held: heldKeys{open: map[string]*key{}, refused: map[string]error{}}}
 	if d.description = fmt.Sprintf("OpenSSL provider %s: %s", found.id, found.name); m.Engine != "" {
 		d.description = fmt.Sprintf("OpenSSL ENGINE %s: %s", found.id, found.name)
 	}
@@ -232,13 +233,21 @@ func (d *Device) diagnose(err error, trial func() error) error {
 	case op.ErrDenied:
 		return d.lose(err)
 	case op.ErrFailed, op.ErrDecrypt, op.ErrBadSignature:
-		if again := trial(); errors.Is(again, op.ErrDenied) {
-			return d.lose(again)
-		} else if again != nil && !errors.Is(again, op.ErrUnsupported) {
-			return d.lose(fmt.Errorf("the module no longer passes its trial: %s", again.Error()))
-		}
+		return cmp.Or(d.recheck(trial), err)
 	}
 	return err
+}
+
+// recheck loses the device if it fails a trial that it has passed.
+func (d *Device) recheck(trial func() error) error {
+	switch err := trial(); {
+	case err == nil, errors.Is(err, op.ErrUnsupported):
+		return nil
+	case errors.Is(err, op.ErrDenied):
+		return d.lose(err)
+	default:
+		return d.lose(fmt.Errorf("the module no longer passes its trial: %s", err.Error()))
+	}
 }
 
 // deliver appends a result to its task's, and wipes the original.

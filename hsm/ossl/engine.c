@@ -190,7 +190,7 @@ static bool start_hmac(struct p11o_state *state, int hash, struct p11o_bytes sec
         EVP_PKEY_meth_get_signctx(method, NULL, &finish);
     if (!p11o_foreign((uintptr_t)finish))
         return p11o_absent();
-    EVP_PKEY *key = EVP_PKEY_new_mac_key(EVP_PKEY_HMAC, p11o_engine, secret.size ? secret.at : (const uint8_t *)"", (int)secret.size);
+    EVP_PKEY *key = EVP_PKEY_new_raw_private_key(EVP_PKEY_HMAC, NULL, secret.size ? secret.at : (const uint8_t *)"", secret.size);
     bool ok = key && (state->digest = EVP_MD_CTX_new()) &&
               EVP_DigestSignInit(state->digest, NULL, EVP_get_digestbynid(hash), p11o_engine, key) > 0;
     if (ok) /* or finishing would copy the state first */
@@ -276,6 +276,9 @@ bool p11o_open_engine(struct p11o_call *call)
     describe();
     if (!start(call->in))
         return false;
+    /* OpenSSL 3 has no HMAC key that an ENGINE could read, so one that does HMAC brings its own type. */
+    if (p11o_pkey_method(EVP_PKEY_HMAC))
+        ENGINE_register_pkey_asn1_meths(p11o_engine);
     p11o_module.marks_keys = next_indexes() > before + 2;
     p11o_backend = &backend;
     return true;

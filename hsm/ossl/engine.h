@@ -25,6 +25,7 @@
 #pragma weak ENGINE_get_pkey_meths
 #pragma weak ENGINE_init
 #pragma weak ENGINE_load_private_key
+#pragma weak ENGINE_register_pkey_asn1_meths
 
 extern ENGINE *p11o_engine;
 

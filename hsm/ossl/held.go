@@ -17,12 +17,12 @@ import (
 // maxPublicKey has room for the SubjectPublicKeyInfo of the largest RSA or DSA key.
 const maxPublicKey = 8 << 10
 
-// pinState is what the daemon has let a device do with PINs. A module gets one
-// only for a key that has taken it in [Device.Unlock].
-type pinState struct {
-	proven  map[string][]byte // by locator
-	refused map[string]error  // keys that are not to be touched
-	hasFile bool
+// heldKeys are the keys that have been opened by name. Each is opened once and
+// never closed: a TPM's provider gives a key one handle, which the first to close it takes from all.
+type heldKeys struct {
+	open    map[string]*key  // by locator
+	refused map[string]error // keys that are not to be touched
+	hasPIN  bool             // the daemon has one to give
 }
 
 // An Opening is how a key took its PIN, or the lack of one.
@@ -33,31 +33,25 @@ type Opening struct {
 	Problem  string // why the key cannot be used, if so
 }
 
-// Unlock opens a key and tries it, with pin if that is not nil. hasFile says that there is a PIN to be had.
-func (d *Device) Unlock(locator string, pin []byte, hasFile bool) (o Opening) {
+// Unlock opens a key and tries it, with pin if that is not nil. That is the only
+// way in which a module gets a PIN. hasPIN says that there is one to be had.
+func (d *Device) Unlock(locator string, pin []byte, hasPIN bool) (o Opening) {
 	d.opening.Lock()
 	defer d.opening.Unlock()
-	d.pins.hasFile = hasFile
-	pin = bytes.Clone(pin)
-	k, asked, err := d.openHeld(locator, pin)
-	if o.Asked, o.Denied = asked, errors.Is(err, op.ErrDenied); err == nil {
-		k.Close()
-		o.Accepted = pin != nil
-	} else if o.Problem = err.Error(); pin != nil && asked && !o.Denied {
-		// A module that does not ask again has logged in, and only lacks the key.
-		k, asked, err = d.openHeld(locator, nil)
-		if o.Accepted = !asked && !errors.Is(err, op.ErrDenied); err == nil {
-			k.Close()
-		}
-	}
-	if !o.Accepted {
-		clear(pin)
+	d.held.hasPIN = hasPIN
+	if d.held.open[locator] != nil { // two names have it
 		return o
 	}
-	if d.pins.proven == nil {
-		d.pins.proven = map[string][]byte{}
+	asked, err := d.openHeld(locator, pin)
+	o = Opening{Asked: asked, Accepted: err == nil && pin != nil, Denied: errors.Is(err, op.ErrDenied)}
+	if err == nil {
+		return o
 	}
-	d.pins.proven[locator] = pin
+	if o.Problem = err.Error(); pin != nil && asked && !o.Denied {
+		// A module that does not ask again has logged in, and only lacks the key.
+		asked, err = d.openHeld(locator, nil)
+		o.Accepted = !asked && !errors.Is(err, op.ErrDenied)
+	}
 	return o
 }
 
@@ -65,70 +59,78 @@ func (d *Device) Unlock(locator string, pin []byte, hasFile bool) (o Opening) {
 func (d *Device) Refuse(locator string, why error) {
 	d.opening.Lock()
 	defer d.opening.Unlock()
-	d.refuse(locator, why)
-}
-
-func (d *Device) refuse(locator string, why error) {
-	if d.pins.refused == nil {
-		d.pins.refused = map[string]error{}
-	}
-	d.pins.refused[locator] = why
+	d.held.refused[locator] = why
 }
 
 func (d *Device) loadHeld(locator string) (provider.Key, error) {
 	d.opening.Lock()
 	defer d.opening.Unlock()
-	if why := d.pins.refused[locator]; why != nil {
+	if why := d.held.refused[locator]; why != nil {
 		return nil, why
 	}
-	pin := d.pins.proven[locator]
-	k, asked, err := d.openHeld(locator, pin)
+	if k := d.held.open[locator]; k != nil {
+		return k, k.confirm()
+	}
+	asked, err := d.openHeld(locator, nil)
 	switch {
 	case err == nil:
-		return k, nil
-	case pin != nil && errors.Is(err, op.ErrDenied):
-		return nil, d.lose(err)
-	case pin == nil && asked && d.pins.hasFile: // the daemon decides, when it attaches the next worker
+		return d.held.open[locator], d.held.open[locator].confirm()
+	case asked && d.held.hasPIN: // the daemon decides, when it attaches the next worker
 		return nil, d.lose(fmt.Errorf("%s has come to need the PIN", locator))
-	case pin == nil && asked:
+	case asked:
 		return nil, op.ErrDenied.Errorf("%s needs a PIN: set pin_file", locator)
 	case errors.Is(err, op.ErrDenied):
-		d.refuse(locator, err)
+		d.held.refused[locator] = err
 	}
 	return nil, err
 }
 
-// openHeld opens and tries a key, and reports whether the module asked for a PIN.
-func (d *Device) openHeld(locator string, pin []byte) (k *key, asked bool, err error) {
-	if !d.holdsKeys {
-		return nil, false, op.ErrUnknownKey.Errorf("%s holds no keys", d.description)
+// confirm checks, at each load but the first, that a held key has not been
+// removed or replaced. If it has, a new worker finds what is there now.
+func (k *key) confirm() error {
+	if !k.loaded {
+		k.loaded = true
+		return nil
 	}
-	// A trial's name must be short, and printable.
-	err = d.witness.Try(fmt.Sprintf("key %.80s (%08x)", strings.Trim(strconv.QuoteToASCII(locator), `"`), crc32.ChecksumIEEE([]byte(locator))), "", func() error {
-		k, asked, err = d.openAndTry(locator, pin)
-		return err
-	})
-	return k, asked, err
+	if k.facts.AsksPIN {
+		k.d.asking.Lock()
+		defer k.d.asking.Unlock()
+	}
+	return k.d.recheck(k.tryAgain)
 }
 
-func (d *Device) openAndTry(locator string, pin []byte) (_ *key, asked bool, err error) {
-	c := call{step: stepOpenKey, name: locator, pin: pin, room: maxPublicKey}
-	err = d.do(&c, time.Time{})
-	k := &key{d: d, handle: c.key, private: true, pin: pin}
-	if errors.Is(err, op.ErrFailed) {
-		err = op.ErrUnknownKey.Errorf("cannot open %s: %w", locator, err)
-	} else if err == nil {
-		err = k.adopt(c.out, pin != nil)
+// openHeld opens and tries a key, and reports whether the module asked for a PIN.
+func (d *Device) openHeld(locator string, pin []byte) (asked bool, err error) {
+	if !d.holdsKeys {
+		return false, op.ErrUnknownKey.Errorf("%s holds no keys", d.description)
 	}
-	if asked = c.asked || k.facts.AsksPIN; err != nil {
-		k.Close()
-		return nil, asked, err
-	}
-	return k, asked, nil
+	// A trial's name must be short, and printable.
+	name := fmt.Sprintf("key %.80s (%08x)", strings.Trim(strconv.QuoteToASCII(locator), `"`), crc32.ChecksumIEEE([]byte(locator)))
+	err = d.witness.Try(name, "", func() error {
+		c := call{step: stepOpenKey, name: locator, pin: pin, room: maxPublicKey}
+		err := d.do(&c, time.Time{})
+		k := &key{d: d, handle: c.key, private: true, held: true, pin: bytes.Clone(pin)}
+		if errors.Is(err, op.ErrFailed) {
+			err = op.ErrUnknownKey.Errorf("cannot open %s: %w", locator, err)
+		} else if err == nil {
+			err = k.adopt(c.out)
+		}
+		if asked = c.asked || k.facts.AsksPIN; err != nil || !k.facts.AsksPIN {
+			clear(k.pin)
+			k.pin = nil
+		}
+		if err == nil {
+			d.held.open[locator] = k
+		} else { // now, since the next try may be given the same handle
+			_ = d.do(&call{step: stepFree, key: c.key}, time.Time{})
+		}
+		return err
+	})
+	return asked, err
 }
 
 // adopt describes a key that the module holds, tries it, and has its algorithm offered.
-func (k *key) adopt(spki []byte, withPIN bool) error {
+func (k *key) adopt(spki []byte) error {
 	parsed, err := x509.ParsePKIXPublicKey(spki)
 	if err == nil {
 		k.facts.Public, err = op.FromPublic(parsed)
@@ -139,10 +141,10 @@ func (k *key) adopt(spki []byte, withPIN bool) error {
 	algorithm := k.facts.Public.Type.Algorithm()
 	o, _ := k.d.offer(algorithm)
 	k.passesOn = o.passesOn
-	// A TPM looks at the PIN only when the key is used, so a first trial with one is never skipped.
-	if err := k.learn(fmt.Sprintf("held %x %v", spki, withPIN), nil); err != nil {
+	if err := k.tryForms(nil); err != nil {
 		return op.CodeOf(err).Errorf("the %s key failed its trial: %w", k.facts.Public, err)
 	}
+	k.publish()
 	k.d.admit(algorithm, offer{noImport: errors.New("it fails or leaves the work to OpenSSL's own code")})
 	return nil
 }

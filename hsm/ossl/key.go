@@ -22,6 +22,7 @@ type key struct {
 	passesOn bool   // OpenSSL's own code may compute with it
 	pin      []byte // for a key that asks at each use
 	abilities
+	held, loaded bool // it is one of Device.held; the daemon has asked for it
 
 	using  sync.RWMutex // read-held by each call, which may outlast the daemon's patience
 	handle pkey
@@ -30,6 +31,9 @@ type key struct {
 func (k *key) Facts() provider.KeyFacts { return k.facts }
 
 func (k *key) Close() {
+	if k.held {
+		return
+	}
 	go func() {
 		k.using.Lock()
 		defer k.using.Unlock()
@@ -137,22 +141,26 @@ func (d *Device) importAs(shape string, material op.Key, passesOn bool) (provide
 	return k, nil
 }
 
-// learn finds what the module does with k. Keys of one shape are tried once.
-// material is nil for a key that the module holds.
-func (k *key) learn(shape string, material *op.Key) (err error) {
-	d := k.d
-	if k.abilities = d.known(shape); k.abilities == nil {
-		if err = k.tryForms(material); err != nil {
+// learn finds what the module does with an imported key. Keys of one shape are tried once.
+func (k *key) learn(shape string, material *op.Key) error {
+	if k.abilities = k.d.known(shape); k.abilities == nil {
+		if err := k.tryForms(material); err != nil {
 			return err
 		}
 	}
+	k.publish()
+	k.d.mu.Lock()
+	defer k.d.mu.Unlock()
+	k.d.tried[shape] = k.abilities
+	return nil
+}
+
+// publish tells the daemon of the key's abilities.
+func (k *key) publish() {
 	k.facts.Forms = k.forms()
+	d := k.d
 	d.mu.Lock()
 	defer d.mu.Unlock()
-	if !k.facts.AsksPIN { // or the next would not learn that
-		d.tried[shape] = k.abilities
-	}
 	d.noRaw = d.noRaw || k.facts.Public.Type == op.KeyRSA && k.facts.Forms&provider.Raw == 0
 	d.unpads = d.unpads || slices.Contains(k.abilities, form{verb: op.Decrypt, padding: op.PadPKCS1})
-	return nil
 }

@@ -98,8 +98,8 @@ func (m Module) opening() *call {
 		id = notInName.ReplaceAllString(strings.TrimSuffix(filepath.Base(id), ".so"), "_")
 	}
 	// OpenSSL drops a provider's name up to the first dot, and takes a value that names a section for that section.
-	// It forgets why a provider failed unless something after it fails too, as the unknown module does.
-	fmt.Fprintf(&text, "openssl_conf = p11o_all\n[p11o_all]\nproviders = p11o_list\nunknown = module\n[p11o_list]\n1.%s = p11o_one\n[p11o_one]\n", id)
+	// It forgets why a provider failed unless something after it fails too, as the missing section does.
+	fmt.Fprintf(&text, "openssl_conf = p11o_all\n[p11o_all]\nproviders = p11o_list\n[p11o_list]\n1.%s = p11o_one\nend = p11o_missing\n[p11o_one]\n", id)
 	for _, option := range slices.Concat(options, []string{"activate=1"}) {
 		name, value, _ := strings.Cut(option, "=")
 		fmt.Fprintf(&text, "%s = \"%s\"\n", name, quote(value))

@@ -197,7 +197,7 @@ static bool configure(struct p11o_bytes text)
     OPENSSL_load_builtin_modules();
     bool ok = conf && file && NCONF_load_bio(conf, file, NULL) > 0;
     if (ok) /* the text is written to fail at its end */
-        CONF_modules_load(conf, NULL, CONF_MFLAGS_NO_DSO | CONF_MFLAGS_SILENT);
+        CONF_modules_load(conf, NULL, CONF_MFLAGS_SILENT);
     BIO_free(file);
     NCONF_free(conf);
     return ok;

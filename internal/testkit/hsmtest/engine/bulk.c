@@ -9,6 +9,7 @@
 static EVP_CIPHER *aes;
 static EVP_MD *sha256;
 static EVP_PKEY_METHOD *hmac;
+static EVP_PKEY_ASN1_METHOD *hmac_key;
 
 static int start_aes(EVP_CIPHER_CTX *ctx, const unsigned char *key, const unsigned char *iv, int encrypt)
 {
@@ -69,21 +70,25 @@ static void free_hmac(EVP_PKEY_CTX *ctx)
 
 static int control_hmac(EVP_PKEY_CTX *ctx, int command, int size, void *value)
 {
-	struct hmac_state *state = EVP_PKEY_CTX_get_data(ctx);
-
-	if (command == EVP_PKEY_CTRL_SET_MAC_KEY && size > SHA256_CBLOCK)
-		SHA256(value, (size_t)size, state->key);
-	else if (command == EVP_PKEY_CTRL_SET_MAC_KEY)
-		memcpy(state->key, value, (size_t)size);
+	(void)ctx, (void)size;
 	return command != EVP_PKEY_CTRL_MD || EVP_MD_get_type(value) == NID_sha256;
 }
 
-static int make_hmac_key(EVP_PKEY_CTX *ctx, EVP_PKEY *key)
+/* A key is kept as one block. */
+static int set_hmac_key(EVP_PKEY *key, const unsigned char *value, size_t size)
 {
-	const struct hmac_state *state = EVP_PKEY_CTX_get_data(ctx);
-	ASN1_OCTET_STRING *value = ASN1_OCTET_STRING_new();
+	unsigned char *block = OPENSSL_zalloc(SHA256_CBLOCK);
 
-	return value && ASN1_OCTET_STRING_set(value, state->key, sizeof state->key) && EVP_PKEY_assign(key, EVP_PKEY_HMAC, value);
+	if (block && size > SHA256_CBLOCK)
+		SHA256(value, size, block);
+	else if (block)
+		memcpy(block, value, size);
+	return block && EVP_PKEY_assign(key, EVP_PKEY_HMAC, block);
+}
+
+static void free_hmac_key(EVP_PKEY *key)
+{
+	OPENSSL_clear_free(EVP_PKEY_get0(key), SHA256_CBLOCK);
 }
 
 static int feed_hmac(EVP_MD_CTX *ctx, const void *in, size_t size)
@@ -96,9 +101,8 @@ static int feed_hmac(EVP_MD_CTX *ctx, const void *in, size_t size)
 static int start_hmac(EVP_PKEY_CTX *ctx, EVP_MD_CTX *digest)
 {
 	struct hmac_state *state = EVP_PKEY_CTX_get_data(ctx);
-	size_t size;
 
-	memcpy(state->key, EVP_PKEY_get0_hmac(EVP_PKEY_CTX_get0_pkey(ctx), &size), sizeof state->key);
+	memcpy(state->key, EVP_PKEY_get0(EVP_PKEY_CTX_get0_pkey(ctx)), sizeof state->key);
 	hash_key(&state->inner, state->key, 0x36);
 	EVP_MD_CTX_set_flags(digest, EVP_MD_CTX_FLAG_NO_INIT);
 	EVP_MD_CTX_set_update_fn(digest, feed_hmac);
@@ -130,22 +134,25 @@ static int finish_hmac(EVP_PKEY_CTX *ctx, unsigned char *out, size_t *size, EVP_
 FINDER(find_cipher, const EVP_CIPHER, nid == NID_aes_128_cbc ? aes : EVP_aes_256_cbc(), NID_aes_128_cbc, NID_aes_256_cbc)
 FINDER(find_digest, const EVP_MD, nid == NID_sha256 ? sha256 : EVP_sha512(), NID_sha256, NID_sha512)
 FINDER(find_mac, EVP_PKEY_METHOD, nid == EVP_PKEY_HMAC ? hmac : NULL, EVP_PKEY_HMAC)
+FINDER(find_key_type, EVP_PKEY_ASN1_METHOD, nid == EVP_PKEY_HMAC ? hmac_key : NULL, EVP_PKEY_HMAC)
 
 bool sim_bind_bulk(ENGINE *engine)
 {
 	if (!(aes = EVP_CIPHER_meth_new(NID_aes_128_cbc, 16, 16)) || !(sha256 = EVP_MD_meth_new(NID_sha256, NID_undef)) ||
-	    !(hmac = EVP_PKEY_meth_new(EVP_PKEY_HMAC, 0)))
+	    !(hmac = EVP_PKEY_meth_new(EVP_PKEY_HMAC, 0)) || !(hmac_key = EVP_PKEY_asn1_new(EVP_PKEY_HMAC, 0, "HMAC", "HMAC")))
 		return false;
 	EVP_PKEY_meth_set_init(hmac, new_hmac);
 	EVP_PKEY_meth_set_copy(hmac, copy_hmac);
 	EVP_PKEY_meth_set_cleanup(hmac, free_hmac);
 	EVP_PKEY_meth_set_ctrl(hmac, control_hmac, NULL);
-	EVP_PKEY_meth_set_keygen(hmac, NULL, make_hmac_key);
+	EVP_PKEY_asn1_set_set_priv_key(hmac_key, set_hmac_key);
+	EVP_PKEY_asn1_set_free(hmac_key, free_hmac_key);
 	EVP_PKEY_meth_set_signctx(hmac, start_hmac, finish_hmac);
 	return EVP_CIPHER_meth_set_iv_length(aes, 16) && EVP_CIPHER_meth_set_flags(aes, EVP_CIPH_CBC_MODE) &&
 	       EVP_CIPHER_meth_set_impl_ctx_size(aes, sizeof(AES_KEY)) && EVP_CIPHER_meth_set_init(aes, start_aes) &&
 	       EVP_CIPHER_meth_set_do_cipher(aes, run_aes) && EVP_MD_meth_set_result_size(sha256, SHA256_DIGEST_LENGTH) &&
 	       EVP_MD_meth_set_input_blocksize(sha256, SHA256_CBLOCK) && EVP_MD_meth_set_app_datasize(sha256, sizeof(SHA256_CTX)) &&
 	       EVP_MD_meth_set_init(sha256, start_sha) && EVP_MD_meth_set_update(sha256, feed_sha) && EVP_MD_meth_set_final(sha256, finish_sha) &&
-	       ENGINE_set_ciphers(engine, find_cipher) && ENGINE_set_digests(engine, find_digest) && ENGINE_set_pkey_meths(engine, find_mac);
+	       ENGINE_set_ciphers(engine, find_cipher) && ENGINE_set_digests(engine, find_digest) && ENGINE_set_pkey_meths(engine, find_mac) &&
+	       ENGINE_set_pkey_asn1_meths(engine, find_key_type);
 }
