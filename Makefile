@@ -1,7 +1,7 @@
 # make build     the daemon and its three libraries, under build/
 # make demo      a tour: a daemon, nginx, handshakes and counters, all temporary
 # make test      the tests; `make lint` checks the source, and .ci/run does both and more
-# make test-system   the release beside today's build, and programs from conda-forge
+# make test-system   the release beside today's build, a virtual machine, and programs from conda-forge
 # make install   honours PREFIX and DESTDIR; `make package` writes build/dist/
 # make bench, fuzz, soak, timing   the long measurements, which CI leaves out
 #
@@ -30,7 +30,7 @@ NFPM ?= $(TOOLS)/$(notdir $(NFPM_MODULE))/nfpm
 # Optimising a tool takes longer than it saves, but for the analysers. The standard library is already built.
 TOOL_FLAGS := -ldflags '-s -w' -gcflags 'all=-N -l -dwarf=false' -gcflags std= -gcflags honnef.co/...= -gcflags golang.org/x/...=
 
-.PHONY: build bin bin-race setup setup-test tools generate demo test test-system release lint \
+.PHONY: build bin bin-race setup setup-test tools generate demo test test-system guest-kernel release lint \
 	fuzz timing soak bench arm64 install package clean
 
 build: bin libs
@@ -78,11 +78,18 @@ test: setup-test
 # What needs more than a checkout and Debian: git history, and conda-forge.
 test-system: setup-test
 	@.ci/install system
-	$(MAKE) -s -j2 build release
+	$(MAKE) -s -j2 build release guest-kernel
 	$(GO) test -tags system -vet=off -count=1 -run Release $(TESTFLAGS) ./internal/release
-	$(GO) test -tags system -vet=off -count=1 -run System $(TESTFLAGS) ./ipc/c/tests/guest ./internal/daemon
+	$(GO) test -tags system -vet=off -count=1 -run System $(TESTFLAGS) ./ipc/c/tests/guest ./internal/daemon ./hsm/ossl
 	@if command -v $(MICROMAMBA) >/dev/null; then $(MAKE) test-conda; else \
 		echo "== micromamba is not installed, so the newest nginx and OpenSSL were not tested"; fi
+
+# Debian's kernel and the drivers of QEMU's crypto device, for a virtual machine.
+guest-kernel: $(BUILD)/kernel/vmlinuz
+
+$(BUILD)/kernel/vmlinuz:
+	@.ci/unpack-kernel $(@D) virtio_ring virtio virtio_pci_legacy_dev virtio_pci_modern_dev virtio_pci \
+		crypto_engine virtio_crypto af_alg algif_skcipher cryptd crypto_simd aesni-intel
 
 release:
 	@.ci/build-release $(RELEASE) $(BUILD)/release

@@ -9,7 +9,7 @@ CONDA_CREATE = $(MICROMAMBA) create --yes --quiet --override-channels --channel 
 
 .PHONY: conda test-conda fuzz-reference
 test-conda: conda
-	$(or $(GO),go) test -count=1 -tags conda -run Conda ./$(C_ROOT)/tests/provider
+	$(or $(GO),go) test -count=1 -tags conda -run Conda ./$(C_ROOT)/tests/provider ./hsm/ossl
 
 # Installs both, and builds the provider a second time against OpenSSL 4.0's headers.
 conda: $(CONDA)/openssl4/bin/openssl $(CONDA)/nginx/sbin/nginx
