@@ -67,6 +67,13 @@ func (d *Devices) sourceFor(spec Spec, p *profile) *source {
 	return s
 }
 
+// Simulate takes every reading from text, for trials too many to read files. It must come before the first.
+func (d *Devices) Simulate(text func() string) {
+	for _, dev := range d.list {
+		dev.source.text = text
+	}
+}
+
 // Empty reports whether the provider has no counters configured.
 func (d *Devices) Empty() bool { return len(d.list) == 0 }
 

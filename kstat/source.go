@@ -34,6 +34,8 @@ type source struct {
 	// busy holds a token while a reading is under way, even one that its caller
 	// gave up on. A driver that hangs then costs one thread, not one a reading.
 	busy chan struct{}
+	// text, if set, stands in for the file or command.
+	text func() string
 }
 
 func (s *source) String() string {
@@ -46,6 +48,9 @@ func (s *source) String() string {
 // read returns within twice the time limit, whatever the driver or command
 // does: once to wait for its turn, and once for the reading.
 func (s *source) read(ctx context.Context) ([]document, error) {
+	if s.text != nil {
+		return []document{{s.String(), s.text()}}, nil
+	}
 	select {
 	case s.busy <- struct{}{}:
 	case <-time.After(s.timeout):

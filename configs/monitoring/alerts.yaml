@@ -32,6 +32,25 @@ groups:
           summary: "Hardware verdict lost for {{ $labels.algorithm }} on {{ $labels.provider }}"
           action: "Run `p11accel verify --provider {{ $labels.provider }}`. Its reason says whether the device or only its counter stopped."
 
+      - alert: P11accelStoredKeyInSoftware
+        expr: sum by (instance, provider) (p11accel_stored_key_verdicts{verdict=~"software|partial"}) > 0
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: "A key stored on {{ $labels.provider }} does not reach its device"
+          action: "Run `p11accel status` as root for its name, and then `p11accel verify --key NAME`."
+
+      - alert: P11accelProofOld
+        # With `shared: true`, drowned rechecks leave the verdict standing. An idle provider is not rechecked.
+        expr: |
+          time() - max by (instance, provider) (p11accel_verdict_proved_timestamp_seconds) > 86400
+          and on (instance, provider) sum by (instance, provider) (rate(p11accel_operations_total[10m])) > 0
+        for: 30m
+        labels: {severity: warning}
+        annotations:
+          summary: "No probe has proved {{ $labels.provider }} for a day"
+          action: "Other traffic on the device could be covering for software. Run `p11accel verify --provider {{ $labels.provider }}` when it is quieter."
+
       - alert: P11accelDegraded
         expr: p11accel_degraded == 1
         for: 5m

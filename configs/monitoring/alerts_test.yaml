@@ -174,3 +174,21 @@ tests:
           - {labels: '{alertname="P11accelOffloadStopped"}', value: 1}
           - {labels: '{alertname="P11accelHardwareVerdictLost"}', value: 1}
       - {expr: ALERTS, eval_time: 28h, exp_samples: []}
+
+  # card1 is idle, so nothing rechecks it.
+  - interval: 5m
+    input_series:
+      - {series: 'p11accel_stored_key_verdicts{instance="a",provider="card0",verdict="software"}', values: '0x12 1x12 0x300'}
+      - {series: 'p11accel_stored_key_verdicts{instance="a",provider="card0",verdict="hardware"}', values: '2x324'}
+      - {series: 'p11accel_verdict_proved_timestamp_seconds{instance="a",provider="card0",algorithm="rsa2048"}', values: '60x324'}
+      - {series: 'p11accel_verdict_proved_timestamp_seconds{instance="a",provider="card1",algorithm="rsa2048"}', values: '60x324'}
+      - {series: 'p11accel_operations_total{instance="a",provider="card0",statistic="rsaprivate"}', values: '0+3000x324'}
+      - {series: 'p11accel_operations_total{instance="a",provider="card1",statistic="rsaprivate"}', values: '0x324'}
+    promql_expr_test:
+      - expr: count by (alertname, provider) (ALERTS{alertstate="firing"})
+        eval_time: 90m
+        exp_samples: [{labels: '{alertname="P11accelStoredKeyInSoftware",provider="card0"}', value: 1}]
+      - {expr: ALERTS, eval_time: 23h, exp_samples: []}
+      - expr: count by (alertname, provider) (ALERTS{alertstate="firing"})
+        eval_time: 26h
+        exp_samples: [{labels: '{alertname="P11accelProofOld",provider="card0"}', value: 1}]

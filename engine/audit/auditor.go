@@ -12,7 +12,6 @@ package audit
 
 import (
 	"context"
-	"math/rand/v2"
 	"reflect"
 	"slices"
 	"strings"
@@ -83,8 +82,8 @@ type Settings struct {
 // An Auditor holds the verdicts. It is safe for concurrent use.
 type Auditor struct {
 	log hclog.Logger
-	// seeded, if set, gives each watch a source of draws that a test can repeat.
-	seeded func() *rand.Rand
+	// prepare, if set, lets a test seed a new watch and stand in for its counters.
+	prepare func(*watch)
 
 	mu      sync.Mutex // serialises Configure and Close
 	watches atomic.Pointer[[]*watch]
@@ -106,8 +105,8 @@ func (a *Auditor) Configure(settings Settings, subjects []Subject) {
 	for i, s := range subjects {
 		if w, err := a.find(s.Name); err == nil && w.provider == s.Provider && reflect.DeepEqual(w.specs, s.Counters) {
 			watches[i] = w
-		} else if watches[i] = newWatch(s, a.log); a.seeded != nil {
-			watches[i].seeded = a.seeded()
+		} else if watches[i] = newWatch(s, a.log); a.prepare != nil {
+			a.prepare(watches[i])
 		}
 	}
 	formFamilies(watches)

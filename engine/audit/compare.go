@@ -27,6 +27,7 @@ func (w *watch) compareLoop(ctx context.Context, interval time.Duration) {
 		w.compare(marks, w.family.Load().members())
 		select {
 		case <-ticker.C:
+		case <-w.secondLook(m):
 		case <-w.probed: // what comes after a probe is judged apart from it
 		case <-ctx.Done():
 			return
@@ -100,11 +101,29 @@ func (w *watch) compareCounter(g *gauge, records []*record, marks []*mark) *comp
 	if earlier := settledBy(marks[:len(marks)-1], g.lag); earlier.early != nil {
 		w.noteForeign(g, g.foreignRate(earlier, c.last, now))
 	}
-	// One late reading is no shortfall, unless the counter has had all the patience there is.
-	if patience := w.devices.Patience(); g.lag < patience {
-		c.lasting = min(patience, max(w.settings.Interval, time.Second)) * 9 / 10
+	if g.lag < w.devices.Patience() { // or it has had all the time there is
+		c.lasting = w.lasting()
 	}
 	return c
+}
+
+// lasting is how long a shortfall must go on to be believed without a probe, since one reading may be late.
+func (w *watch) lasting() time.Duration {
+	return min(w.devices.Patience(), max(w.settings.Interval/2, 900*time.Millisecond))
+}
+
+// secondLook fires when a shortfall that was still new at m can be believed. It is nil if there is none.
+func (w *watch) secondLook(m *mark) <-chan time.Time {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	for _, r := range w.records {
+		for _, shortAt := range []time.Time{r.ledger.shortAt, r.gauge.joint.shortAt} {
+			if wait := w.lasting() - m.readAt.Sub(shortAt); r.finding.Verdict == kstat.Hardware && !shortAt.IsZero() && wait > 0 {
+				return time.After(wait)
+			}
+		}
+	}
+	return nil
 }
 
 // settledBy returns the latest mark whose early tallies the last reading had to show. Without one, no work is due.

@@ -34,14 +34,16 @@ var (
 
 // A fakeCounter is a real counter file, which several cards may share.
 type fakeCounter struct {
-	t    *testing.T
-	file *os.File
+	t        *testing.T
+	file     *os.File
+	inMemory bool // it has no file, and counts only RSA
 
 	mu      sync.Mutex // also guards its cards
 	counted map[string]uint64
 	step    uint64
 	shown   [2]uint64
 	spec    kstat.Spec // what the configuration says of it
+	quieten func()
 	log     bytes.Buffer
 }
 
@@ -57,6 +59,7 @@ type fakeCard struct {
 	minBytes  int           // as do shorter inputs
 	share     float64       // of the rest, what the device does
 	owed      float64
+	down      map[int]bool // key sizes that it does not offer
 	noImport  bool
 	noSession bool
 	stored    map[string]*fakeKey
@@ -74,10 +77,10 @@ type fakeKey struct {
 	presence keyring.Presence
 }
 
-func newFakeCard(t *testing.T) *fakeCard { return newFakeCounter(t, t.TempDir()).card("card") }
+func newFakeCard(t *testing.T) *fakeCard { return newFakeCounter(t).card("card") }
 
-func newFakeCounter(t *testing.T, dir string) *fakeCounter {
-	file, err := os.Create(filepath.Join(dir, "kstat"))
+func newFakeCounter(t *testing.T) *fakeCounter {
+	file, err := os.Create(filepath.Join(t.TempDir(), "kstat"))
 	if err != nil {
 		t.Fatal(err)
 	}
@@ -100,17 +103,17 @@ func (c *fakeCounter) set(change func()) {
 	defer c.mu.Unlock()
 	change()
 	shown := [2]uint64{c.counted["rsaprivate"] / c.step * c.step, c.counted["aes"] / c.step * c.step}
-	if shown == c.shown {
+	same := shown == c.shown
+	if c.shown = shown; same || c.inMemory {
 		return
 	}
-	c.shown = shown
 	if _, err := c.file.WriteAt(fmt.Appendf(nil, "ncp:0:ncp0:rsaprivate\t%020d\nn2cp:0:n2cp0:aes\t%020d\n", shown[0], shown[1]), 0); err != nil {
 		c.t.Error(err)
 	}
 }
 
-// foreign is someone else's work on the device, in clumps, until the test ends or stop is called.
-func (c *fakeCounter) foreign(seed uint64, rate float64, every time.Duration) (stop func()) {
+// foreign is someone else's work on the device, in clumps, until the test ends or quieten is called.
+func (c *fakeCounter) foreign(seed uint64, rate float64, every time.Duration) {
 	ctx, stop := context.WithCancel(c.t.Context())
 	rng := rand.New(rand.NewPCG(seed, 1))
 	var wg sync.WaitGroup
@@ -120,7 +123,7 @@ func (c *fakeCounter) foreign(seed uint64, rate float64, every time.Duration) (s
 		}
 	})
 	c.t.Cleanup(wg.Wait)
-	return stop
+	c.quieten = stop
 }
 
 // store puts a key on the card, in place of any of that name.
@@ -208,7 +211,10 @@ func (c *fakeCard) State() *provider.State {
 }
 
 func (c *fakeCard) Offers(kind Kind) error {
-	if kind.Algorithm != op.RSA && kind != aes128 {
+	c.mu.Lock()
+	down := c.down[kind.Bits]
+	c.mu.Unlock()
+	if down || kind.Algorithm != op.RSA && kind.stat() != "aes" {
 		return errors.New("not offered")
 	}
 	return c.State().Down
@@ -323,6 +329,10 @@ func (c *fakeCard) probeCount() int {
 
 func (c *fakeCard) subject() Subject {
 	ncp, n2cp := c.spec, c.spec
+	if c.inMemory {
+		ncp.Profile = "ncp"
+		return Subject{Name: c.name, Provider: c, Counters: []kstat.Spec{ncp}}
+	}
 	ncp.Profile, ncp.Path, n2cp.Profile, n2cp.Path = "ncp", c.file.Name(), "n2cp", c.file.Name()
 	return Subject{Name: c.name, Provider: c, Counters: []kstat.Spec{ncp, n2cp}}
 }
@@ -339,7 +349,15 @@ func (c *fakeCard) audited(settings Settings, siblings ...*fakeCard) *Auditor {
 
 func (c *fakeCard) auditedFrom(seed uint64, settings Settings, siblings ...*fakeCard) *Auditor {
 	a, rng := New(hclog.New(&hclog.LoggerOptions{Output: c})), rand.New(rand.NewPCG(seed, 2))
-	a.seeded = func() *rand.Rand { return rand.New(rand.NewPCG(rng.Uint64(), 3)) }
+	a.prepare = func(w *watch) {
+		if w.seeded = rand.New(rand.NewPCG(rng.Uint64(), 3)); c.inMemory {
+			w.devices.Simulate(func() string {
+				c.mu.Lock()
+				defer c.mu.Unlock()
+				return fmt.Sprintf("ncp:0:ncp0:rsaprivate\t%d\n", c.shown[0])
+			})
+		}
+	}
 	subjects := []Subject{c.subject()}
 	for _, sibling := range siblings {
 		subjects = append(subjects, sibling.subject())

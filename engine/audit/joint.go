@@ -97,7 +97,7 @@ func (w *watch) auditJointly(members []member, c *comparison) {
 		*l = newJointLedger(c.last)
 	}
 	all, due, suspects := l.sum(members, c)
-	if c.enter(&l.account, all, due) {
+	if due = c.firm(&l.account, all, due); c.enter(&l.account, all, due) {
 		if all.callers > 0 || !l.again {
 			*l = newJointLedger(c.now)
 		}

@@ -9,6 +9,7 @@ import (
 	"crypto/sha3"
 	"fmt"
 	"math/big"
+	"sync"
 
 	"github.com/p11accel/p11accel/engine/op"
 	"github.com/p11accel/p11accel/engine/provider"
@@ -24,6 +25,9 @@ var searchHints = map[string]int64{
 	"field1024": 140, "field2048": 1822, "field3072": 427, "field4096": 1967,
 	"order160": 18, "order256": 108,
 }
+
+// hintedPrimes saves testing those again for each probe.
+var hintedPrimes sync.Map
 
 const publicExponent = 65537
 
@@ -97,6 +101,9 @@ func groupKey(ctx context.Context, spec provider.KeySpec) (op.Key, error) {
 // findPrime returns a prime of the given size that is residue modulo step.
 func findPrime(ctx context.Context, name string, bits int, step, residue *big.Int) (*big.Int, error) {
 	name = fmt.Sprint(name, bits)
+	if n, ok := hintedPrimes.Load(name); ok {
+		return new(big.Int).Set(n.(*big.Int)), nil
+	}
 	n := derive(name, bits)
 	n.Div(n, step).Add(n, big.NewInt(searchHints[name]+1)).Mul(n, step).Add(n, residue)
 	for !n.ProbablyPrime(0) {
@@ -104,6 +111,9 @@ func findPrime(ctx context.Context, name string, bits int, step, residue *big.In
 			return nil, err
 		}
 		n.Add(n, step)
+	}
+	if _, hinted := searchHints[name]; hinted {
+		hintedPrimes.Store(name, new(big.Int).Set(n))
 	}
 	return n, nil
 }

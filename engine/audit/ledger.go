@@ -10,6 +10,9 @@ import (
 // minSample is the least traffic that can change a verdict without a probe.
 const minSample = 16
 
+// promptLag is the most lag in a counter that is taken to show a probe's work as it is done.
+const promptLag = 500 * time.Millisecond
+
 // An account is a counter's rise since it last covered some work. It starts
 // afresh whenever the counter has caught up, so healthy hours earn no credit,
 // while a shortfall adds up until it is larger than any lag or step.
@@ -58,8 +61,16 @@ type comparison struct {
 	settled   *mark // the counter has had time to show its early tallies
 	rise      uint64
 	slack     uint64
-	// lasting is how long a shortfall must go on before it is believed without a probe.
-	lasting time.Duration
+	lasting time.Duration // see [watch.lasting]
+}
+
+// firm keeps the probes that a shortfall has started from covering for it. Their
+// latest operations are not due yet, but a prompt counter already shows them.
+func (c *comparison) firm(a *account, all, due balance) balance {
+	if a.short() && c.gauge.lag <= promptLag {
+		due.probes = all.probes
+	}
+	return due
 }
 
 // enter adds the interval to an account, whose work is all at the end of the
@@ -103,8 +114,9 @@ func (w *watch) audit(r *record, c *comparison) {
 			return
 		}
 	}
-	wasShort, due := l.short(), balanceOf(l.from, c.settled.early[e])
-	if c.enter(&l.account, balanceOf(l.from, c.now.late[e]), due) {
+	wasShort, all := l.short(), balanceOf(l.from, c.now.late[e])
+	due := c.firm(&l.account, all, balanceOf(l.from, c.settled.early[e]))
+	if c.enter(&l.account, all, due) {
 		*l = newLedger(c.now, e)
 		return
 	}

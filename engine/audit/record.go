@@ -34,7 +34,7 @@ type record struct {
 	// What real traffic has shown.
 	usedAt time.Time // when it was made, or last had work
 	ledger ledger
-	// doubted is set from a shortfall that may be this work's until the next probe.
+	// doubted is set from a shortfall that may be this work's until a probe has settled it.
 	doubted bool
 	// refuted is set while the verdict rests on real traffic alone, so that another key's probe cannot change it.
 	refuted bool
@@ -196,10 +196,12 @@ func (w *watch) remember(work Work, user uint32, o outcome) kstat.Finding {
 		r.refuted = o.own && !work.stored() && o.Verdict != kstat.Unknown
 		w.judge(r, o.Finding)
 	}
-	r.doubted, r.covered = false, false
+	r.doubted, r.covered = r.doubted && r.finding.Verdict == kstat.Unknown, false
 	r.asked.Store(false)
 	w.planNext(r, o, stands)
-	signal(w.probed)
+	for _, sibling := range w.family.Load().watches {
+		signal(sibling.probed)
+	}
 	return r.finding
 }
 

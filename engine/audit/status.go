@@ -93,6 +93,7 @@ func sumUp(works []Work, statuses map[Work]Status, tallied map[Work]uint64) Stat
 			worst = statuses[work]
 		}
 	}
+	worst.Lost = slices.ContainsFunc(telling, func(work Work) bool { return statuses[work].Lost })
 	if worst.Key != "" {
 		worst.Key, worst.Reason = "", worst.Reason+" (with a stored key)"
 	}

@@ -51,6 +51,8 @@ var (
 	lanesFilled  = describe("batch_lanes_filled_total", "Requests that RSA batches held.", "provider")
 	latency      = describe("request_duration_seconds", "Time from a request's arrival to its result.", "provider")
 	verdict      = describe("verdict", "1 for the audit's current verdict, and 0 for the others.", "provider", "algorithm", "verdict", "simulated")
+	proved       = describe("verdict_proved_timestamp_seconds", "When a probe last proved a standing verdict of hardware.", "provider", "algorithm", "simulated")
+	storedKeys   = describe("stored_key_verdicts", "Stored keys' verdicts, counted by what they are.", "provider", "verdict", "simulated")
 
 	deviceCounter = describe("device_statistic", "A statistic as the device reports it. It may wrap or be reset.",
 		"module", "device_instance", "name", "statistic", "simulated")
@@ -150,8 +152,18 @@ func (e emitter) provider(p control.ProviderStatus) {
 	e <- prometheus.MustNewConstHistogram(latency, total, p.Latency.Sum, buckets, p.Name)
 
 	for _, v := range p.Verdicts {
-		for _, each := range []kstat.Verdict{kstat.Hardware, kstat.Software, kstat.Partial, kstat.Unknown} {
+		if !v.Proved.IsZero() {
+			e.emit(proved, prometheus.GaugeValue, float64(v.Proved.Unix()), []string{p.Name, v.Algorithm, simulated})
+		}
+	}
+	byVerdict := map[string]int{}
+	for _, v := range p.KeyVerdicts {
+		byVerdict[v.Verdict]++
+	}
+	for _, each := range []kstat.Verdict{kstat.Hardware, kstat.Software, kstat.Partial, kstat.Unknown} {
+		for _, v := range p.Verdicts {
 			e.flag(verdict, v.Verdict == string(each), p.Name, v.Algorithm, string(each), simulated)
 		}
+		e.gauge(storedKeys, byVerdict[string(each)], p.Name, string(each), simulated)
 	}
 }

@@ -10,6 +10,7 @@ import (
 	"regexp"
 	"strings"
 	"testing"
+	"time"
 
 	"github.com/p11accel/p11accel/ipc/control"
 	"github.com/p11accel/p11accel/kstat"
@@ -33,8 +34,9 @@ func (f *fake) Counters(context.Context) ([]kstat.Row, []string) {
 func newFake() *fake {
 	return &fake{status: control.DaemonStatus{Fallbacks: map[string]uint64{"rsaprivate": 2}, Providers: []control.ProviderStatus{{
 		Name: "card0", State: control.Up, Simulated: true, Workers: 8, WorkersUp: 6, Operations: map[string]uint64{"rsaprivate": 7},
-		Latency:  control.Latency{Bounds: []float64{0.001, 0.01}, Counts: []uint64{4, 2, 1}},
-		Verdicts: []control.Standing{{Algorithm: "rsa2048", Verdict: "hardware"}},
+		Latency:     control.Latency{Bounds: []float64{0.001, 0.01}, Counts: []uint64{4, 2, 1}},
+		Verdicts:    []control.Standing{{Algorithm: "rsa2048", Verdict: "hardware", Proved: time.Unix(900, 0)}},
+		KeyVerdicts: []control.Standing{{Algorithm: "rsa2048", Verdict: "hardware", Key: "www"}},
 	}}}}
 }
 
@@ -65,6 +67,8 @@ func TestMetrics(t *testing.T) {
 		`p11accel_request_duration_seconds_count{provider="card0"} 7`,
 		`p11accel_verdict{algorithm="rsa2048",provider="card0",simulated="true",verdict="hardware"} 1`,
 		`p11accel_verdict{algorithm="rsa2048",provider="card0",simulated="true",verdict="software"} 0`,
+		`p11accel_verdict_proved_timestamp_seconds{algorithm="rsa2048",provider="card0",simulated="true"} 900`,
+		`p11accel_stored_key_verdicts{provider="card0",simulated="true",verdict="hardware"} 1`,
 		`p11accel_device_statistic{device_instance="0",module="ncp",name="a\"b\n` + "\uFFFD" + `",simulated="true",statistic="rsaprivate"} 12`,
 		`p11accel_device_sources_unreadable 1`,
 	} {

@@ -118,6 +118,7 @@ func (e *exam) checkCounters() {
 	}
 	if counted && len(report.Problems) == 0 {
 		e.report(OK, "", "the daemon can read every provider's counters; `p11accel verify` tests them")
+		e.checkForeignTraffic(ctx)
 	}
 }
 

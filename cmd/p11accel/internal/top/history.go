@@ -38,6 +38,8 @@ type Provider struct {
 	Mean     float64            `json:"mean_seconds"`
 	P99      float64            `json:"p99_bound_seconds"`
 	Verdicts []control.Standing `json:"verdicts"`
+	// KeyVerdicts are the stored keys', with those that are not hardware first.
+	KeyVerdicts []control.Standing `json:"key_verdicts,omitempty"`
 
 	software      bool
 	rates, delays []float64 // oldest first
@@ -79,7 +81,8 @@ func (h *History) Add(status control.DaemonStatus, now time.Time) Frame {
 		was := find(before.Providers, func(p control.ProviderStatus) bool { return p.Name == is.Name })
 		p := Provider{
 			Name: is.Name, State: is.State, Simulated: is.Simulated, software: is.Software, Queued: is.Queued, Verdicts: is.Verdicts,
-			Errors: rate(is.Errors, was.Errors), Rates: map[string]float64{},
+			KeyVerdicts: is.WorstKeys(),
+			Errors:      rate(is.Errors, was.Errors), Rates: map[string]float64{},
 		}
 		for statistic, n := range is.Operations {
 			if r := rate(n, was.Operations[statistic]); r > 0 {

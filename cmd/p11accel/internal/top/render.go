@@ -128,6 +128,12 @@ func (s Screen) details(p Provider) []string {
 			lines = append(lines, fmt.Sprintf("    %s: %s", v.Algorithm, v.Verdict))
 		}
 	}
+	const namedKeys = 3
+	for _, v := range p.KeyVerdicts[:min(len(p.KeyVerdicts), namedKeys)] {
+		if v.Verdict != "hardware" {
+			lines = append(lines, fmt.Sprintf("    key %s, %s: %s", v.Key, v.Algorithm, v.Verdict))
+		}
+	}
 	return lines
 }
 

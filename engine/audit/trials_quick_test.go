@@ -1,0 +1,6 @@
+//go:build !system
+
+package audit
+
+// `make test-system` runs the rest.
+const trials = 400

@@ -1,0 +1,5 @@
+//go:build system
+
+package audit
+
+const trials = 10000
