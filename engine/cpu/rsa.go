@@ -8,13 +8,14 @@ import (
 
 	"github.com/p11accel/p11accel/engine/cpu/internal/general"
 	"github.com/p11accel/p11accel/engine/cpu/internal/kernel"
+	"github.com/p11accel/p11accel/engine/internal/modular"
 	"github.com/p11accel/p11accel/engine/op"
 	"github.com/p11accel/p11accel/engine/provider"
 )
 
 type rsaKey struct {
 	facts
-	public *general.PublicKey
+	public *modular.PublicKey
 	bits   int
 	// forms is indexed like the provider's kernels, with nil where one does not hold the key.
 	forms   []kernel.Key
@@ -28,7 +29,7 @@ func (p *Provider) loadRSA(material op.Key) (provider.Key, error) {
 		return nil, err
 	}
 	k := &rsaKey{facts: factsOf(material), forms: make([]kernel.Key, len(p.kernels))}
-	if k.public, err = general.NewPublicKey(public.(*rsa.PublicKey)); err != nil {
+	if k.public, err = modular.NewPublicKey(public.(*rsa.PublicKey)); err != nil {
 		return nil, op.ErrUnsupported.Errorf("%w", err)
 	}
 	if len(material.Private) == 0 {

@@ -14,6 +14,7 @@ import (
 	"github.com/p11accel/p11accel/engine/cpu/internal/avx2"
 	"github.com/p11accel/p11accel/engine/cpu/internal/general"
 	"github.com/p11accel/p11accel/engine/cpu/internal/kernel"
+	"github.com/p11accel/p11accel/engine/internal/modular"
 	"github.com/p11accel/p11accel/engine/op"
 	"github.com/p11accel/p11accel/engine/provider"
 	"github.com/p11accel/p11accel/internal/testkit/rsatest"
@@ -43,7 +44,7 @@ func newWay(name string, private *rsa.PrivateKey, requests int, kernels ...kerne
 		return nil, err
 	}
 	var err error
-	k.public, err = general.NewPublicKey(&private.PublicKey)
+	k.public, err = modular.NewPublicKey(&private.PublicKey)
 	return &way{rsaKey: k, name: name, provider: p, requests: requests}, err
 }
 
@@ -82,7 +83,7 @@ func allWays(t testing.TB, private *rsa.PrivateKey) (ways []*way) {
 
 func checkCases(t *testing.T, private *rsa.PrivateKey, cases []rsatest.Case) {
 	t.Helper()
-	public, err := general.NewPublicKey(&private.PublicKey)
+	public, err := modular.NewPublicKey(&private.PublicKey)
 	if err != nil {
 		t.Fatal(err)
 	}
@@ -163,11 +164,11 @@ func TestErrorsLeaveOutputAlone(t *testing.T) {
 			t.Errorf("got %v and %x, want %v", err, dst, want)
 		}
 	}
-	public, _ := general.NewPublicKey(&private.PublicKey)
-	fails(public.Public, private.N.Bytes(), general.ErrRange)
+	public, _ := modular.NewPublicKey(&private.PublicKey)
+	fails(public.Public, private.N.Bytes(), modular.ErrRange)
 	for _, key := range allWays(t, private) {
-		fails(key.Private, private.N.Bytes(), general.ErrRange)
-		fails(key.Private, bytes.Repeat([]byte{0xff}, len(good)), general.ErrRange)
+		fails(key.Private, private.N.Bytes(), modular.ErrRange)
+		fails(key.Private, bytes.Repeat([]byte{0xff}, len(good)), modular.ErrRange)
 		fails(key.Private, good[1:], nil)
 		key.Close()
 		fails(key.Private, good, general.ErrClosed)
@@ -270,7 +271,7 @@ func BenchmarkLibcrypto(b *testing.B) {
 
 func BenchmarkPublic(b *testing.B) {
 	benchmark(b, func(b *testing.B, key *rsa.PrivateKey) func(dst, src []byte) error {
-		public, err := general.NewPublicKey(&key.PublicKey)
+		public, err := modular.NewPublicKey(&key.PublicKey)
 		if err != nil {
 			b.Fatal(err)
 		}

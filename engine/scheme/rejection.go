@@ -2,13 +2,14 @@ package scheme
 
 import (
 	"crypto/hmac"
+	"crypto/rsa"
 	"crypto/sha256"
 	"crypto/sha3"
-	"math/big"
 	"sync/atomic"
 
 	"filippo.io/bigmod"
 
+	"github.com/p11accel/p11accel/engine/internal/modular"
 	"github.com/p11accel/p11accel/engine/keyring"
 	"github.com/p11accel/p11accel/engine/op"
 	"github.com/p11accel/p11accel/engine/provider"
@@ -16,14 +17,16 @@ import (
 
 // An rsaMemo is what the result check and implicit rejection need of an RSA key.
 type rsaMemo struct {
-	modulus  *bigmod.Modulus
-	exponent uint
-	secret   atomic.Pointer[[32]byte]
+	key    *modular.PublicKey // nil for an impossible key, whose results all fail the check
+	secret atomic.Pointer[[32]byte]
 }
 
 func newRSAMemo(k op.Key) keyring.Memo {
-	modulus, _ := bigmod.NewModulus(k.Public[0]) // every key has been checked, and its modulus is odd
-	return &rsaMemo{modulus: modulus, exponent: uint(new(big.Int).SetBytes(k.Public[1]).Uint64())}
+	m := new(rsaMemo)
+	if public, err := k.PublicKey(); err == nil {
+		m.key, _ = modular.NewPublicKey(public.(*rsa.PublicKey))
+	}
+	return m
 }
 
 func (o *Operation) rsa() *rsaMemo { return o.Grant.Key.Memo(newRSAMemo).(*rsaMemo) }
@@ -36,11 +39,8 @@ func (m *rsaMemo) Wipe() {
 
 // public is the public operation, in time that depends only on the exponent.
 func (m *rsaMemo) public(block []byte) ([]byte, bool) {
-	x, err := bigmod.NewNat().SetBytes(block, m.modulus)
-	if err != nil {
-		return nil, false
-	}
-	return bigmod.NewNat().ExpShortVarTime(x, m.exponent, m.modulus).Bytes(m.modulus), true
+	result := make([]byte, len(block))
+	return result, m.key != nil && m.key.Public(result, block) == nil
 }
 
 // deriveRejectionSecret makes the key's secret for implicit rejection: the hash
@@ -58,11 +58,15 @@ func (o *Operation) deriveRejectionSecret() error {
 	var root []byte
 	switch material := k.Material(); {
 	case material != nil:
-		x, err := bigmod.NewNat().SetBytes(block, m.modulus)
+		n, err := bigmod.NewModulus(modulus)
 		if err != nil {
 			return err
 		}
-		root = bigmod.NewNat().Exp(x, material.Private[0], m.modulus).Bytes(m.modulus)
+		x, err := bigmod.NewNat().SetBytes(block, n)
+		if err != nil {
+			return err
+		}
+		root = bigmod.NewNat().Exp(x, material.Private[0], n).Bytes(n)
 	case o.site.Key.Forms&provider.Raw != 0:
 		t := provider.Task{Request: op.Request{Algorithm: op.RSA, Verb: op.Decrypt, Input: block}, Key: o.Task.Key, Deadline: o.Task.Deadline}
 		o.site.Provider.Run([]*provider.Task{&t})

@@ -2,7 +2,7 @@ package avx2
 
 import (
 	"github.com/p11accel/p11accel/engine/cpu/internal/crt"
-	"github.com/p11accel/p11accel/engine/cpu/internal/word"
+	"github.com/p11accel/p11accel/engine/internal/word"
 )
 
 // laneCode is the assembly for two requests of one size. The generator, in

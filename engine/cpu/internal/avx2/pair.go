@@ -2,7 +2,7 @@ package avx2
 
 import (
 	"github.com/p11accel/p11accel/engine/cpu/internal/crt"
-	"github.com/p11accel/p11accel/engine/cpu/internal/word"
+	"github.com/p11accel/p11accel/engine/internal/word"
 )
 
 // folds is the number of powers of 2^-radix that a reduction multiplies by.

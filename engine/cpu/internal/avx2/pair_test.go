@@ -7,7 +7,7 @@ import (
 	"testing"
 
 	"github.com/p11accel/p11accel/engine/cpu/internal/crt"
-	"github.com/p11accel/p11accel/engine/cpu/internal/word"
+	"github.com/p11accel/p11accel/engine/internal/word"
 	"github.com/p11accel/p11accel/internal/testkit/rsatest"
 )
 

@@ -3,7 +3,7 @@ package crt
 import (
 	"unsafe"
 
-	"github.com/p11accel/p11accel/engine/cpu/internal/word"
+	"github.com/p11accel/p11accel/engine/internal/word"
 )
 
 // An Arithmetic is the part of a kernel that is written for its instructions. It

@@ -5,7 +5,7 @@ import (
 	"math"
 	"math/big"
 
-	"github.com/p11accel/p11accel/engine/cpu/internal/word"
+	"github.com/p11accel/p11accel/engine/internal/word"
 )
 
 // A Key is a two-prime private key, prepared for one value of R.

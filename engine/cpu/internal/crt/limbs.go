@@ -1,6 +1,6 @@
 package crt
 
-import "github.com/p11accel/p11accel/engine/cpu/internal/word"
+import "github.com/p11accel/p11accel/engine/internal/word"
 
 // These functions move numbers between plain 64-bit words and a lane's limbs.
 // Each takes radix modulo 64 so that the compiler drops its checks on the shifts.

@@ -18,7 +18,7 @@ package crt
 import (
 	"math/bits"
 
-	"github.com/p11accel/p11accel/engine/cpu/internal/word"
+	"github.com/p11accel/p11accel/engine/internal/word"
 )
 
 // An Op is one raw private operation. In and Out are big-endian and as long as

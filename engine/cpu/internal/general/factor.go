@@ -6,13 +6,14 @@ import (
 	"math/big"
 
 	"github.com/p11accel/p11accel/engine/cpu/internal/libcrypto"
-	"github.com/p11accel/p11accel/engine/cpu/internal/word"
+	"github.com/p11accel/p11accel/engine/internal/modular"
+	"github.com/p11accel/p11accel/engine/internal/word"
 )
 
 // A factor is one prime of the modulus, with its share of the private key. Reduction
 // and recombination are done here, because libcrypto exports no fixed-width form of them.
 type factor struct {
-	prime *modulus
+	prime *modular.Modulus
 	power libcrypto.Power
 	// before is the product of the earlier factors, and inverse is its inverse
 	// modulo prime. The first factor has neither.
@@ -42,15 +43,15 @@ func newFactor(key *rsa.PrivateKey, i int, p, before *big.Int) (*factor, error) 
 	if exponent == nil || inverse == nil || exponent.BitLen() > p.BitLen() || inverse.BitLen() > p.BitLen() {
 		return nil, errors.New("RSA private key's exponents or coefficients do not belong to its primes")
 	}
-	f := &factor{prime: newModulus(p)}
+	f := &factor{prime: modular.NewModulus(p)}
 	if i > 0 {
 		f.before = word.FromBig(before, word.Count(before.BitLen()))
-		f.inverse = word.FromBig(inverse, f.prime.len())
+		f.inverse = word.FromBig(inverse, f.prime.Len())
 	}
-	d := word.FromBig(exponent, f.prime.len())
+	d := word.FromBig(exponent, f.prime.Len())
 	defer clear(d)
 	var err error
-	f.power, err = libcrypto.NewPower(f.prime.words, d)
+	f.power, err = libcrypto.NewPower(f.prime.Words, d)
 	return f, err
 }
 
@@ -64,13 +65,13 @@ func inverseVarTime(x, p *big.Int) *big.Int { return new(big.Int).ModInverse(x, 
 
 // extend takes m, the root of c modulo the earlier factors, and makes it the root
 // modulo this one too, by Garner's method.
-func (f *factor) extend(m, c []uint64, s *scratch) error {
-	defer s.rewind(s.mark())
+func (f *factor) extend(m, c []uint64, s *modular.Scratch) error {
+	defer s.Rewind(s.Mark())
 	p := f.prime
-	x, y := s.words(p.len()), s.words(p.len())
+	x, y := s.Take(p.Len()), s.Take(p.Len())
 	// Into Montgomery form and out again is c mod p, without a division.
-	p.toMontgomery(x, c, s)
-	p.fromMontgomery(x, x, s)
+	p.ToMontgomery(x, c, s)
+	p.FromMontgomery(x, x, s)
 	if err := f.power.Raise(x); err != nil {
 		return err
 	}
@@ -80,17 +81,17 @@ func (f *factor) extend(m, c []uint64, s *scratch) error {
 	}
 	// m += before * ((x-m)/before mod p). That leaves m alone modulo the earlier
 	// factors, and makes it x modulo p. The plain inverse cancels the factor of R.
-	p.toMontgomery(x, x, s)
-	p.toMontgomery(y, m[:len(f.before)], s)
-	word.SubMod(x, y, p.words)
-	p.mul(x, x, f.inverse, s)
+	p.ToMontgomery(x, x, s)
+	p.ToMontgomery(y, m[:len(f.before)], s)
+	word.SubMod(x, y, p.Words)
+	p.Mul(x, x, f.inverse, s)
 	word.AddProduct(m, f.before, x)
 	return nil
 }
 
 func (f *factor) wipe() {
 	f.power.Wipe()
-	f.prime.wipe()
+	f.prime.Wipe()
 	clear(f.before)
 	clear(f.inverse)
 }

@@ -1,9 +1,7 @@
-// Package general does raw RSA in constant time for any key on any CPU: every
-// public operation, and the private ones whose key no kernel takes. Start at
-// [NewKey] and [NewPublicKey].
+// Package general does RSA private operations in constant time for any key on any
+// CPU, and so takes those that no kernel does. Start at [NewKey].
 //
-// libcrypto exponentiates modulo each prime. The rest is fixed-width arithmetic
-// from package word.
+// libcrypto exponentiates modulo each prime. The rest is fixed-width arithmetic.
 package general
 
 import (
@@ -12,7 +10,8 @@ import (
 	"math/big"
 	"sync"
 
-	"github.com/p11accel/p11accel/engine/cpu/internal/word"
+	"github.com/p11accel/p11accel/engine/internal/modular"
+	"github.com/p11accel/p11accel/engine/internal/word"
 )
 
 var (
@@ -25,7 +24,7 @@ var (
 // A Key is an RSA private key with any number of primes, of any sizes. It is
 // safe for concurrent use.
 type Key struct {
-	public *PublicKey
+	public *modular.PublicKey
 
 	mu      sync.RWMutex // keeps Close from freeing what libcrypto is reading
 	factors []*factor    // nil once closed
@@ -34,7 +33,7 @@ type Key struct {
 // CheckKey refuses a key whose numbers could not even be laid out in words. It
 // does not show that they belong together, which each result's check does.
 func CheckKey(key *rsa.PrivateKey) error {
-	if _, err := newBound(&key.PublicKey); err != nil {
+	if err := modular.CheckKey(&key.PublicKey); err != nil {
 		return err
 	}
 	if len(key.Primes) < 2 {
@@ -51,7 +50,7 @@ func CheckKey(key *rsa.PrivateKey) error {
 // NewKey copies a precomputed key that has passed [CheckKey]. Close frees it.
 // It calls the functions named VarTime, which no private operation does on a secret.
 func NewKey(key *rsa.PrivateKey) (*Key, error) {
-	public, err := NewPublicKey(&key.PublicKey)
+	public, err := modular.NewPublicKey(&key.PublicKey)
 	if err != nil {
 		return nil, err
 	}
@@ -99,21 +98,21 @@ func (k *Key) Private(dst, src []byte) error {
 	if k.factors == nil {
 		return ErrClosed
 	}
-	s := getScratch()
-	defer s.release()
-	n := k.public.n
+	s := modular.GetScratch()
+	defer s.Release()
+	n := k.public.N
 	// m has spare words, because each factor's length is rounded up to whole ones.
-	c, m, back := s.words(n.len()), s.words(2*n.len()+1), s.words(n.len())
+	c, m, back := s.Take(n.Len()), s.Take(2*n.Len()+1), s.Take(n.Len())
 	word.Decode(c, src)
 	for _, f := range k.factors {
 		if err := f.extend(m, c, s); err != nil {
 			return err
 		}
 	}
-	m = m[:n.len()]
+	m = m[:n.Len()]
 	// A result that is wrong modulo one prime only would reveal the others.
-	k.public.raiseVarTime(back, m, s)
-	if word.Equal(back, c)&word.Less(m, n.words) == 0 {
+	k.public.RaiseVarTime(back, m, s)
+	if word.Equal(back, c)&word.Less(m, n.Words) == 0 {
 		return ErrCheck
 	}
 	word.Encode(dst, m)

@@ -2,7 +2,7 @@ package ifma
 
 import (
 	"github.com/p11accel/p11accel/engine/cpu/internal/crt"
-	"github.com/p11accel/p11accel/engine/cpu/internal/word"
+	"github.com/p11accel/p11accel/engine/internal/word"
 )
 
 const (

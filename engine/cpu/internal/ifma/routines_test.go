@@ -10,7 +10,7 @@ import (
 
 	"github.com/p11accel/p11accel/engine/cpu/internal/ifma"
 	"github.com/p11accel/p11accel/engine/cpu/internal/testkit/ifmatest"
-	"github.com/p11accel/p11accel/engine/cpu/internal/word"
+	"github.com/p11accel/p11accel/engine/internal/word"
 	"github.com/p11accel/p11accel/internal/testkit/rsatest"
 )
 

@@ -46,14 +46,24 @@ func (f *File) Slice(name string) operand.Mem {
 	return operand.Mem{Base: f.Load(f.Param(name).Base(), f.GP64())}
 }
 
-// Broadcast fills a vector with a constant.
-func (f *File) Broadcast(word uint64, to reg.VecPhysical) {
-	m, ok := f.words[word]
-	if !ok {
-		m = f.ConstData(fmt.Sprintf("x%x", word), operand.U64(word))
-		f.words[word] = m
+// Word returns a constant in memory.
+func (f *File) Word(word uint64) operand.Mem {
+	if _, ok := f.words[word]; !ok {
+		f.words[word] = f.ConstData(fmt.Sprintf("x%x", word), operand.U64(word))
 	}
-	f.VPBROADCASTQ(m, to)
+	return f.words[word]
+}
+
+// Broadcast fills a vector with a constant.
+func (f *File) Broadcast(word uint64, to reg.VecPhysical) { f.VPBROADCASTQ(f.Word(word), to) }
+
+// Argument returns where a uint64 parameter lies.
+func (f *File) Argument(name string) operand.Mem {
+	argument, err := f.Param(name).Resolve()
+	if err != nil {
+		log.Fatal(err)
+	}
+	return argument.Addr
 }
 
 // Scalar returns a uint64 parameter.

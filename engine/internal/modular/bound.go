@@ -1,4 +1,4 @@
-package general
+package modular
 
 import (
 	"crypto/rsa"
@@ -13,6 +13,12 @@ var ErrRange = errors.New("RSA input is not below the modulus")
 
 // A bound is a modulus in big-endian bytes, which inputs must stay below.
 type bound []byte
+
+// CheckKey refuses what [NewPublicKey] would, at less cost.
+func CheckKey(key *rsa.PublicKey) error {
+	_, err := newBound(key)
+	return err
+}
 
 // newBound checks that this package can work with key.
 func newBound(key *rsa.PublicKey) (bound, error) {

@@ -12,7 +12,7 @@ import (
 func TestArithmeticMatchesBig(t *testing.T) {
 	rng := rand.New(rand.NewPCG(1, 0))
 	for i := range 2000 {
-		n := 1 + i%27
+		n := 1 + i%33
 		same := func(name string, got []uint64, want *big.Int) {
 			t.Helper()
 			if !slices.Equal(got, FromBig(want, len(got))) {

@@ -4,7 +4,7 @@
 // compiler could turn into a branch.
 package word
 
-//go:generate go run -C ../gen ./mulx
+//go:generate go run -C ../../cpu/internal/gen ./mulx
 
 import (
 	"encoding/binary"
@@ -85,6 +85,14 @@ func Equal(x, y []uint64) uint64 {
 // addIf adds y to z if on is 1, and returns the carry. -on is a mask of all ones or none.
 func addIf(on uint64, z, y []uint64) (carry uint64) {
 	y = y[:len(z)]
+	// Four at a time, since the compiler keeps a carry in the flags only within a run of them.
+	for ; len(z) >= 4 && len(y) >= 4; z, y = z[4:], y[4:] {
+		a, b, c, d := y[0]&-on, y[1]&-on, y[2]&-on, y[3]&-on
+		z[0], carry = bits.Add64(z[0], a, carry)
+		z[1], carry = bits.Add64(z[1], b, carry)
+		z[2], carry = bits.Add64(z[2], c, carry)
+		z[3], carry = bits.Add64(z[3], d, carry)
+	}
 	for i := range z {
 		z[i], carry = bits.Add64(z[i], y[i]&-on, carry)
 	}
@@ -94,6 +102,13 @@ func addIf(on uint64, z, y []uint64) (carry uint64) {
 // subIf subtracts y from z if on is 1, and returns the borrow.
 func subIf(on uint64, z, y []uint64) (borrow uint64) {
 	y = y[:len(z)]
+	for ; len(z) >= 4 && len(y) >= 4; z, y = z[4:], y[4:] {
+		a, b, c, d := y[0]&-on, y[1]&-on, y[2]&-on, y[3]&-on
+		z[0], borrow = bits.Sub64(z[0], a, borrow)
+		z[1], borrow = bits.Sub64(z[1], b, borrow)
+		z[2], borrow = bits.Sub64(z[2], c, borrow)
+		z[3], borrow = bits.Sub64(z[3], d, borrow)
+	}
 	for i := range z {
 		z[i], borrow = bits.Sub64(z[i], y[i]&-on, borrow)
 	}
@@ -122,25 +137,26 @@ func AddMul(z, x []uint64, y uint64) (carry uint64) {
 	return carry
 }
 
-// addRows adds x times y[i]*scale at word i of z, for each i in turn, and stores
-// what that carries out in carries[i]. The slices may overlap.
-func addRows(z, x, y, carries []uint64, scale uint64) {
-	if addRowsFast(z, x, y, carries, scale) {
+// block is the words that the assembly takes at a time.
+const block = 8
+
+// AddProduct adds x*y to z, which must have room, and be zero from word len(x) up.
+func AddProduct(z, x, y []uint64) {
+	z = z[:len(x)+len(y)]
+	if fast(x, y) {
+		for i := 0; i < len(y); i += block {
+			addStripMULX(z[i:], x, y[i:], z[i+len(x):], uint64(len(x)/block))
+		}
 		return
 	}
-	for i := range y {
-		carries[i] = AddMul(z[i:], x, y[i]*scale)
+	for i, v := range y {
+		z[i+len(x)] = AddMul(z[i:], x, v)
 	}
 }
 
-// AddProduct adds x*y to z, which must have room, and be zero from word len(x) up.
-func AddProduct(z, x, y []uint64) { addRows(z, x, y, z[len(x):], 1) }
-
 // Square sets z, which must be zero, to x*x. spare is as long as z, and zero too.
-//
-// It works in blocks of words, and finds the product of each two different blocks once.
+// It finds the product of each two different blocks once, and doubles them.
 func Square(z, x, spare []uint64) {
-	const block = 8 // what the fast rows take
 	if len(x)%block != 0 {
 		AddProduct(z, x, x)
 		return
@@ -152,19 +168,30 @@ func Square(z, x, spare []uint64) {
 			AddProduct(spare[2*i+block:], later, these)
 		}
 	}
-	two, carry := [...]uint64{2}, [1]uint64{}
-	addRows(z, spare, two[:], carry[:], 1)
+	var top uint64
+	for i, v := range spare {
+		spare[i], top = v<<1|top, v>>63
+	}
+	addIf(1, z, spare)
 }
 
 // Reduce sets z to t/R mod m, where R is 2^(64*len(m)) and k0 is NegInverse(m[0]).
 // t, which must be below R*m, is overwritten.
 //
-// Row i adds m times t[i]*k0, the multiple that makes word i zero. After the last
-// row t is a multiple of R, and its top half, below 2m, is the quotient.
+// Row i adds m times t[i]*k0, the multiple that makes word i zero, and that word then keeps
+// what the row carries out. After the last row, t's top half and those carries add up to below 2m.
 func Reduce(z, t, m []uint64, k0 uint64) {
-	low := t[:len(m)]
-	addRows(t, m, low, low, k0) // each row clears a word, which then keeps its carry
-	copy(z, t[len(m):])
+	low, high := t[:len(m)], t[len(m):2*len(m)]
+	if len(m) > block && fast(m, m) {
+		for i := 0; i < len(m); i += block {
+			reduceStripMULX(t[i:], m, k0, uint64(len(m)/block-1))
+		}
+	} else {
+		for i := range low {
+			low[i] = AddMul(t[i:], m, t[i]*k0)
+		}
+	}
+	copy(z, high)
 	Settle(z, addIf(1, z, low), m)
 }
 
