@@ -6,7 +6,6 @@
 #include "waiter.h"
 
 #include <errno.h>
-#include <fcntl.h>
 #include <poll.h>
 #include <string.h>
 #include <sys/socket.h>
@@ -16,8 +15,6 @@
 enum {
     FIRST_BACKOFF_MS = 5,
     LONGEST_BACKOFF_MS = 80,
-    /* How often a blocked recv looks at the clock. Set once, it costs an operation nothing. */
-    RECEIVE_TICK_US = 200 * 1000,
     /* Hello costs a daemon nothing, so under P11ACCEL_OPTIONAL one that takes longer is taken to have stopped. */
     OPTIONAL_GREETING_MS = 2000,
 };
@@ -48,14 +45,12 @@ void p11a_call_hurry(struct p11a_call *call, uint32_t ms)
 static bool dial_path(struct p11a_conn *conn, const char *path, size_t len)
 {
     struct sockaddr_un address = {.sun_family = AF_UNIX};
-    const struct timeval tick = {.tv_usec = RECEIVE_TICK_US};
     struct ucred peer;
     socklen_t peer_size = sizeof peer;
 
     memcpy(address.sun_path, path, len);
     if (!p11a_conn_open(conn) ||
         P11A_UNCANCELLED(connect(conn->fd, (const struct sockaddr *)&address, sizeof address)) != 0 ||
-        fcntl(conn->fd, F_SETFL, 0) != 0 || setsockopt(conn->fd, SOL_SOCKET, SO_RCVTIMEO, &tick, sizeof tick) != 0 ||
         getsockopt(conn->fd, SOL_SOCKET, SO_PEERCRED, &peer, &peer_size) != 0)
         return false;
     p11a_denial_end(address.sun_path);

@@ -3,6 +3,7 @@
 #include "waiter.h"
 
 #include <errno.h>
+#include <limits.h>
 #include <poll.h>
 #include <string.h>
 #include <sys/socket.h>
@@ -88,13 +89,13 @@ static bool receive_reply(struct p11a_call *call, struct p11a_header *header)
     const int64_t give_up = call->deadline + (call->hurried ? 0 : GRACE_MS);
 
     for (;;) {
-        bool waited = waiter && p11a_waiter_pause(waiter, conn->fd, give_up);
-        if (!waited && call->hurried) { /* a blocked recv looks at the clock too seldom */
-            p11a_readable(conn, (int)p11a_call_time_left(call));
-            waited = true;
+        /* Not in recv, which Linux would also wake, for nothing, when the daemon reads the request. */
+        if (!waiter || !p11a_waiter_pause(waiter, conn->fd, give_up)) {
+            int64_t left = give_up - p11a_now();
+            p11a_readable(conn, left < 1 ? 1 : left < INT_MAX ? (int)left : INT_MAX);
         }
         size_t before = conn->in.len;
-        if (!p11a_receive_some(conn, waited ? MSG_DONTWAIT : 0, header, call->error))
+        if (!p11a_receive_some(conn, header, call->error))
             return false;
         if (!conn->awaited)
             return true;

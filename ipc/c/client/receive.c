@@ -19,7 +19,7 @@ bool p11a_conn_malformed(struct p11a_conn *conn, struct p11a_error *error)
                      (int)conn->path.len, (const char *)conn->path.data);
 }
 
-bool p11a_receive_some(struct p11a_conn *conn, int flags, struct p11a_header *header, struct p11a_error *error)
+bool p11a_receive_some(struct p11a_conn *conn, struct p11a_header *header, struct p11a_error *error)
 {
     struct p11a_buffer *in = &conn->in;
 
@@ -27,7 +27,7 @@ bool p11a_receive_some(struct p11a_conn *conn, int flags, struct p11a_header *he
         p11a_conn_close(conn);
         return p11a_fail(error, P11A_ERR_MEMORY, "out of memory");
     }
-    ssize_t got = P11A_UNCANCELLED(recv(conn->fd, in->data + in->len, in->room - in->len, flags));
+    ssize_t got = P11A_UNCANCELLED(recv(conn->fd, in->data + in->len, in->room - in->len, MSG_DONTWAIT));
     if (got <= 0)
         return (got < 0 && (errno == EAGAIN || errno == EINTR)) || p11a_conn_lost(conn, error);
     in->len += (size_t)got;
@@ -53,7 +53,7 @@ bool p11a_still_awaited(struct p11a_conn *conn)
         return false;
     if (!droppable)
         return !p11a_readable(conn, 0);
-    return p11a_receive_some(conn, MSG_DONTWAIT, &header, &unreported) && conn->in.len == 0;
+    return p11a_receive_some(conn, &header, &unreported) && conn->in.len == 0;
 }
 
 bool p11a_readable(const struct p11a_conn *conn, int wait_ms)

@@ -9,10 +9,10 @@ bool p11a_conn_lost(struct p11a_conn *conn, struct p11a_error *error);
 bool p11a_conn_malformed(struct p11a_conn *conn, struct p11a_error *error);
 
 /*
- * Reads once towards the awaited reply, and clears conn->awaited if that completes it.
+ * Reads once, without waiting, towards the awaited reply, and clears conn->awaited if that completes it.
  * *header is that of what has been read so far. A failure closes the connection.
  */
-bool p11a_receive_some(struct p11a_conn *conn, int flags, struct p11a_header *header, struct p11a_error *error);
+bool p11a_receive_some(struct p11a_conn *conn, struct p11a_header *header, struct p11a_error *error);
 
 /*
  * For the connection of a call that will never go on: whether the daemon is still
