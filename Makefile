@@ -79,6 +79,7 @@ test: setup-test
 test-system: setup-test
 	@.ci/install system
 	$(MAKE) -s -j2 build release guest-kernel
+	$(GO) test -tags system -vet=off -count=1 -run Trials $(TESTFLAGS) ./engine/audit
 	$(GO) test -tags system -vet=off -count=1 -run Release $(TESTFLAGS) ./internal/release
 	$(GO) test -tags system -vet=off -count=1 -run System $(TESTFLAGS) ./ipc/c/tests/pkcs11 ./ipc/c/tests/guest ./internal/daemon ./hsm/ossl
 	$(GO) test -tags system -vet=off -count=1 -run Contract $(TESTFLAGS) ./internal/contract
