@@ -10,13 +10,14 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/p11accel/p11accel/cmd/p11accel/internal/doctor"
+	"github.com/p11accel/p11accel/hsm/ossl"
 	"github.com/p11accel/p11accel/internal/plain"
 )
 
 func newConfigInitCommand() *cobra.Command {
 	var options doctor.DraftOptions
 	var file string
-	var pinFiles []string
+	var pinFiles, engines, providers []string
 	cmd := &cobra.Command{
 		Use:   "init",
 		Short: "Write a configuration for the modules, tokens and counters on this host",
@@ -39,6 +40,12 @@ that needs no PIN, and gets their profile only if that work moves them.`,
 				}
 				options.PINFiles[label] = path
 			}
+			for _, name := range engines {
+				options.OpenSSL = append(options.OpenSSL, ossl.Module{Engine: name})
+			}
+			for _, name := range providers {
+				options.OpenSSL = append(options.OpenSSL, ossl.Module{Provider: name})
+			}
 			if file != "" {
 				options.Folder = filepath.Dir(file)
 			}
@@ -58,6 +65,8 @@ that needs no PIN, and gets their profile only if that work moves them.`,
 	}
 	cmd.Flags().StringVar(&file, "config", "", "the `FILE` to create; one that exists is left alone")
 	cmd.Flags().StringArrayVar(&options.Modules, "module", nil, "a PKCS#11 `MODULE` to use, instead of searching")
+	cmd.Flags().StringArrayVar(&engines, "engine", nil, "an OpenSSL ENGINE to use, by `ID` or path, instead of searching")
+	cmd.Flags().StringArrayVar(&providers, "provider", nil, "an OpenSSL provider to use, by `ID` or path, instead of searching")
 	cmd.Flags().StringArrayVar(&pinFiles, "pin-file", nil, "the file with a token's PIN, as `[LABEL=]FILE`")
 	return cmd
 }

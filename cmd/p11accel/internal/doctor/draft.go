@@ -10,6 +10,7 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/p11accel/p11accel/hsm/ossl"
 	"github.com/p11accel/p11accel/hsm/token"
 	"github.com/p11accel/p11accel/internal/plain"
 )
@@ -26,7 +27,8 @@ var notAccelerators = regexp.MustCompile(`p11-kit-(trust|proxy|client)|gnome-key
 
 // DraftOptions say where to look.
 type DraftOptions struct {
-	Modules []string // in place of those that are found
+	Modules []string      // in place of those that are found
+	OpenSSL []ossl.Module // likewise
 	// PINFiles are by token label. The label "" serves if only one token needs a PIN.
 	PINFiles map[string]string
 	Folder   string // where the configuration will be, and NAME.pin files are looked for
@@ -42,13 +44,18 @@ type candidate struct {
 // Draft returns a configuration that works as it stands, and what the operator
 // should know. A token that lacks a PIN file is written as a comment.
 func Draft(ctx context.Context, o DraftOptions) (config string, remarks []string, err error) {
-	found, remarks, err := findTokens(ctx, o.Modules)
+	found, remarks, err := findTokens(ctx, o)
 	if err == nil {
 		err = assignPINs(found, o)
 	}
 	if err != nil {
 		return "", nil, err
 	}
+	others, err := draftOpenSSL(ctx, o, found)
+	if err != nil {
+		return "", nil, err
+	}
+	remarks = append(remarks, others.remarks...)
 	var devices, software []candidate
 	for _, c := range found {
 		if c.Software {
@@ -69,7 +76,7 @@ func Draft(ctx context.Context, o DraftOptions) (config string, remarks []string
 	for _, c := range devices {
 		c.write(&b)
 	}
-	b.WriteString("  - name: cpu\n    type: cpu\n")
+	b.WriteString(others.devices + "  - name: cpu\n    type: cpu\n" + others.software)
 	for _, c := range software { // after cpu, which is faster
 		c.write(&b)
 	}
@@ -99,8 +106,8 @@ func (c candidate) write(b *strings.Builder) {
 	}
 }
 
-func findTokens(ctx context.Context, modules []string) (found []candidate, remarks []string, err error) {
-	asked := len(modules) > 0
+func findTokens(ctx context.Context, o DraftOptions) (found []candidate, remarks []string, err error) {
+	modules, asked := o.Modules, len(o.Modules)+len(o.OpenSSL) > 0
 	if !asked {
 		modules = findModules()
 	}

@@ -5,6 +5,7 @@ import (
 	"slices"
 	"time"
 
+	"github.com/p11accel/p11accel/hsm/ossl"
 	"github.com/p11accel/p11accel/hsm/token"
 )
 
@@ -16,15 +17,17 @@ var p11KitFolders = []string{"/etc/pkcs11/modules", "/usr/share/p11-kit/modules"
 
 type moduleSettings struct {
 	Module, InitString string
-	Pairing            *pairing // asked instead of the list
+	Pairing            *pairing     // asked instead of the list
+	OpenSSL            *ossl.Module // likewise
 }
 
 type tokenList struct {
-	Tokens []token.Listing
-	Paired bool
+	Tokens  []token.Listing
+	Paired  bool
+	OpenSSL *inspection
 }
 
-// ListTokens reads a module's settings from standard input, and answers with its tokens, or tries a pairing.
+// ListTokens reads a module's settings from standard input, and answers with its tokens, or tries a pairing or an OpenSSL module.
 func ListTokens() error {
 	var module *token.Module
 	defer func() {
@@ -33,6 +36,10 @@ func ListTokens() error {
 		}
 	}()
 	return answer(func(settings moduleSettings) (list tokenList, err error) {
+		if settings.OpenSSL != nil {
+			list.OpenSSL, err = inspect(*settings.OpenSSL)
+			return list, err
+		}
 		if module, err = token.Open(settings.Module, settings.InitString, new(token.Watch)); err != nil {
 			return list, err
 		}

@@ -78,7 +78,14 @@ type need struct {
 
 // grants says, for each drop-in, whether a unit has what it gives.
 var grants = map[string]func(unit) bool{
-	"devices":     func(u unit) bool { return !u.on("PrivateDevices") },
+	"devices": func(u unit) bool { return !u.on("PrivateDevices") },
+	"qat": func(u unit) bool {
+		return !u.on("PrivateDevices") && u.last("LimitMEMLOCK") != "" && u.last("SupplementaryGroups") != ""
+	},
+	"nitrox": func(u unit) bool { return !u.on("PrivateDevices") },
+	"afalg": func(u unit) bool {
+		return u.last("RestrictAddressFamilies") == "" || strings.Contains(strings.Join(u["RestrictAddressFamilies"], " "), "AF_ALG")
+	},
 	"counters":    func(u unit) bool { return !u.on("NoNewPrivileges") },
 	"credentials": func(u unit) bool { return u.last("LoadCredential")+u.last("LoadCredentialEncrypted") != "" },
 	"worker-user": func(u unit) bool { return strings.Contains(u.last("AmbientCapabilities"), "CAP_SETUID") },
@@ -100,7 +107,9 @@ func (e *exam) needs() (needs []need) {
 		if strings.HasPrefix(p.PINFile, "/run/credentials/") {
 			add("credentials", Failure, "takes its PIN from systemd")
 		}
-		if remoteModule.MatchString(p.Module + " " + strings.Join(p.Env, " ")) {
+		if dropIn := openSSLDropIn(p); dropIn != "" && !e.isUp(p) {
+			add(dropIn, Failure, "needs its device")
+		} else if remoteModule.MatchString(strings.Join(slices.Concat([]string{p.Module}, p.Options, p.Env), " ")) {
 			add("network", Failure, "reaches its device over the network")
 		} else if !e.inSoftware[p.Name] && !e.isUp(p) {
 			add("devices", Warning, "may need a device node")
