@@ -17,11 +17,11 @@ import (
 	"github.com/p11accel/p11accel/kstat"
 )
 
-func (e *exam) tokenProviders() (tokens []config.Provider) {
+func (e *exam) moduleProviders() (providers []config.Provider) {
 	if e.cfg != nil {
-		tokens = slices.DeleteFunc(slices.Clone(e.cfg.Providers), func(p config.Provider) bool { return p.Type != config.TypePKCS11 })
+		providers = slices.DeleteFunc(slices.Clone(e.cfg.Providers), func(p config.Provider) bool { return p.Type == config.TypeCPU })
 	}
-	return tokens
+	return providers
 }
 
 // checkProviders believes the daemon about what works, and loads a module
@@ -43,8 +43,12 @@ func (e *exam) checkProviders() {
 			e.report(Failure, "mend that, and run `systemctl reload p11accel`; a token is tried again without it", "%s", problem)
 		}
 	}
-	for _, p := range e.tokenProviders() {
-		if !working[p.Name] {
+	for _, p := range e.moduleProviders() {
+		switch {
+		case working[p.Name]:
+		case p.Type == config.TypeOpenSSL:
+			e.checkOpenSSLModule(p)
+		default:
 			e.checkToken(p)
 		}
 	}
@@ -93,7 +97,7 @@ func (e *exam) checkCounters() {
 	defer cancel()
 	const fix = "check the provider's `profile` and `counters`; until then its verdict is unknown"
 	counted := false
-	for _, p := range e.tokenProviders() {
+	for _, p := range e.moduleProviders() {
 		if counted = counted || len(p.Counters) > 0; len(p.Counters) == 0 && !e.inSoftware[p.Name] {
 			e.report(Warning, "set its `profile` to one of "+strings.Join(kstat.Profiles(), ", "), "%s has no counters, so nothing can prove that it does the work", p.Name)
 		}

@@ -97,7 +97,7 @@ var grants = map[string]func(unit) bool{
 var remoteModule = regexp.MustCompile(`(?i)\bssh\b|cloudhsm|cryptoki2|cknfast|nethsm|kms`)
 
 func (e *exam) needs() (needs []need) {
-	for _, p := range e.tokenProviders() {
+	for _, p := range e.moduleProviders() {
 		add := func(dropIn string, status Status, why string) {
 			needs = append(needs, need{dropIn, p.Name + " " + why, status})
 		}
