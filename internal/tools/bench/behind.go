@@ -54,7 +54,6 @@ func compareBehind(b *bench) error {
 	if err := daemontest.Run(cc).Err; err != nil {
 		return err
 	}
-	b.alternateQuickly()
 	inProcess := func() (float64, error) {
 		cmd := exec.CommandContext(b.ctx, program, "pkcs11", token.URI(keyName)+";pin-value="+hsmtest.PIN, fmt.Sprint(cores), fmt.Sprint(b.period.Microseconds()))
 		cmd.Env = append(os.Environ(), env...)
