@@ -87,6 +87,8 @@ linters:
             - github.com/p11accel/p11accel/kstat$
             - github.com/hashicorp/go-hclog
             - github.com/p11accel/p11accel/engine/provider$
+            - github.com/p11accel/p11accel/engine/keyring$
+            - github.com/p11accel/p11accel/engine/pad$
         cpu:
           list-mode: strict
           files: ["**/engine/cpu/*.go", "!$test"]

@@ -61,7 +61,7 @@ type comparison struct {
 	settled   *mark // the counter has had time to show its early tallies
 	rise      uint64
 	slack     uint64
-	lasting time.Duration // see [watch.lasting]
+	lasting   time.Duration // see [watch.lasting]
 }
 
 // firm keeps the probes that a shortfall has started from covering for it. Their

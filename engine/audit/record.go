@@ -216,7 +216,8 @@ func (w *watch) stands(r *record, o outcome) bool {
 		return false
 	case o.Verdict == kstat.Hardware:
 		// Bulk work that the gate refuses can never show that it has changed, so there the operator decides.
-		return !o.own && !(r.covered && o.Background < 1) && !(o.asked && r.work.bulk() && w.settings.RequireHardware)
+		lifted := o.own || r.covered && o.Background < 1 || o.asked && r.work.bulk() && w.settings.RequireHardware
+		return !lifted
 	}
 	return o.Verdict == kstat.Unknown
 }

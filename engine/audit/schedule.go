@@ -178,7 +178,7 @@ func (w *watch) runDue(ctx context.Context, r *record) {
 	if drowned {
 		w.awaitQuiet(ctx, r.gauge)
 	}
-	w.verify(ctx, errand{work: r.work, key: r.work.Key, user: r.user})
+	_, _ = w.verify(ctx, errand{work: r.work, key: r.work.Key, user: r.user}) // the record has the outcome
 
 	w.mu.Lock()
 	defer w.mu.Unlock()

@@ -103,7 +103,7 @@ func TestAThrowawayKeyDoesNotOverruleRealTraffic(t *testing.T) {
 }
 
 func TestAShortfallOutranksADrownedProbe(t *testing.T) {
-	withCard(t, func(t *testing.T, c *fakeCard) {
+	withCard(t, func(_ *testing.T, c *fakeCard) {
 		c.share = 0.5
 		a := c.audited(watching)
 		c.foreign(1, 20000, 20*time.Millisecond)
@@ -138,7 +138,7 @@ func TestSiblingsDoNotCoverForEachOther(t *testing.T) {
 }
 
 func TestSmallBuffersDoNotHideBehindOtherWork(t *testing.T) {
-	withCard(t, func(t *testing.T, c *fakeCard) {
+	withCard(t, func(_ *testing.T, c *fakeCard) {
 		a, aes256 := c.audited(watching), Kind{Algorithm: op.AES256CBC}
 		c.serve(time.Minute, 4096, aes128, aes256)
 		for range 600 {
@@ -176,7 +176,7 @@ func TestASharedDeviceKeepsItsVerdictWhileItCoversOurWork(t *testing.T) {
 
 func TestDaemonsOnOneDeviceTakeTurns(t *testing.T) {
 	for seed := range uint64(5) {
-		withCard(t, func(t *testing.T, c *fakeCard) {
+		withCard(t, func(_ *testing.T, c *fakeCard) {
 			daemons := map[*fakeCard]*Auditor{}
 			for i := range uint64(3) {
 				card := c.card("card")
