@@ -40,12 +40,8 @@ func (b balance) missed(rise, slack uint64) bool {
 
 // finding words a rise that missed the work.
 func (b balance) finding(counter string, rise uint64) kstat.Finding {
-	// The probes meanwhile may have reached the device or not.
-	if rise >= b.probes && kstat.Refute(rise-b.probes, b.callers) == kstat.Software {
-		rise -= b.probes
-	} else {
-		b.callers += b.probes
-	}
+	// Nobody knows how many of the probes meanwhile reached the device, so they count like the rest.
+	b.callers += b.probes
 	f := kstat.Finding{Verdict: kstat.Partial, Counter: counter, Reason: kstat.ShortfallReason(counter, rise, b.callers), Share: float64(rise) / float64(b.callers)}
 	if kstat.Refute(rise, b.callers) == kstat.Software {
 		f.Verdict = kstat.Software

@@ -167,8 +167,11 @@ func (r *trial) awaitNotice(seed uint64, missed float64) {
 		r.counter.quieten()
 	}
 	// The tolerance is for the test's own steps, and for the time that a reading is given.
-	if !r.serve(3*r.settings.Interval+4*r.period, noticed) {
-		r.Fatalf("seed %d: three intervals after a stop, its work was still called hardware", seed)
+	limit := 3*r.settings.Interval + 4*r.period
+	// Among several on one counter, a stop can wait for a probe of each of the others.
+	limit += time.Duration(len(r.streams)-1) * 4 * time.Second
+	if !r.serve(limit, noticed) {
+		r.Fatalf("seed %d: %s after a stop, its work was still called hardware", seed, limit)
 	}
 	if r.serve(2*r.settings.Interval, func() bool { return !noticed() }) {
 		r.Errorf("seed %d: work that had left the device was called hardware again", seed)
