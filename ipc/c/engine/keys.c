@@ -224,9 +224,10 @@ static struct p11a_key *transparent_key(struct p11a_holder holder, struct p11a_n
     return key;
 }
 
+/* OpenSSL queues no error for an ECDSA or DSA signature that is merely wrong. */
 static bool report(const struct p11a_error *error)
 {
-    return error->code != P11A_ERR_USE_HOST && p11a_raise(error);
+    return error->code != P11A_ERR_USE_HOST && error->code != P11A_ERR_BAD_SIGNATURE && p11a_raise(error);
 }
 
 bool p11a_key_operate(struct p11a_holder holder, const struct p11a_numbers *numbers, const struct p11a_request *request,

@@ -55,6 +55,9 @@ struct p11a_digest *p11a_digest_new(enum p11a_algorithm algorithm, struct p11a_b
 bool p11a_digest_update(struct p11a_digest *digest, struct p11a_bytes input, struct p11a_error *error);
 bool p11a_digest_final(struct p11a_digest *digest, uint8_t *output, struct p11a_error *error);
 
+/* Whether none of the input has left this process. */
+bool p11a_digest_is_held(const struct p11a_digest *digest);
+
 /* The input held back, valid until the next call on digest. */
 struct p11a_bytes p11a_digest_held(const struct p11a_digest *digest);
 

@@ -36,6 +36,11 @@ struct p11a_digest *p11a_digest_new(enum p11a_algorithm algorithm, struct p11a_b
     return digest;
 }
 
+bool p11a_digest_is_held(const struct p11a_digest *digest)
+{
+    return !digest->stream && !digest->shared && !digest->has_gap;
+}
+
 struct p11a_bytes p11a_digest_held(const struct p11a_digest *digest)
 {
     return p11a_buffer_bytes(&digest->held);

@@ -1,7 +1,8 @@
 /*
  * What the ENGINE and the provider share: which work goes to the daemon, when
  * the host may do it instead, and the pause inside an ASYNC job. Of libcrypto
- * this folder uses only ASYNC_, BN_ and, in tuned.c, EC_GROUP_. Everything here is thread-safe.
+ * this folder uses only ASYNC_ and BN_, with EC_GROUP_ in tuned.c and RSA_ in
+ * unpad.c. Everything here is thread-safe.
  */
 #ifndef P11A_OFFLOAD_H
 #define P11A_OFFLOAD_H

@@ -7,6 +7,11 @@ size_t p11a_cipher_key_size(const struct p11a_algorithm_info *info)
     return info->key_size != 0 ? info->key_size : p11a_key_types[info->secret].default_bits / 8;
 }
 
+bool p11a_cipher_is_des(const struct p11a_algorithm_info *info)
+{
+    return info->secret == P11A_KEY_DES || info->secret == P11A_KEY_DES3;
+}
+
 bool p11a_cipher_describe(enum p11a_algorithm algorithm, OSSL_PARAM params[])
 {
     static const unsigned modes[] = {
@@ -21,6 +26,7 @@ bool p11a_cipher_describe(enum p11a_algorithm algorithm, OSSL_PARAM params[])
            p11a_give_size(params, OSSL_CIPHER_PARAM_IVLEN, info->iv_size) &&
            p11a_give_size(params, OSSL_CIPHER_PARAM_BLOCK_SIZE, info->block_size) &&
            p11a_give_size(params, OSSL_CIPHER_PARAM_AEAD, gcm) &&
+           p11a_give_size(params, OSSL_CIPHER_PARAM_HAS_RAND_KEY, p11a_cipher_is_des(info)) &&
            p11a_give_size(params, OSSL_CIPHER_PARAM_CUSTOM_IV, gcm);
 }
 
@@ -33,6 +39,7 @@ const OSSL_PARAM *p11a_cipher_describable(void *provider)
         OSSL_PARAM_size_t(OSSL_CIPHER_PARAM_BLOCK_SIZE, NULL),
         OSSL_PARAM_int(OSSL_CIPHER_PARAM_AEAD, NULL),
         OSSL_PARAM_int(OSSL_CIPHER_PARAM_CUSTOM_IV, NULL),
+        OSSL_PARAM_int(OSSL_CIPHER_PARAM_HAS_RAND_KEY, NULL),
         OSSL_PARAM_END,
     };
 

@@ -7,6 +7,9 @@
 /* The size of its key, unless the caller chooses another. */
 size_t p11a_cipher_key_size(const struct p11a_algorithm_info *info);
 
+/* Single or triple. */
+bool p11a_cipher_is_des(const struct p11a_algorithm_info *info);
+
 /* Answers for an algorithm as the default provider's would. */
 bool p11a_cipher_describe(enum p11a_algorithm algorithm, OSSL_PARAM params[]);
 const OSSL_PARAM *p11a_cipher_describable(void *provider);

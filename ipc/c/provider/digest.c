@@ -45,14 +45,6 @@ static struct digest *copy_digest(struct digest *d)
     return NULL;
 }
 
-static int init(struct digest *d, const OSSL_PARAM params[])
-{
-    (void)params;
-    end_message(d);
-    d->remote = p11a_digest_new(d->algorithm, (struct p11a_bytes){0});
-    return d->remote != NULL;
-}
-
 static bool move_to_host(struct digest *d)
 {
     struct p11a_bytes held = p11a_digest_held(d->remote);
@@ -73,6 +65,30 @@ static bool move_to_host(struct digest *d)
 static bool recover(struct digest *d, const struct p11a_error *error)
 {
     return error->code == P11A_ERR_USE_HOST ? move_to_host(d) : p11a_raise_error(error);
+}
+
+/* SHA-1 has one parameter, with which SSL 3 mixes in its secret. Only the host knows how. */
+static int set_params(struct digest *d, const OSSL_PARAM params[])
+{
+    struct p11a_error error;
+
+    if (d->algorithm != P11A_SHA1 || OSSL_PARAM_locate_const(params, OSSL_DIGEST_PARAM_SSL3_MS) == NULL)
+        return 1;
+    if (d->remote != NULL) {
+        if (!p11a_digest_is_held(d->remote))
+            return p11a_raise("an SSL 3 secret cannot follow a message that has gone to the daemon");
+        p11a_ossl_decline(d->algorithm, P11A_DIGEST, "the daemon does not mix in an SSL 3 secret", &error);
+        if (!recover(d, &error))
+            return 0;
+    }
+    return d->host != NULL && EVP_MD_CTX_set_params(d->host, params);
+}
+
+static int init(struct digest *d, const OSSL_PARAM params[])
+{
+    end_message(d);
+    d->remote = p11a_digest_new(d->algorithm, (struct p11a_bytes){0});
+    return d->remote != NULL && set_params(d, params);
 }
 
 static int update(struct digest *d, const uint8_t *data, size_t len)
@@ -104,6 +120,15 @@ static const OSSL_PARAM *describable(void *provider)
     return HOST(P11A_SHA256, gettable_params, GETTABLE_PARAMS)(p11a_private_host()->context);
 }
 
+static const OSSL_PARAM *sha1_settable(struct digest *d, void *provider)
+{
+    (void)d, (void)provider;
+    return HOST(P11A_SHA1, settable_ctx_params, SETTABLE_CTX_PARAMS)(NULL, p11a_private_host()->context);
+}
+
+/* Any other digest's table ends before this function. */
+#define FOR_SHA1(NAME, ID, function) {P11A_##NAME == P11A_SHA1 ? OSSL_FUNC_##ID : 0, (void (*)(void))(function)}
+
 #define DIGEST(NAME)                                               \
     static struct digest *NAME##_new(void *provider)               \
     {                                                              \
@@ -123,6 +148,8 @@ static const OSSL_PARAM *describable(void *provider)
         P11A_FUNCTION(DIGEST_FINAL, final),                        \
         P11A_FUNCTION(DIGEST_GET_PARAMS, NAME##_describe),         \
         P11A_FUNCTION(DIGEST_GETTABLE_PARAMS, describable),        \
+        FOR_SHA1(NAME, DIGEST_SET_CTX_PARAMS, set_params),         \
+        FOR_SHA1(NAME, DIGEST_SETTABLE_CTX_PARAMS, sha1_settable), \
         {0, NULL},                                                 \
     };
 

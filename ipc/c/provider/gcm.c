@@ -158,7 +158,8 @@ static int final(struct gcm *g, uint8_t *output, size_t *written, size_t room)
     bool ok = p11a_gcm_final(&g->message, &error);
     if (!ok && error.code == P11A_ERR_USE_HOST)
         return catch_up(g) && final_on_host(g);
-    return ok || p11a_raise_error(&error);
+    /* OpenSSL queues no error for a wrong tag. */
+    return ok || (!p11a_is_rejection(&error) && p11a_raise_error(&error));
 }
 
 struct p11a_gcm_context {

@@ -1,5 +1,6 @@
 /* ECB, CBC, CTR and RC4: buffering, padding and TLS records here, and the cipher itself in the daemon. */
 #include <openssl/prov_ssl.h>
+#include <openssl/rand.h>
 #include <string.h>
 
 #include "cipher.h"
@@ -75,9 +76,27 @@ static struct mode *copy_mode(struct mode *m)
 
 /* Parameters */
 
+/* A DES key has odd parity in each byte. */
+static bool give_random_key(const struct mode *m, OSSL_PARAM params[])
+{
+    OSSL_PARAM *param = OSSL_PARAM_locate(params, OSSL_CIPHER_PARAM_RANDOM_KEY);
+
+    if (param == NULL || !p11a_cipher_is_des(m->info))
+        return true;
+
+    uint8_t *key = param->data;
+    /* EVP_CIPHER_CTX_rand_key gives no size. */
+    if (key == NULL || (param->data_size != 0 && param->data_size < m->key_len) ||
+        RAND_priv_bytes_ex(p11a_private_host()->library, key, m->key_len, 0) <= 0)
+        return p11a_raise_reason(PROV_R_FAILED_TO_GENERATE_KEY);
+    for (size_t i = 0; i < m->key_len; i++)
+        key[i] ^= (uint8_t)!__builtin_parity(key[i]);
+    return true;
+}
+
 static int get_params(struct mode *m, OSSL_PARAM params[])
 {
-    return p11a_give_size(params, OSSL_CIPHER_PARAM_KEYLEN, m->key_len) &&
+    return give_random_key(m, params) && p11a_give_size(params, OSSL_CIPHER_PARAM_KEYLEN, m->key_len) &&
            p11a_give_size(params, OSSL_CIPHER_PARAM_IVLEN, m->info->iv_size) &&
            p11a_give_size(params, OSSL_CIPHER_PARAM_PADDING, m->padding) &&
            p11a_give_size(params, OSSL_CIPHER_PARAM_NUM, m->state.spent) &&
@@ -90,7 +109,7 @@ static bool takes_key(const struct mode *m, size_t len)
 {
     if (m->state.algorithm == P11A_RC4 ? len > 0 && len <= P11A_MAX_RC4_KEY : len == m->info->key_size)
         return true;
-    return p11a_raise("%s does not take a key of %zu bytes", m->info->name, len);
+    return p11a_raise_reason(PROV_R_INVALID_KEY_LENGTH);
 }
 
 static int set_params(struct mode *m, const OSSL_PARAM params[])
@@ -129,7 +148,7 @@ static const OSSL_PARAM *gettable(struct mode *m, void *provider)
     return params;
 }
 
-static const OSSL_PARAM *settable(struct mode *m, void *provider)
+static const OSSL_PARAM *rc4_settable(struct mode *m, void *provider)
 {
     static const OSSL_PARAM params[] = {
         OSSL_PARAM_size_t(OSSL_CIPHER_PARAM_KEYLEN, NULL),
@@ -144,6 +163,12 @@ static const OSSL_PARAM *settable(struct mode *m, void *provider)
     return params;
 }
 
+/* The others have no choice of key length. */
+static const OSSL_PARAM *settable(struct mode *m, void *provider)
+{
+    return rc4_settable(m, provider) + 1;
+}
+
 static bool init(struct mode *m, bool encrypt, struct p11a_bytes key, struct p11a_bytes iv, const OSSL_PARAM params[])
 {
     size_t iv_size = m->info->iv_size;
@@ -153,7 +178,7 @@ static bool init(struct mode *m, bool encrypt, struct p11a_bytes key, struct p11
     m->held_len = 0;
     if (iv.data != NULL && iv_size > 0) {
         if (iv.len != iv_size)
-            return p11a_raise("%s does not take an IV of %zu bytes", m->info->name, iv.len);
+            return p11a_raise_reason(PROV_R_INVALID_IV_LENGTH);
         memmove(m->first_iv, iv.data, iv_size);
     }
     /* Without a new IV, CBC starts again and CTR carries on. */
@@ -231,7 +256,7 @@ static int transform(struct mode *m, uint8_t *output, size_t *written, size_t ro
     size_t done;
 
     if (!m->keyed)
-        return p11a_raise("%s has no key", m->info->name);
+        return p11a_raise_reason(PROV_R_NO_KEY_SET);
     if (room < len || (output == NULL && len > 0))
         return p11a_raise("%s needs room for %zu bytes", m->info->name, len);
     *written = len;
@@ -320,7 +345,7 @@ static bool unpad(struct mode *m, uint8_t *output, size_t *written, size_t room)
     for (size_t i = 0; i < block; i++)
         bad |= (i < padding) & (m->held[block - 1 - i] != padding);
     if (bad)
-        return p11a_raise("bad decrypt: %s's padding is wrong, so probably the key is", m->info->name);
+        return p11a_raise_reason(PROV_R_BAD_DECRYPT);
     if (room < block - padding)
         return p11a_raise("%s needs room for %zu bytes", m->info->name, block - padding);
     *written = block - padding;
@@ -338,7 +363,7 @@ static int final(struct mode *m, uint8_t *output, size_t *written, size_t room)
     if (m->padding && m->state.encrypt)
         memset(m->held + len, (int)(block - len), block - len);
     else if (len != block)
-        return p11a_raise("wrong final block length: %s takes blocks of %zu bytes", m->info->name, block);
+        return p11a_raise_reason(PROV_R_WRONG_FINAL_BLOCK_LENGTH);
     if (m->state.encrypt || !m->padding)
         return transform(m, output, written, room, m->held, block);
     return transform(m, m->held, &len, block, m->held, block) && unpad(m, output, written, room);
@@ -350,7 +375,7 @@ static int final(struct mode *m, uint8_t *output, size_t *written, size_t room)
                 P11A_FUNCTION(CIPHER_UPDATE, update), P11A_FUNCTION(CIPHER_FINAL, final),                       \
                 P11A_FUNCTION(CIPHER_CIPHER, transform), P11A_FUNCTION(CIPHER_GET_CTX_PARAMS, get_params),      \
                 P11A_FUNCTION(CIPHER_GETTABLE_CTX_PARAMS, gettable), P11A_FUNCTION(CIPHER_SET_CTX_PARAMS, set_params), \
-                P11A_FUNCTION(CIPHER_SETTABLE_CTX_PARAMS, settable))
+                P11A_FUNCTION(CIPHER_SETTABLE_CTX_PARAMS, P11A_##NAME == P11A_RC4 ? rc4_settable : settable))
 #define EACH_MODE(X) P11A_EACH_MODE_ECB(X) P11A_EACH_MODE_CBC(X) P11A_EACH_MODE_CTR(X) X(RC4)
 
 EACH_MODE(MODE)

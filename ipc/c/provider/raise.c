@@ -39,6 +39,14 @@ bool p11a_raise_error(const struct p11a_error *error)
     return false;
 }
 
+bool p11a_raise_reason(int reason)
+{
+    ERR_new();
+    ERR_set_debug("p11accel", 0, NULL);
+    ERR_set_error(ERR_LIB_PROV, reason, NULL);
+    return false;
+}
+
 bool p11a_raise_and_tell(const struct p11a_error *error)
 {
     p11a_tell("", error->message);

@@ -349,6 +349,9 @@ static int finish_verifying(struct signer *s, int id, struct p11a_bytes signatur
 
     if (!s->offloaded)
         return verify_on_host(s, id, signature, input);
+    /* The host refuses this in its own way. It has not seen the message, so nothing it says may pass for success. */
+    if (signature.len == 0)
+        return verify_on_host(s, id, signature, input) < 0 ? -1 : 0;
     if ((s->message != NULL && !end_on_host(s, id, &for_malformed)) || !finish_message(s, &input, digest) ||
         !read_scheme(s, &scheme))
         return 0;
