@@ -29,6 +29,7 @@ var comparisons = []comparison{
 	{"kernel", "the IFMA kernel alone, against OpenSSL", compareKernel},
 	{"engine", "openssl speed through the ENGINE, against OpenSSL", compareEngine},
 	{"provider", "the same through the provider, against OpenSSL 4.0", compareProvider},
+	{"bystander", "what the provider costs a program with no private key", compareBystander},
 	{"scalar", "the same without IFMA, on either side", compareScalar},
 	{"lone", "one request at a time, against OpenSSL in process", compareLone},
 	{"public", "public RSA operations, against OpenSSL", comparePublic},
