@@ -1,4 +1,5 @@
 /* ECB, CBC, CTR and RC4: buffering, padding and TLS records here, and the cipher itself in the daemon. */
+#include <openssl/err.h>
 #include <openssl/prov_ssl.h>
 #include <openssl/rand.h>
 #include <string.h>
@@ -224,7 +225,12 @@ static bool transform_on_host(struct p11a_cipher *state, struct p11a_bytes input
         for (state->spent = 0; ok && state->spent < tail; state->spent++)
             output[whole + state->spent] = input.data[whole + state->spent] ^ state->keystream[state->spent];
     }
-    ok = ok && (info->iv_size == 0 || EVP_CIPHER_CTX_get_updated_iv(host, state->iv, info->iv_size));
+    if (ok && info->iv_size > 0) {
+        /* OpenSSL 3.5 queues an error here even when it succeeds. */
+        ERR_set_mark();
+        ok = EVP_CIPHER_CTX_get_updated_iv(host, state->iv, info->iv_size);
+        ERR_pop_to_mark();
+    }
     EVP_CIPHER_CTX_free(host);
     return ok;
 }
