@@ -1,6 +1,6 @@
 # The provider's checks that `go test` alone does not run.
 #
-#   test-conda       under OpenSSL 4.0 and nginx 1.31 from conda-forge; needs micromamba
+#   test-conda       under OpenSSL 3.5 and 4.0 and nginx 1.31 from conda-forge; needs micromamba
 #   fuzz-reference   the reference file's parser, for FUZZTIME seconds; part of fuzz-c
 
 CONDA := $(BUILD)/conda
@@ -10,10 +10,14 @@ CONDA_CREATE = $(MICROMAMBA) create --yes --quiet --override-channels --channel 
 .PHONY: conda test-conda fuzz-reference
 test-conda: conda
 	$(or $(GO),go) test -count=1 -tags conda -run Conda ./$(C_ROOT)/tests/provider ./hsm/ossl
+	$(or $(GO),go) test -count=1 -tags conda -timeout 20m -run Conda ./$(C_ROOT)/tests/differential
 
-# Installs both, and builds the provider a second time against OpenSSL 4.0's headers.
-conda: $(CONDA)/openssl4/bin/openssl $(CONDA)/nginx/sbin/nginx
+# Installs them, and builds the provider a second time against OpenSSL 4.0's headers.
+conda: $(CONDA)/openssl35/bin/openssl $(CONDA)/openssl4/bin/openssl $(CONDA)/nginx/sbin/nginx
 	$(MAKE) -f $(C_ROOT)/build.mk lib-provider BUILD=$(CONDA)/build CPPFLAGS=-I$(CONDA)/openssl4/include
+
+$(CONDA)/openssl35/bin/openssl:
+	$(CONDA_CREATE) $(abspath $(CONDA)/openssl35) openssl=3.5
 
 $(CONDA)/openssl4/bin/openssl:
 	$(CONDA_CREATE) $(abspath $(CONDA)/openssl4) openssl=4.0
