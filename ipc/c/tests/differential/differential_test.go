@@ -84,7 +84,7 @@ func compare(t *testing.T, r run, want, got observations, allowed *manual) {
 	}
 }
 
-// A library that did nothing would pass every comparison.
+// A library that did nothing would pass every comparison. Only tokens offer DSA and DH, so those stay on the host here.
 func TestCondaWorkReachesTheDaemon(t *testing.T) {
 	w := newWorld(t)
 	for _, version := range w.versions {
@@ -92,7 +92,7 @@ func TestCondaWorkReachesTheDaemon(t *testing.T) {
 			if s.library == "ENGINE" && !version.hasEngines {
 				continue
 			}
-			statistics := []string{"rsaprivate", "ecdsasign", "dsasign"}
+			statistics := []string{"rsaprivate", "ecdsasign"}
 			if s.offload == "all" {
 				statistics = append(statistics, "rsapublic", "ecdsaverify", "aes", "sha256")
 			}
