@@ -59,6 +59,7 @@ func (r *runner) prepare(t *target, batch []*job, now time.Time) (ready []*job) 
 		} else if err := j.Prepare(scheme.Site{Provider: t.Instance, Key: j.placed}, j.deadline); err != nil {
 			r.conclude(j, false, err)
 		} else {
+			j.Task.Probe = j.session.probe
 			ready, r.tasks = append(ready, j), append(r.tasks, &j.Task)
 		}
 	}

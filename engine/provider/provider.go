@@ -172,6 +172,8 @@ type Task struct {
 	Stream   Stream
 	Final    bool // this piece ends the Stream
 	Deadline time.Time
+	// Probe marks the daemon's own tests. A provider with several ways to its device lets them take each in turn.
+	Probe bool
 
 	// Result.Output arrives empty, often with room for the result: append to it.
 	// Its room may be exactly Input, and a client may write to either at any time.

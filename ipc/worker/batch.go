@@ -38,7 +38,7 @@ func (p *Provider) runBatch(tasks []*provider.Task) {
 		members[i].Task = task
 	}
 	first, _ := tasks[0].Key.(*key)
-	a, err := p.choose(first, running)
+	a, err := p.choose(first, running, tasks[0].Probe)
 	if err != nil {
 		failAll(members, err)
 	} else {

@@ -36,27 +36,32 @@ func streams(a *attachment) *atomic.Int32 { return &a.streams }
 
 // choose picks a worker for work with k, which may be nil, and adds one to its
 // burden. The caller takes that off again.
-func (p *Provider) choose(k *key, of burden) (*attachment, error) {
+func (p *Provider) choose(k *key, of burden, probe bool) (*attachment, error) {
 	if len(p.workers) > 1 { // or callers that come together would all see the same one idle
 		p.choosing.Lock()
 		defer p.choosing.Unlock()
 	}
 	var best *attachment
 	var bestCost [3]int32
-	for _, s := range p.workers {
+	for i, s := range p.workers {
 		a := s.current.Load()
 		if a == nil || a.dismissal.Load() != nil || k != nil && !k.mayGoTo(a) {
 			continue
 		}
 		// Among equals the first wins, so light work loads its keys in few workers.
 		cost := [3]int32{one(a.suspect.Load() || !a.alive()), of(a).Load(), one(k != nil && !k.isIn(a))}
+		if probe { // any worker's module may have fallen back to software, so probes go round them all
+			cost[2] = one(int32(i) <= p.probedLast.Load())
+		}
 		if best == nil || slices.Compare(cost[:], bestCost[:]) < 0 {
 			best, bestCost = a, cost
 		}
 	}
 	switch {
 	case best != nil:
-		of(best).Add(1)
+		if of(best).Add(1); probe {
+			p.probedLast.Store(int32(best.number))
+		}
 		return best, nil
 	case k != nil && p.primary() != nil:
 		return nil, errElsewhere
@@ -72,10 +77,10 @@ func one(condition bool) int32 {
 }
 
 // withKey calls f with a worker and its handle for k, or for the device if k is nil.
-func (p *Provider) withKey(ctx context.Context, k provider.Key, of burden, f func(a *attachment, handle uint32) error) error {
+func (p *Provider) withKey(ctx context.Context, k provider.Key, of burden, probe bool, f func(a *attachment, handle uint32) error) error {
 	own, _ := k.(*key)
 	for range p.workers {
-		a, err := p.choose(own, of)
+		a, err := p.choose(own, of, probe)
 		if err != nil {
 			return err
 		}

@@ -57,6 +57,25 @@ func TestBatchFollowsItsThrowawayKeys(t *testing.T) {
 	}
 }
 
+func TestProbesGoRoundEveryWorker(t *testing.T) {
+	p := openThree(t)
+	k := loadKey(t, p, "www")
+	for _, probe := range []bool{false, true} {
+		for range p.workers {
+			task := newTask(k, "input")
+			task.Probe = probe
+			if p.Run([]*provider.Task{task}); task.Err != nil {
+				t.Fatal(task.Err)
+			}
+		}
+		for i, s := range p.workers {
+			if used := k.(*key).isIn(s.current.Load()); used != (probe || i == 0) {
+				t.Errorf("with probe %t, worker %d was used: %t", probe, i, used)
+			}
+		}
+	}
+}
+
 func TestStuckWorkerHoldsUpOnlyItsOwnWork(t *testing.T) {
 	p := openThree(t)
 	k := loadKey(t, p, "www")

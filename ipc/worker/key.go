@@ -50,7 +50,7 @@ func (r *refusal) stands() bool { return r != nil && time.Since(r.at) < changedM
 func (p *Provider) Load(ctx context.Context, source provider.KeySource) (_ provider.Key, err error) {
 	a := p.primary()
 	if source.Locator == "" || a == nil {
-		if a, err = p.choose(nil, running); err != nil {
+		if a, err = p.choose(nil, running, false); err != nil {
 			return nil, err
 		}
 	} else {

@@ -59,7 +59,8 @@ type Provider struct {
 	driver   Driver
 	warnings atomic.Pointer[[]string] // the driver's, as last seen
 
-	choosing sync.Mutex
+	choosing   sync.Mutex
+	probedLast atomic.Int32 // the number of the worker that had the latest probe
 
 	mu      sync.Mutex    // guards each supervisor's standing, and:
 	changed chan struct{} // closed and replaced when the state is

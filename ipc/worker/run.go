@@ -59,7 +59,7 @@ func (p *Provider) run(task *provider.Task) error {
 		defer st.in.running.Add(-1)
 		return st.in.send(ctx, update, &update.Span, task, st.class)
 	}
-	return p.withKey(ctx, task.Key, running, func(a *attachment, handle uint32) error {
+	return p.withKey(ctx, task.Key, running, task.Probe, func(a *attachment, handle uint32) error {
 		operate := &ipc.Operate{Key: handle, Timeout: timeout, Request: task.Request}
 		return a.send(ctx, operate, &operate.Span, task, task.Algorithm.Info().Class)
 	})
@@ -91,7 +91,7 @@ func (a *attachment) newStream(handle uint32, class op.Class) *stream {
 
 // OpenStream implements provider.Provider.
 func (p *Provider) OpenStream(ctx context.Context, k provider.Key, request op.Request) (opened provider.Stream, err error) {
-	err = p.withKey(ctx, k, streams, func(a *attachment, handle uint32) error {
+	err = p.withKey(ctx, k, streams, false, func(a *attachment, handle uint32) error {
 		var reply ipc.Handle
 		if err := a.call(ctx, &ipc.OpenStream{Key: handle, Request: request}, &reply); err != nil {
 			return a.check(err)
