@@ -11,8 +11,8 @@ providers:
       SW_ALGO_BITMAP: "0"
     profile: qat
     counters:
-      # debugfs is root's, so a service of root's copies the file here: see docs/devices.md.
-      path: /run/qat-counters/*
+      # debugfs is root's, so p11accel-counters.service copies the files here: see docs/devices.md.
+      path: /run/p11accel-counters/counters
       lag: 1s
   - name: cpu
     type: cpu

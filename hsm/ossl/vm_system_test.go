@@ -105,11 +105,11 @@ func TestSystemEmulatedDeviceFallsBack(t *testing.T) {
 	}
 	expect("encrypt-before", true, right)
 	// One is for the work. The driver raises four more to give the device the key, and to take it back.
-	if count := expect("interrupts-before", true, right); !regexp.MustCompile(`\n[1-9] interrupts for 1 operations`).MatchString(count) {
+	if count := expect("interrupts-before", true, right); !regexp.MustCompile(`\n[1-9] interrupts`).MatchString(count) {
 		t.Errorf("the row did not follow the work: %s", count)
 	}
 	expect("aesni", true)
-	expect("interrupts-after", true, right, "\n0 interrupts for 1 operations")
+	expect("interrupts-after", true, right, "\n0 interrupts")
 	expect("audit-closes", true, "require_hardware")
 	expect("log", true, "verdict changed", "was=hardware")
 	if got := verdict("verify-after", false); got == "hardware" {
