@@ -43,6 +43,7 @@ var comparisons = []comparison{
 	{"search", "the PKCS#11 module's first search of 20,000 keys", measureSearch},
 	{"libp11", "nginx with a token's key, against libp11", compareLibp11},
 	{"async", "HAProxy with ssl-mode-async, against without", compareAsync},
+	{"behind", "ENGINEs behind the daemon, against one in process", compareBehind},
 	{"cards", "two simulated cards, against one", compareCards},
 	{"audit", "throughput with the audit, against without", compareAudit},
 	{"gcm", "AES-GCM on large buffers, against Go in process", compareGCM},
