@@ -63,6 +63,7 @@ linters:
             - $gostd
             - github.com/p11accel/p11accel/engine/op$
             - github.com/p11accel/p11accel/engine/pad$
+            - github.com/p11accel/p11accel/engine/internal/modular$
             - github.com/p11accel/p11accel/engine/keyring$
             - github.com/p11accel/p11accel/engine/provider$
             - filippo.io/bigmod
@@ -97,14 +98,15 @@ linters:
             - github.com/p11accel/p11accel/engine/op$
             - github.com/p11accel/p11accel/engine/provider$
             - github.com/p11accel/p11accel/engine/cpu/internal/
+            - github.com/p11accel/p11accel/engine/internal/modular$
         kernels: # arithmetic only: none knows of requests, or of another kernel
           list-mode: strict
-          files: ["**/engine/cpu/internal/**", "!**/internal/gen/**", "!**/internal/testkit/**", "!$test"]
+          files: ["**/engine/internal/**", "**/engine/cpu/internal/**", "!**/internal/gen/**", "!**/internal/testkit/**", "!$test"]
           allow:
             - $gostd
             - github.com/p11accel/p11accel/engine/cpu/internal/kernel$
             - github.com/p11accel/p11accel/engine/cpu/internal/crt$
-            - github.com/p11accel/p11accel/engine/cpu/internal/word$
+            - github.com/p11accel/p11accel/engine/internal/
             - github.com/p11accel/p11accel/engine/cpu/internal/libcrypto$
             - github.com/p11accel/p11accel/engine/cpu/internal/stopwatch$
             - golang.org/x/sys

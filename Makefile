@@ -31,7 +31,7 @@ NFPM ?= $(TOOLS)/$(notdir $(NFPM_MODULE))/nfpm
 TOOL_FLAGS := -ldflags '-s -w' -gcflags 'all=-N -l -dwarf=false' -gcflags std= -gcflags honnef.co/...= -gcflags golang.org/x/...=
 
 .PHONY: build bin bin-race setup setup-test tools generate demo test test-system guest-kernel release lint \
-	fuzz timing soak bench arm64 install package clean
+	fuzz timing soak bench arm64 test-arm64 install package clean
 
 build: bin libs
 
@@ -39,9 +39,10 @@ build: bin libs
 bin:
 	$(GO_BUILD) -o $(BUILD)/bin/p11accel ./cmd/p11accel
 
-# The daemon that tests start when they have the race detector themselves.
+# The daemon that tests start when they have the race detector themselves. doctor looks for the libraries beside it.
 bin-race:
 	$(GO_BUILD) -race -o $(BUILD)/race/bin/p11accel ./cmd/p11accel
+	ln -sfn ../lib $(BUILD)/race/lib
 
 include ipc/c/build.mk
 
@@ -123,11 +124,21 @@ bench: setup-test
 ARM64 := $(abspath $(BUILD))/arm64
 ARM64_CPPFLAGS := -I$(ARM64)/root/usr/include -I$(ARM64)/root/usr/include/aarch64-linux-gnu
 ARM64_LDFLAGS := -L$(ARM64)/root/usr/lib/aarch64-linux-gnu
+ARM64_GO := GOARCH=arm64 CGO_ENABLED=1 CC=aarch64-linux-gnu-gcc CGO_CPPFLAGS='$(ARM64_CPPFLAGS)' CGO_LDFLAGS='$(ARM64_LDFLAGS)'
+ARM64_RUN := qemu-aarch64 -L /usr/aarch64-linux-gnu -E LD_LIBRARY_PATH=$(ARM64)/root/usr/lib/aarch64-linux-gnu
+# An emulated daemon cannot start a worker, so these are the tests that need no token.
+ARM64_DAEMON_TESTS := TestRenewalFailsNoHandshake|TestADamagedRecordDoesNotKeep|TestSigner|TestDecrypter|TestHTTPServer|TestRestart
 
 arm64: $(ARM64)/root
 	@.ci/install build arm64
-	GOARCH=arm64 CGO_ENABLED=1 CC=aarch64-linux-gnu-gcc CGO_CPPFLAGS='$(ARM64_CPPFLAGS)' CGO_LDFLAGS='$(ARM64_LDFLAGS)' \
-		$(MAKE) -s build BUILD=$(ARM64) CC=aarch64-linux-gnu-gcc CPPFLAGS='$(ARM64_CPPFLAGS)' LDFLAGS='$(ARM64_LDFLAGS)'
+	$(ARM64_GO) $(MAKE) -s build BUILD=$(ARM64) CC=aarch64-linux-gnu-gcc CPPFLAGS='$(ARM64_CPPFLAGS)' LDFLAGS='$(ARM64_LDFLAGS)'
+
+# Runs that build's arithmetic, padding and daemon under emulation. The IFMA interpreter would take too long there.
+test-arm64: arm64
+	$(ARM64_GO) $(GO) test -exec '$(ARM64_RUN)' -vet=off -count=1 -skip 'EveryPath|CommonSizes.*/[34]|UnusualKeys/largest' \
+		./engine/cpu ./engine/cpu/internal/libcrypto ./engine/internal/word ./engine/pad
+	printf '#!/bin/sh\nexec $(ARM64_RUN) $(ARM64)/bin/p11accel "$$@"\n' >$(ARM64)/emulated && chmod +x $(ARM64)/emulated
+	P11ACCEL_TEST_BINARY=$(ARM64)/emulated $(GO) test -vet=off -count=1 -run '$(ARM64_DAEMON_TESTS)' -timeout 5m ./internal/daemon ./ipc/client
 
 $(ARM64)/root:
 	.ci/unpack-arm64 $@ libssl-dev libssl3

@@ -6,6 +6,7 @@ import (
 	"crypto/rand"
 	"crypto/rsa"
 	"errors"
+	"maps"
 	"strings"
 	"sync"
 	"sync/atomic"
@@ -65,6 +66,8 @@ func newDevice() *device {
 	d := &device{Provider: cpu.New(cpu.KernelScalar), forms: provider.Raw}
 	state := *d.Provider.State()
 	state.Software, state.Concurrency = false, 2
+	state.Algorithms = maps.Clone(state.Algorithms)
+	state.Algorithms[op.RSA] = provider.Capability{} // one task at a time, as a token takes them
 	d.state.Store(&state)
 	return d
 }

@@ -28,7 +28,7 @@ func Root() (string, error) {
 }
 
 // Binary returns the path of an up-to-date p11accel. A caller that was built
-// with the race detector gets a binary that has it too.
+// with the race detector gets a binary that has it too. P11ACCEL_TEST_BINARY names another.
 func Binary() (string, error) { return binary() }
 
 // Libs returns the up-to-date folder that holds engines-3, ossl-modules and pkcs11.
@@ -36,6 +36,9 @@ func Libs() (string, error) { return libs() }
 
 var (
 	binary = sync.OnceValues(func() (string, error) {
+		if other := os.Getenv("P11ACCEL_TEST_BINARY"); other != "" {
+			return other, nil
+		}
 		if info, ok := debug.ReadBuildInfo(); ok && slices.Contains(info.Settings, debug.BuildSetting{Key: "-race", Value: "true"}) {
 			return built("bin-race", "race/bin/p11accel")
 		}

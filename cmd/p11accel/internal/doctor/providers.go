@@ -129,9 +129,9 @@ func (e *exam) checkCounters() {
 func (e *exam) checkCPU() {
 	e.check = "cpu"
 	if cpu.HasIFMA() {
-		e.report(OK, "", "it has AVX-512 IFMA, so the cpu provider does RSA in batches")
+		e.report(OK, "", "it has AVX-512 IFMA, which the cpu provider uses for RSA where it is fastest; `p11accel engine -v` shows the choice")
 	} else {
-		e.report(Note, "", "it has no AVX-512 IFMA, so the cpu provider does RSA one request at a time")
+		e.report(Note, "", "it has no AVX-512 IFMA, which is the fastest way to do RSA; `p11accel engine -v` shows what the cpu provider uses")
 	}
 	if !features.X86.HasAES && !features.ARM64.HasAES {
 		e.report(Warning, "expose the CPU's AES instructions to this machine", "it has no AES instructions, so the cpu provider's AES is slow and not constant-time")

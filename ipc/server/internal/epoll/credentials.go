@@ -26,10 +26,10 @@ func credentials(fd int) (Credentials, error) {
 		size := uint32(4 * len(groups))
 		_, _, errno := unix.Syscall6(unix.SYS_GETSOCKOPT, uintptr(fd), unix.SOL_SOCKET, unix.SO_PEERGROUPS,
 			uintptr(unsafe.Pointer(&groups[0])), uintptr(unsafe.Pointer(&size)), 0)
-		switch errno {
-		case 0:
+		switch {
+		case errno == 0:
 			groups = groups[:size/4]
-		case unix.ERANGE:
+		case errno == unix.ERANGE && int(size/4) > len(groups):
 			groups = make([]uint32, size/4)
 			continue
 		default: // before Linux 4.13; the caller gets less access, never more
