@@ -43,7 +43,7 @@ func TestManyKeysReadAsFewDo(t *testing.T) {
 	dir := t.TempDir()
 	few := mustLoad(t, dir, "keys:\n"+numbered(3, fullKey)).Keys
 	for field, value := range reflect.ValueOf(few[2]).Fields() {
-		if value.IsZero() != (field.Name == "URI") {
+		if value.IsZero() != (field.Name == "URI" || field.Name == "Load") { // which a key with a file cannot have
 			t.Errorf("%s was decoded as %v", field.Name, value)
 		}
 	}
@@ -61,6 +61,13 @@ func TestManyKeysReadAsFewDo(t *testing.T) {
 			equal(t, keys[n-1].Name, fmt.Sprintf("site%d.example.org", n-1))
 		})
 	}
+}
+
+func TestManyHeldKeysReadAsFewDo(t *testing.T) {
+	const providers = "providers: [{name: tpm, type: openssl, provider: tpm2}]\nkeys:\n"
+	const n = 2000
+	keys := mustLoad(t, t.TempDir(), providers+numbered(n, "  - name: k#\n    load: \"handle:#\"\n    providers: [tpm]\n")).Keys
+	equal(t, keys[n-1].Load, fmt.Sprint("handle:", n-1))
 }
 
 func TestEntriesInsideAValueStayThere(t *testing.T) {

@@ -196,7 +196,7 @@ func (s *scanner) name(depth int, inFlow bool) bool {
 	}
 	s.at++
 	name := s.stack[len(s.stack)-1]
-	s.namesKey = s.namesKey || depth == 0 && (name.value == "name" || name.value == "file" || name.value == "uri")
+	s.namesKey = s.namesKey || depth == 0 && (name.value == "name" || name.value == "file" || name.value == "uri" || name.value == "load")
 	return s.blankAt(s.at) || inFlow && name.style == quoted
 }
 
