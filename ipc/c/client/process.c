@@ -67,6 +67,7 @@ static bool read_local_user(const char *name, uint32_t *uid)
     FILE *file = fopen("/etc/passwd", "re");
     if (!file)
         return false;
+    rewind(file); /* glibc now knows the offset, and need not ask the kernel for it at every line */
     while (!found && fgetpwent_r(file, &entry, storage, sizeof storage, &next) == 0)
         found = strcmp(entry.pw_name, name) == 0;
     fclose(file);

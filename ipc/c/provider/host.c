@@ -81,7 +81,7 @@ bool p11a_host_is_a(const OSSL_ALGORITHM *algorithm, const char *name)
     size_t wanted = strlen(name);
 
     for (size_t len;; names += len + 1) {
-        len = strcspn(names, ":");
+        len = (size_t)(strchrnul(names, ':') - names);
         if (len == wanted && strncasecmp(names, name, len) == 0)
             return true;
         if (names[len] == '\0')
