@@ -52,12 +52,11 @@ func compareBystander(b *bench) error {
 		}
 	}
 
-	starts, err := b.interleave(with.start, without.start)
+	added, err := b.interleave(func() (float64, error) { return addedToStart(with, without) })
 	if err != nil {
 		return err
 	}
-	added := samples{starts[0].median() - starts[1].median()}
-	b.add(row{measure: "Time that the provider adds to a program's start", unit: "ms", lowerIsBetter: true, target: 1, ours: added})
+	b.add(row{measure: "Time that the provider adds to a program's start", unit: "ms", lowerIsBetter: true, target: 1, ours: added[0]})
 	return b.versus(row{measure: "Reading and verifying a certificate, with the provider loaded", unit: "µs",
 		peer: "OpenSSL alone", lowerIsBetter: true, target: 1.1}, with.verify, without.verify)
 }
@@ -68,17 +67,20 @@ func (p bystander) command(args ...string) *exec.Cmd {
 	return cmd
 }
 
-// start gives the milliseconds of the quickest of many starts, which is the one that nothing interrupted.
-func (p bystander) start() (float64, error) {
-	quickest := time.Hour
+// addedToStart gives the milliseconds between the quickest starts of two programs, which are those that
+// nothing interrupted. They take turns, since the machine's speed drifts by more than that difference.
+func addedToStart(with, without bystander) (float64, error) {
+	quickest := [2]time.Duration{time.Hour, time.Hour}
 	for range 100 {
-		began := time.Now()
-		if err := p.command().Run(); err != nil {
-			return 0, err
+		for i, p := range []bystander{with, without} {
+			began := time.Now()
+			if err := p.command().Run(); err != nil {
+				return 0, err
+			}
+			quickest[i] = min(quickest[i], time.Since(began))
 		}
-		quickest = min(quickest, time.Since(began))
 	}
-	return micros(quickest) / 1000, nil
+	return micros(quickest[0]-quickest[1]) / 1000, nil
 }
 
 // verify gives the processor's microseconds for each certificate.
