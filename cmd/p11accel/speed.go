@@ -128,7 +128,8 @@ func (s *speedCommand) run(cmd *cobra.Command, args []string) error {
 
 func (s *speedCommand) print(cmd *cobra.Command, report *speed.Report) error {
 	for _, skip := range report.Skipped {
-		fmt.Fprintln(cmd.ErrOrStderr(), plain.Text(fmt.Sprintf("%s was not measured on %s: %s", skip.Algorithm, skip.Provider, skip.Reason)))
+		what := strings.TrimSpace(skip.Algorithm + " " + skip.Operation)
+		fmt.Fprintln(cmd.ErrOrStderr(), plain.Text(fmt.Sprintf("%s was not measured on %s: %s", what, skip.Provider, skip.Reason)))
 	}
 	if report.Warning != "" {
 		fmt.Fprintln(cmd.ErrOrStderr(), "warning:", report.Warning)

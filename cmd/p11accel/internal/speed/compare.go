@@ -57,7 +57,7 @@ func compare(rows, hostRows []Row) []Comparison {
 	for _, theirs := range hostRows {
 		for _, verb := range theirs.verbs() {
 			for _, ours := range rows {
-				if ours.test == theirs.test {
+				if ours.test == theirs.test && slices.Contains(ours.verbs(), verb) {
 					all = append(all, newComparison(ours, theirs, verb))
 				}
 			}

@@ -57,7 +57,7 @@ func (r *runner) measureHosts(ctx context.Context, t test, sizes []int) error {
 		case ctx.Err() != nil || errors.Is(err, exec.ErrNotFound):
 			return err
 		default:
-			r.report.Skipped, r.report.Incomplete = append(r.report.Skipped, Skip{t.name, h.name, err.Error()}), true
+			r.report.Skipped, r.report.Incomplete = append(r.report.Skipped, Skip{Algorithm: t.name, Provider: h.name, Reason: err.Error()}), true
 		}
 	}
 	return nil

@@ -54,6 +54,7 @@ type Point struct {
 // A Skip is a test that was not measured on a provider.
 type Skip struct {
 	Algorithm string `json:"algorithm"`
+	Operation string `json:"operation,omitempty"` // set if the rest of the test was measured
 	Provider  string `json:"provider"`
 	Reason    string `json:"reason"`
 }

@@ -123,7 +123,7 @@ func (r *runner) runTest(ctx context.Context, t test) error {
 		if _, gone := r.processorTime(ctx); gone != nil {
 			return gone
 		}
-		skip := Skip{t.name, p.name, err.Error()}
+		skip := Skip{Algorithm: t.name, Provider: p.name, Reason: err.Error()}
 		if slices.Contains(refusals, op.CodeOf(err)) || p.away != nil {
 			declined = append(declined, skip)
 		} else {
@@ -167,6 +167,10 @@ func (r *runner) measureProvider(ctx context.Context, t test, p target) (Row, er
 	for _, verb := range t.verbs(r.Decrypt) {
 		for _, size := range r.sizes(t) {
 			calls, err := w.calls(ctx, verb, size, max(r.AsyncJobs, 1))
+			if verb == op.Verify && errors.Is(err, op.ErrUnsupported) { // many a device only signs with a key that it holds
+				r.report.Skipped = append(r.report.Skipped, Skip{t.name, verb.String(), p.name, err.Error()})
+				continue
+			}
 			if err != nil {
 				return row, err
 			}

@@ -18,9 +18,9 @@ type layout struct {
 
 var layouts = []layout{
 	{test.isBulk, bulkHeading, bulkFigures, bulkMachine},
-	signatureLayout(op.RSA, 18, "+F2", "rsa %4[1]d bits %8.6[2]fs %8.6[3]fs"),
-	signatureLayout(op.DSA, 18, "+F3", "dsa %4[1]d bits %8.6[2]fs %8.6[3]fs"),
-	signatureLayout(op.ECDSA, 30, "+F4", "%4[1]d bits ecdsa (nistp%[1]d) %8.4[2]fs %8.4[3]fs"),
+	signatureLayout(op.RSA, 18, "+F2", "rsa %4d bits", 6),
+	signatureLayout(op.DSA, 18, "+F3", "dsa %4d bits", 6),
+	signatureLayout(op.ECDSA, 30, "+F4", "%4[1]d bits ecdsa (nistp%[1]d)", 4),
 	{
 		func(t test) bool { return t.algorithm == op.DH },
 		func(Row) string { return fmt.Sprintf("%23sop     op/s", "") },
@@ -33,17 +33,25 @@ var layouts = []layout{
 	},
 }
 
-// signatureLayout takes the format of the bits and the two times.
-func signatureLayout(a op.Algorithm, indent int, tag, times string) layout {
+// signatureLayout takes the format of the bits, and the decimals of a time. A row may lack its verify point.
+func signatureLayout(a op.Algorithm, indent int, tag, name string, decimals int) layout {
 	return layout{
 		func(t test) bool { return t.algorithm == a },
 		func(Row) string { return strings.Repeat(" ", indent) + "sign    verify    sign/s verify/s" },
 		func(r Row) string {
-			sign, verify := r.Points[0].Rate, r.Points[1].Rate
-			return fmt.Sprintf(times, r.test.key.Bits, 1/sign, 1/verify) + fmt.Sprintf(" %8.1f %8.1f", sign, verify)
+			times := joinPoints(r, func(p Point) string { return fmt.Sprintf(" %8.*fs", decimals, 1/p.Rate) })
+			rates := joinPoints(r, func(p Point) string { return fmt.Sprintf(" %8.1f", p.Rate) })
+			if len(r.Points) == 1 {
+				times, rates = fmt.Sprintf("%s %9s", times, "-"), fmt.Sprintf("%s %8s", rates, "-")
+			}
+			return fmt.Sprintf(name, r.test.key.Bits) + times + rates
 		},
 		func(r Row) string {
-			return fmt.Sprintf("%s:%d:%d:%f:%f", tag, r.test.number, r.test.key.Bits, r.Points[0].Rate, r.Points[1].Rate)
+			verify := 0.0
+			if len(r.Points) > 1 {
+				verify = r.Points[1].Rate
+			}
+			return fmt.Sprintf("%s:%d:%d:%f:%f", tag, r.test.number, r.test.key.Bits, r.Points[0].Rate, verify)
 		},
 	}
 }
