@@ -2,21 +2,20 @@ package main
 
 import (
 	"context"
-	"crypto/ecdsa"
-	"crypto/elliptic"
-	"crypto/rand"
 	_ "embed"
 	"fmt"
 	"os"
 	"os/exec"
 	"path/filepath"
+	"slices"
 	"strconv"
 	"strings"
 	"time"
 
+	"github.com/p11accel/p11accel/engine/op"
+	"github.com/p11accel/p11accel/internal/meter"
 	"github.com/p11accel/p11accel/internal/testkit/daemontest"
 	"github.com/p11accel/p11accel/internal/testkit/hsmtest"
-	"github.com/p11accel/p11accel/ipc/client"
 )
 
 //go:embed testdata/engine_signer.c
@@ -24,8 +23,11 @@ var engineSigner string
 
 // compareBehind measures ENGINEs that run behind the daemon.
 func compareBehind(b *bench) error {
-	if err := measureInFlight(b); err != nil {
-		return err
+	// The slower needs only 640 requests a second. If it alone is met, the processor is the limit, and not the worker.
+	for _, latency := range []time.Duration{5 * time.Millisecond, 100 * time.Millisecond} {
+		if err := measureInFlight(b, latency); err != nil {
+			return err
+		}
 	}
 	store, err := hsmtest.NewStore(filepath.Join(b.dir, "softhsm"))
 	if err != nil {
@@ -67,9 +69,11 @@ func compareBehind(b *bench) error {
 	return b.versus(r, b.rate(ours...), inProcess)
 }
 
-// measureInFlight has the card count, since the rate is also bounded by this machine's cores.
-func measureInFlight(b *bench) error {
-	card, err := b.card("card", 5*time.Millisecond, 0)
+// measureInFlight has the card count what is in it. To keep 64 requests of 5 ms in flight takes 12,800 a second,
+// so it asks for cheap work on few connections: signatures would measure this machine's cores, and ciphers get half the sessions.
+func measureInFlight(b *bench, latency time.Duration) error {
+	const sessions, connections, callers = 64, 2, 256
+	card, err := b.card("card"+latency.String(), latency, 0)
 	if err != nil {
 		return err
 	}
@@ -81,12 +85,24 @@ func measureInFlight(b *bench) error {
 	if err != nil {
 		return err
 	}
-	key, err := ecdsa.GenerateKey(elliptic.P256(), rand.Reader)
-	if err != nil {
-		return err
+	request := op.Request{Algorithm: op.RSA, Verb: op.Encrypt, Padding: op.PadPKCS1, Input: digest}
+	var calls []meter.Call
+	for range connections {
+		c, err := b.dial(d)
+		if err != nil {
+			return err
+		}
+		key, err := loadKey(b.ctx, c)
+		if err != nil {
+			return err
+		}
+		call := func(ctx context.Context) error {
+			_, err := c.Do(ctx, key, request)
+			return err
+		}
+		calls = append(calls, slices.Repeat([]meter.Call{call}, callers/connections)...)
 	}
-	calls, err := b.signers(d, 128, func(ctx context.Context, c *client.Client) (*client.Key, error) { return c.LoadPrivateKey(ctx, key) })
-	if err != nil {
+	if _, err := meter.Run(b.ctx, 0, calls...); err != nil { // starts the worker's threads
 		return err
 	}
 	all, err := b.interleave(b.rate(calls...))
@@ -94,7 +110,9 @@ func measureInFlight(b *bench) error {
 		return err
 	}
 	peak, err := card.Get(hsmtest.PeakSessions)
-	b.add(row{measure: "P-256, a simulated ENGINE that takes 5 ms: the most in flight", unit: "requests", target: 64, ours: samples{float64(peak)}})
-	b.add(row{measure: "The same simulated ENGINE's rate, of the 12,800 that 64 in flight allow", unit: signatures, ours: all[0]})
+	b.add(row{measure: fmt.Sprintf("RSA-2048 encryption, a simulated ENGINE that takes %d ms: the most in flight", latency.Milliseconds()),
+		unit: "requests", target: sessions, ours: samples{float64(peak)}})
+	b.add(row{measure: fmt.Sprintf("The same simulated ENGINE's rate, of the %d that %d in flight allow", int(sessions*time.Second/latency), sessions),
+		unit: "requests/s", ours: all[0]})
 	return err
 }
