@@ -60,6 +60,9 @@ func (c *config) restrict(state provider.State) provider.State {
 			offered[a] = capability
 		}
 	}
+	if len(offered) == 0 && len(state.Algorithms) > 0 && state.Down == nil {
+		state.Warnings = append(slices.Clip(state.Warnings), "it gets no work, since all that it does is offered only with `legacy: true`")
+	}
 	state.Algorithms, state.Omitted = offered, omitted
 	return state
 }

@@ -40,7 +40,7 @@ func (d *Device) Examine() {
 			continue
 		case errors.Is(err, errAbsent):
 		case pair && d.holdsKeys:
-			err = fmt.Errorf("%s; with another, %w", needsHeldKey, err)
+			err = fmt.Errorf("%s (its trial with another key: %w)", needsHeldKey, err)
 		case !errors.Is(err, op.ErrUnsupported):
 			err = fmt.Errorf("it failed a trial in the module: %w", err)
 		}

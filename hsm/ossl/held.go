@@ -77,8 +77,9 @@ func (d *Device) loadHeld(locator string) (provider.Key, error) {
 		return d.held.open[locator], d.held.open[locator].confirm()
 	case asked && d.held.hasPIN: // the daemon decides, when it attaches the next worker
 		return nil, d.lose(fmt.Errorf("%s has come to need the PIN", locator))
-	case asked:
-		return nil, op.ErrDenied.Errorf("%s needs a PIN: set pin_file", locator)
+	case asked: // setting pin_file starts a new worker
+		err = op.ErrDenied.Errorf("%s needs a PIN: set pin_file", locator)
+		d.held.refused[locator] = err
 	case errors.Is(err, op.ErrDenied):
 		d.held.refused[locator] = err
 	}

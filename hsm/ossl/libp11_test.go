@@ -3,12 +3,15 @@ package ossl_test
 import (
 	"context"
 	"errors"
+	"fmt"
 	"math"
 	"os"
 	"path/filepath"
+	"regexp"
 	"strings"
 	"syscall"
 	"testing"
+	"time"
 
 	"github.com/p11accel/p11accel/engine/op"
 	"github.com/p11accel/p11accel/internal/testkit/daemontest"
@@ -35,6 +38,15 @@ func TestLibp11OnSoftHSM(t *testing.T) {
 		t.Errorf("a key that is missing gave %v", err)
 	}
 	mentions(t, r.d.MustRun(t, "engine", "-t", "p11"), "[ available ]")
+
+	// It signs with its keys, and does not verify.
+	speed := r.d.Run("speed", "-seconds", "0.05", "-provider", "p11", "-key", "www")
+	ok(t, speed.Err)
+	if !regexp.MustCompile(`rsa 2048 bits +[\d.]+s +- +[\d.]+ +- +p11 +software`).MatchString(speed.Stdout) {
+		t.Errorf("speed printed:\n%s", speed.Stdout)
+	}
+	mentions(t, speed.Stderr, "rsa2048 verify was not measured on p11")
+	mentions(t, r.d.MustRun(t, "speed", "-seconds", "0.05", "-provider", "p11", "-key", "ec", "-mr"), "+F4:", ":0.000000\n")
 
 	// libp11 would have OpenSSL compute all of these.
 	r.counts("cpu", "rsaprivate", 2, func() { ok(t, sign(r.load(rsaKey()))) })
@@ -106,4 +118,24 @@ func TestLibp11SparesThePIN(t *testing.T) {
 	r.await(func() bool { _, err := r.c.OpenKey(t.Context(), "a"); return err == nil })
 	ok(t, sign(r.open("a")))
 	mentions(t, r.says("p11"), "does not allow raw RSA")
+}
+
+func TestLibp11IsNotAskedAgainForAKeyWithoutItsPIN(t *testing.T) {
+	t.Parallel()
+	token := hsmtest.SoftHSM(t, "web")
+	ok(t, token.Import("www", ecKey()))
+	entry := fmt.Sprintf("providers:\n  - {name: p11, type: openssl, engine: pkcs11, options: {MODULE_PATH: %q}, env: [%q]}\n", token.Module, token.Env())
+	r := start(t, entry+heldKeys(token, "www"))
+	for began := time.Now(); time.Since(began) < 2500*time.Millisecond; time.Sleep(250 * time.Millisecond) { // the daemon looks once a second
+		if _, err := r.c.OpenKey(t.Context(), "www"); err == nil || !strings.Contains(err.Error(), "set pin_file") {
+			t.Fatalf("got %v", err)
+		}
+	}
+	if asked := strings.Count(r.d.Log(), "No PIN code was entered"); asked > 2 {
+		t.Errorf("the module complained %d times", asked)
+	}
+	ok(t, r.d.Configure("providers:\n"+libp11Entry(token, token.PINFile, "")+heldKeys(token, "www")))
+	ok(t, r.d.Reload(t.Context()))
+	r.await(func() bool { _, err := r.c.OpenKey(t.Context(), "www"); return err == nil })
+	ok(t, sign(r.open("www")))
 }

@@ -12,6 +12,7 @@ import (
 	"debug/elf"
 	"errors"
 	"fmt"
+	"os"
 	"path/filepath"
 	"regexp"
 	"slices"
@@ -109,6 +110,9 @@ func (m Module) opening() *call {
 
 // open loads and starts m. A process can do that once.
 func (m Module) open() (identity, error) {
+	if err := m.Check(os.Environ()); err != nil {
+		return identity{}, fmt.Errorf("cannot load OpenSSL %s: %w", m, err)
+	}
 	err := m.opening().run(nil)
 	found := identify()
 	if found.id == "p11accel" || strings.HasPrefix(found.name, "p11accel ") {

@@ -58,9 +58,14 @@ func TestAModuleThatCannotLoadSaysWhy(t *testing.T) {
 	t.Parallel()
 	dir, lib := t.TempDir(), must(daemontest.Libs())
 	// What an ENGINE for OpenSSL 1.0 answers when it is asked its version.
-	cc := exec.Command("cc", "-shared", "-fPIC", "-xc", "-o", dir+"/old.so", "-")
-	cc.Stdin = strings.NewReader("unsigned long v_check(unsigned long v) { return 0x20000; } int bind_engine(void) { return 1; }")
-	ok(t, daemontest.Run(cc).Err)
+	compile := func(name string, flags ...string) {
+		cc := exec.Command("cc", append([]string{"-shared", "-fPIC", "-o", dir + "/" + name, "-xc", "-", "-xnone"}, flags...)...)
+		cc.Stdin = strings.NewReader("unsigned long v_check(unsigned long v) { return 0x20000; } int bind_engine(void) { return 1; }")
+		ok(t, daemontest.Run(cc).Err)
+	}
+	compile("old.so")
+	compile("libcrypto.so.1.1", "-Wl,-soname,libcrypto.so.1.1")
+	compile("other.so", "-Wl,--no-as-needed,-rpath,"+dir, dir+"/libcrypto.so.1.1")
 	ok(t, os.Symlink(lib+"/engines-3/p11accel.so", dir+"/engine.so"))
 	ok(t, os.Symlink(lib+"/ossl-modules/p11accel.so", dir+"/provider.so"))
 	cases := [][2]string{
@@ -69,6 +74,8 @@ func TestAModuleThatCannotLoadSaysWhy(t *testing.T) {
 		{"engine: " + dir + "/old.so", "version incompatibility"},
 		{"provider: " + dir + "/old.so", "OSSL_provider_init"},
 		{"engine: pkcs11, options: {MODULE: x}", "it refused the option MODULE: invalid cmd name"},
+		{"engine: " + dir + "/other.so", "is built for libcrypto.so.1.1"},
+		{"engine: pkcs11, options: {MODULE_PATH: /absent.so}", "PKCS#11 module that cannot be found"},
 		{"provider: base", "implements none"},
 		{"engine: " + dir + "/engine.so", "p11accel's own"},
 		{"provider: " + dir + "/provider.so", "p11accel's own"},
@@ -77,7 +84,12 @@ func TestAModuleThatCannotLoadSaysWhy(t *testing.T) {
 	for i, c := range cases {
 		config += fmt.Sprintf("  - {name: p%d, type: openssl, %s}\n", i, c[0])
 	}
-	r := start(t, config+cpuEntry)
+	r := start(t, config+"  - {name: old, type: openssl, provider: legacy}\n"+cpuEntry)
+	mentions(t, r.says("old"), "it gets no work")
+	if report := r.d.Run("doctor").Stdout; strings.Count(report, "it refused the option MODULE") != 1 {
+		t.Errorf("doctor should say it once:\n%s", report)
+	}
+	mentions(t, r.d.Run("config", "init", "--engine", "pkcs11").Stderr, "works only with keys that it holds")
 	for i, c := range cases {
 		if s := r.status(fmt.Sprint("p", i)); s.State != control.Down || !strings.Contains(s.Reason, c[1]) {
 			t.Errorf("%s is %s: %s", c[0], s.State, s.Reason)

@@ -1,7 +1,6 @@
 package config
 
 import (
-	"debug/elf"
 	"os"
 	"path/filepath"
 	"regexp"
@@ -109,37 +108,18 @@ func (c *Config) loaders(k Key) (names []string) {
 }
 
 func (k checker) openSSL(s setting, p Provider) {
+	if (p.Engine == "") == (p.Provider == "") { // that has been reported
+		return
+	}
 	s = s.field(p.moduleSetting())
-	path, entry := p.OpenSSL().File(slices.Concat(os.Environ(), p.Env)), "OSSL_provider_init"
+	env, entry := slices.Concat(os.Environ(), p.Env), "OSSL_provider_init"
 	if p.Engine != "" {
 		entry = "bind_engine"
 	}
-	if p.OpenSSL().Name() == "" {
-		return
+	if library := k.library(s, p.OpenSSL().File(env), "an OpenSSL "+p.moduleSetting(), entry); library != nil {
+		library.Close()
 	}
-	library := k.library(s, path, "an OpenSSL "+p.moduleSetting(), entry)
-	if library == nil {
-		return
+	if err := p.OpenSSL().Check(env); err != nil {
+		k.errorf(s, "%v", err)
 	}
-	defer library.Close()
-	if theirs, ours := libcryptoOf(library), ownLibcrypto(); theirs != "" && ours != "" && theirs != ours {
-		k.errorf(s, "%s is built for %s, and p11accel for %s: install the build for this host's OpenSSL", path, theirs, ours)
-	}
-}
-
-func libcryptoOf(file *elf.File) string {
-	needed, _ := file.ImportedLibraries() // if they cannot be read, loading will say so
-	if i := slices.IndexFunc(needed, func(name string) bool { return strings.HasPrefix(name, "libcrypto.so") }); i >= 0 {
-		return needed[i]
-	}
-	return ""
-}
-
-func ownLibcrypto() string {
-	self, err := elf.Open("/proc/self/exe")
-	if err != nil {
-		return ""
-	}
-	defer self.Close()
-	return libcryptoOf(self)
 }

@@ -45,6 +45,7 @@ func TestOpenSSLMistakes(t *testing.T) {
 		entry + `provider: a, options: {b: "c\nd"}}]`:                      "control character",
 		entry + "provider: a, options: {module: b}}]":                      "sets this itself",
 		entry + "engine: absent}]":                                         "absent.so: no such file",
+		entry + "engine: pkcs11, options: {MODULE_PATH: /absent.so}}]":     "PKCS#11 module that cannot be found",
 		entry + "engine: /bin/sh}]":                                        "has no bind_engine",
 		"keys: [{name: k, load: x}]":                                       "none of the key's providers has type openssl",
 		"providers: [{name: a, type: cpu, options: {a: b}}]":               "only a provider of type openssl",
@@ -54,5 +55,11 @@ func TestOpenSSLMistakes(t *testing.T) {
 		if problems := Check(openSSLFile(t, text)); !slices.ContainsFunc(problems, func(p Problem) bool { return strings.Contains(p.Message, want) }) {
 			t.Errorf("%s: got %v; want %q", text, problems, want)
 		}
+	}
+}
+
+func TestOpenSSLWithTwoModulesIsOneMistake(t *testing.T) {
+	if problems := Check(openSSLFile(t, "providers: [{name: a, type: openssl, engine: b, provider: c}]")); len(problems) != 1 {
+		t.Errorf("got %v", problems)
 	}
 }

@@ -53,6 +53,9 @@ func inspectApart(ctx context.Context, m ossl.Module, env []string) (*inspection
 func (e *exam) checkOpenSSLModule(p config.Provider) {
 	found, err := inspectApart(e.ctx, p.OpenSSL(), p.Env)
 	if err != nil {
+		if e.status != nil && slices.ContainsFunc(e.status.Problems, func(problem string) bool { return strings.Contains(problem, err.Error()) }) {
+			return // the daemon has said the same
+		}
 		e.report(Failure, "check `engine` or `provider`, and any `options` and `env` that it needs", "%s: %v", p.Name, err)
 		return
 	}
@@ -137,6 +140,9 @@ func draftOpenSSL(ctx context.Context, o DraftOptions, tokens []candidate) (d op
 		}
 		names = append(names, name)
 		entry := fmt.Sprintf("  # %s\n  - name: %q\n    type: openssl\n    %s: %+q\n", plain.Text(found.Description), name, setting, *value)
+		if len(found.Algorithms) == 0 {
+			d.remarks = append(d.remarks, name+" works only with keys that it holds: name one under `keys` with `load`, and add any `options` and `pin_file` that it needs")
+		}
 		if found.Software {
 			d.software += entry
 		} else {
