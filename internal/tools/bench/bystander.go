@@ -56,7 +56,7 @@ func compareBystander(b *bench) error {
 	if err != nil {
 		return err
 	}
-	b.add(row{measure: "Time that the provider adds to a program's start", unit: "ms", lowerIsBetter: true, target: 1, ours: added[0]})
+	b.add(row{measure: "Processor time that the provider adds to a program's start", unit: "ms", lowerIsBetter: true, target: 1, ours: added[0]})
 	return b.versus(row{measure: "Reading and verifying a certificate, with the provider loaded", unit: "µs",
 		peer: "OpenSSL alone", lowerIsBetter: true, target: 1.1}, with.verify, without.verify)
 }
@@ -67,20 +67,22 @@ func (p bystander) command(args ...string) *exec.Cmd {
 	return cmd
 }
 
-// addedToStart gives the milliseconds between the quickest starts of two programs, which are those that
-// nothing interrupted. They take turns, since the machine's speed drifts by more than that difference.
+// addedToStart gives the processor's milliseconds by which one program's start exceeds the other's.
+// They take turns, since the machine's speed drifts by more than that difference.
 func addedToStart(with, without bystander) (float64, error) {
-	quickest := [2]time.Duration{time.Hour, time.Hour}
+	var added samples
 	for range 100 {
+		var used [2]time.Duration
 		for i, p := range []bystander{with, without} {
-			began := time.Now()
-			if err := p.command().Run(); err != nil {
+			cmd := p.command()
+			if err := cmd.Run(); err != nil {
 				return 0, err
 			}
-			quickest[i] = min(quickest[i], time.Since(began))
+			used[i] = cmd.ProcessState.UserTime() + cmd.ProcessState.SystemTime()
 		}
+		added = append(added, micros(used[0]-used[1])/1000)
 	}
-	return micros(quickest[0]-quickest[1]) / 1000, nil
+	return added.median(), nil
 }
 
 // verify gives the processor's microseconds for each certificate.
