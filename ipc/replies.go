@@ -13,6 +13,7 @@ const (
 	Prehash    // the daemon takes op.Prehash
 	Advises    // the daemon answers [Advise]
 	WhenFaster // work that cannot be sent is kept without a word
+	Unsettled  // a provider has yet to say what it offers
 )
 
 // hardwareMark is added to an algorithm's number to list it as [Welcome.Hardware].

@@ -8,6 +8,7 @@ import (
 )
 
 // flags is the policy that libraries are told, when they connect and when they ask for advice.
+// Read it before the algorithms, so that a list which lacks a provider's is never called settled.
 func (d *daemon) flags(cfg *config.Config) ipc.Flags {
 	flags := ipc.Prehash | ipc.Advises
 	if cfg.RequireHardware {
@@ -21,6 +22,9 @@ func (d *daemon) flags(cfg *config.Config) ipc.Flags {
 	}
 	if cfg.KeepsWork() {
 		flags |= ipc.WhenFaster
+	}
+	if d.engine.Unsettled() {
+		flags |= ipc.Unsettled
 	}
 	return flags
 }

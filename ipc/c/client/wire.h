@@ -20,6 +20,7 @@ enum {
     P11A_FLAG_PREHASH = 8,
     P11A_FLAG_ADVISES = 16,
     P11A_FLAG_WHEN_FASTER = 32,
+    P11A_FLAG_UNSETTLED = 64,
     P11A_MAX_KEPT = 32, /* rows of advice; work that further ones name is sent */
 };
 

@@ -73,7 +73,7 @@ static bool is_listed(enum p11a_algorithm algorithm)
     if (being_listed)
         return p11a_offers(algorithm);
     if (info->class == P11A_CLASS_CIPHER)
-        return p11a_ossl_offloads(algorithm, P11A_ENCRYPT) && (p11a_offers(algorithm) || !info->legacy);
+        return p11a_ossl_offloads(algorithm, P11A_ENCRYPT) && (p11a_ossl_is_on_offer(algorithm) || !info->legacy);
     if (info->class == P11A_CLASS_DIGEST)
         return p11a_ossl_offloads(algorithm, P11A_DIGEST);
     return !p11a_daemon().seen || p11a_offers(algorithm) || p11a_ossl_offloads(algorithm, P11A_SIGN);

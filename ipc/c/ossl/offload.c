@@ -67,6 +67,11 @@ bool p11a_ossl_stays_on_host(enum p11a_algorithm algorithm)
     return true;
 }
 
+bool p11a_ossl_is_on_offer(enum p11a_algorithm algorithm)
+{
+    return p11a_offers(algorithm) || (p11a_daemon().unsettled && !p11a_fallback_allowed() && !is_withheld(algorithm));
+}
+
 bool p11a_ossl_offloads(enum p11a_algorithm algorithm, enum p11a_verb verb)
 {
     const struct p11a_settings *settings = p11a_settings();
@@ -74,8 +79,8 @@ bool p11a_ossl_offloads(enum p11a_algorithm algorithm, enum p11a_verb verb)
     if (!p11a_algorithm_info(algorithm) || settings->inside_daemon ||
         !(settings->offload & offload_class(algorithm, verb)))
         return false;
-    return algorithm == P11A_RSA || algorithm == P11A_ECDSA || p11a_offers(algorithm) || is_withheld(algorithm) ||
-           (settings->optional && !p11a_daemon().seen);
+    return algorithm == P11A_RSA || algorithm == P11A_ECDSA || p11a_ossl_is_on_offer(algorithm) ||
+           is_withheld(algorithm) || (settings->optional && !p11a_daemon().seen);
 }
 
 bool p11a_ossl_host_unpads(void)
@@ -105,9 +110,22 @@ static bool fall_back(enum p11a_algorithm algorithm, enum p11a_verb verb, struct
     return p11a_use_host(error);
 }
 
+/* Work that was sent in case a provider would come to offer it, and is refused, suggests that they have all started. */
+static void settle_offer(enum p11a_algorithm algorithm)
+{
+    struct p11a_error unreported; /* the old offer stands */
+
+    if (p11a_offers(algorithm) || !p11a_ossl_is_on_offer(algorithm))
+        return;
+    p11a_disconnect();
+    p11a_connect(&unreported);
+}
+
 /* Turns the failures of work that the host could do itself into a fallback, where that makes up for them. */
 static bool make_up_for(const struct p11a_request *request, struct p11a_error *error)
 {
+    if (error->code == P11A_ERR_UNSUPPORTED)
+        settle_offer(request->algorithm);
     /* A process that has only now met the daemon sent this without knowing its offer. */
     if (error->code == P11A_ERR_USE_HOST ||
         (error->code == P11A_ERR_UNSUPPORTED &&

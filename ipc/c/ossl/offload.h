@@ -34,6 +34,12 @@ bool p11a_ossl_is_optional(void);
 bool p11a_ossl_start(struct p11a_error *error);
 
 /*
+ * Whether the daemon offers it. Where fallback is forbidden, so does whatever a provider
+ * that is still starting may offer, or the host would do that provider's work unnoticed.
+ */
+bool p11a_ossl_is_on_offer(enum p11a_algorithm algorithm);
+
+/*
  * Whether this work, on a transparent key or none, is meant for the daemon.
  * Public operations need `public`, and not their algorithm's class. Anything
  * but RSA and ECDSA must also be on the daemon's offer, or

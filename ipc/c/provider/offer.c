@@ -67,7 +67,7 @@ static void add_ciphers(struct offer *offer)
         if (functions == NULL || !p11a_cipher_is_handled(algorithm) || !offloads_bulk(algorithm, P11A_ENCRYPT))
             continue;
         /* Without `legacy: true`, a host must not gain a cipher that it lacked. */
-        if (p11a_offers(algorithm) || p11a_host_algorithm(OSSL_OP_CIPHER, info->name) != NULL)
+        if (p11a_ossl_is_on_offer(algorithm) || p11a_host_algorithm(OSSL_OP_CIPHER, info->name) != NULL)
             add_named(offer, info->name, functions);
     }
 }
