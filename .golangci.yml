@@ -205,6 +205,7 @@ linters:
           allow:
             - $gostd
             - github.com/p11accel/p11accel/internal/regular$
+            - github.com/p11accel/p11accel/engine/cpu$
             - github.com/p11accel/p11accel/engine/op$
             - github.com/p11accel/p11accel/engine/keyfile$
             - github.com/p11accel/p11accel/engine/keyring$

@@ -8,6 +8,8 @@ import (
 	"os"
 	"slices"
 	"strings"
+
+	"github.com/p11accel/p11accel/engine/cpu"
 )
 
 // Check returns every problem that [Load] would, and also those of the files,
@@ -34,6 +36,8 @@ func Check(path string) Problems {
 			}
 			k.pin(s, p.PINFile)
 			k.account(s.field("user"), account{"user", p.User})
+		} else if p.Kernel == cpu.KernelIFMA && !cpu.HasIFMA() {
+			k.warnf(s.field("kernel"), "this CPU has no AVX-512 IFMA, so on this host the provider would be down: use `kernel: auto`")
 		}
 	}
 	loader := Loader{Config: c, Accounts: new(Accounts)}

@@ -1,6 +1,7 @@
 package config
 
 import (
+	"fmt"
 	"os"
 	"os/exec"
 	"path/filepath"
@@ -8,6 +9,7 @@ import (
 	"strings"
 	"testing"
 
+	"github.com/p11accel/p11accel/engine/cpu"
 	"github.com/p11accel/p11accel/internal/testkit/hsmtest"
 )
 
@@ -41,6 +43,13 @@ keys:
   - {name: c, file: small.key}`))
 	if len(problems) > 0 {
 		t.Error(problems)
+	}
+}
+
+func TestCheckKnowsWhetherTheCPUHasTheKernel(t *testing.T) {
+	problems := Check(write(t, t.TempDir(), "c.yaml", "providers: [{name: cpu, type: cpu, kernel: ifma}]"))
+	if warned := strings.Contains(fmt.Sprint(problems), "no AVX-512 IFMA"); warned == cpu.HasIFMA() {
+		t.Errorf("with IFMA %t: %v", cpu.HasIFMA(), problems)
 	}
 }
 
