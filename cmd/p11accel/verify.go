@@ -180,7 +180,7 @@ func observeCommand(cmd *cobra.Command, l *link.Link, scope evidence.Scope, run 
 	return []audit.Result{{Provider: cmp.Or(scope.Provider, "none"), Algorithm: noWork, Finding: kstat.Finding{
 		Verdict: kstat.Software,
 		Reason: what + " while the command ran, so nothing was offloaded: check the spelling of the engine's or provider's name, " +
-			"that the program uses this socket, and that P11ACCEL_OFFLOAD covers the algorithm" + keptWork(cmd, l),
+			"that the program uses this socket, that `programs` does not leave it out, and that P11ACCEL_OFFLOAD covers the algorithm" + keptWork(cmd, l),
 	}}}, nil
 }
 

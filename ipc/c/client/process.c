@@ -21,10 +21,13 @@ static bool names(const char *name, const char *path)
 bool p11a_program_is(const char *name)
 {
     const char *run_as = (const char *)getauxval(AT_EXECFN);
-    char binary[PATH_MAX] = "";
+    char binary[PATH_MAX] = "", resolved[PATH_MAX];
 
-    return (run_as && names(name, run_as)) ||
-           (readlink("/proc/self/exe", binary, sizeof binary - 1) > 0 && names(name, binary));
+    if (run_as && names(name, run_as))
+        return true;
+    /* The kernel gives the binary's path without links, and /sbin is often one. */
+    return readlink("/proc/self/exe", binary, sizeof binary - 1) > 0 &&
+           names(*name == '/' && realpath(name, resolved) ? resolved : name, binary);
 }
 
 static bool read_users_are_hidden(void)

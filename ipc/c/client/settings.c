@@ -107,6 +107,8 @@ static bool set_programs(struct p11a_settings *s, const char *value, struct p11a
     for (const char *rest = value; next_word(&rest, word, sizeof word); any = true) {
         if (!*word || (*word != '/' && strchr(word, '/')))
             return bad(error, PROGRAMS, value, "give each program's name, such as nginx, or its path from /");
+        if (strpbrk(word, "*?"))
+            return bad(error, PROGRAMS, value, "patterns are not matched, so name each program");
         s->left_out &= !p11a_program_is(word);
     }
     return any || bad(error, PROGRAMS, value, "name a program, such as nginx, or leave the setting out");

@@ -86,4 +86,6 @@ func TestAStillCounterIsExplained(t *testing.T) {
 		h.contains(h.d.Run(command...).Stdout, "`offload: when-faster`", "P-256")
 	}
 	h.contains(h.d.MustRun(t, "status", "--json"), `"offload": "when-faster"`, `"advised": 1,`)
+	h.configure("programs = nginx")
+	h.contains(h.d.Run(verify...).Stdout, "`programs`")
 }

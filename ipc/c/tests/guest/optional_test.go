@@ -5,6 +5,7 @@ import (
 	"net"
 	"os"
 	"os/exec"
+	"path/filepath"
 	"strings"
 	"syscall"
 	"testing"
@@ -77,11 +78,14 @@ func TestOnlyNamedProgramsOffload(t *testing.T) {
 		key := h.key(proxytest.P256)
 		path, err := exec.LookPath("openssl")
 		h.must(err)
-		for _, programs := range []string{"nginx, openssl", path, "nginx open /opt/openssl"} {
+		h.must(os.Symlink(filepath.Dir(path), h.path("bin")))
+		for _, programs := range []string{"nginx, openssl", path, h.path("bin/openssl"), "nginx open /opt/openssl"} {
 			h.configure("programs = " + programs)
 			h.quietly(h.signing(key))
 		}
-		h.did(map[string]uint64{"ecdsasign": 2})
+		h.did(map[string]uint64{"ecdsasign": 3})
+		h.configure("programs = open*")
+		h.contains(daemontest.Run(h.signing(key)).Stderr, "name each program")
 
 		h.d.Kill()
 		h.configure("programs = nginx", "fallback = no")
