@@ -73,15 +73,7 @@ static int largest_output(const EVP_PKEY *pkey)
     return EVP_MAX_MD_SIZE;
 }
 
-static int control_key(EVP_PKEY *pkey, int command, long number, void *nid)
-{
-    (void)pkey, (void)number;
-    if (command != ASN1_PKEY_CTRL_DEFAULT_MD_NID)
-        return -2;
-    *(int *)nid = NID_sha256;
-    return 1;
-}
-
+/* Like OpenSSL's, it has no default digest, which libcrypto would also put in place of a name that it does not know. */
 static EVP_PKEY_ASN1_METHOD *new_key_type(const char *name)
 {
     EVP_PKEY_ASN1_METHOD *method = EVP_PKEY_asn1_new(EVP_PKEY_HMAC, 0, name, "p11accel HMAC key");
@@ -90,7 +82,6 @@ static EVP_PKEY_ASN1_METHOD *new_key_type(const char *name)
         EVP_PKEY_asn1_set_set_priv_key(method, set_secret);
         EVP_PKEY_asn1_set_get_priv_key(method, get_secret);
         EVP_PKEY_asn1_set_free(method, free_secret);
-        EVP_PKEY_asn1_set_ctrl(method, control_key);
     }
     return method;
 }

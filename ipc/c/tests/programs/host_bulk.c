@@ -281,6 +281,16 @@ static void compare_hmac(const EVP_MD *md, size_t key_len, size_t len)
     EVP_MD_CTX_free(ctx), EVP_PKEY_free(pkey), free(key), free(input);
 }
 
+static void refuse_hmac(const char *digest)
+{
+    EVP_PKEY *pkey = EVP_PKEY_new_raw_private_key(EVP_PKEY_HMAC, NULL, (const uint8_t *)"key", 3);
+    EVP_MD_CTX *ctx = EVP_MD_CTX_new();
+
+    CHECK(pkey && ctx && EVP_DigestSignInit_ex(ctx, NULL, digest, NULL, NULL, pkey, NULL) <= 0);
+    ERR_clear_error();
+    EVP_MD_CTX_free(ctx), EVP_PKEY_free(pkey);
+}
+
 void hmacs(void)
 {
     const EVP_MD *const mds[] = {EVP_md5(),    EVP_sha1(),   EVP_sha224(),  EVP_sha256(),
@@ -292,6 +302,8 @@ void hmacs(void)
         compare_hmac(mds[i], 20, 1000);
         compare_hmac(mds[i], 300, 200001);
     }
+    refuse_hmac("nonsense");
+    refuse_hmac(NULL);
     ask("moved md5hmac sha1hmac sha224hmac sha256hmac sha384hmac sha512hmac");
 }
 
