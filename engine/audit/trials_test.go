@@ -168,8 +168,6 @@ func (r *trial) awaitNotice(seed uint64, missed float64) {
 	}
 	// The tolerance is for the test's own steps, and for the time that a reading is given.
 	limit := 3*r.settings.Interval + 4*r.period
-	// Among several on one counter, a stop can wait for a probe of each of the others.
-	limit += time.Duration(len(r.streams)-1) * 4 * time.Second
 	if !r.serve(limit, noticed) {
 		r.Fatalf("seed %d: %s after a stop, its work was still called hardware", seed, limit)
 	}
