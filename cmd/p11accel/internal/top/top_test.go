@@ -84,3 +84,24 @@ func TestEveryScreenSizeIsRespected(t *testing.T) {
 		}
 	}
 }
+
+func TestKeysThatAreNotHardwareAreNamed(t *testing.T) {
+	s := after(0)
+	for _, k := range [][2]string{{"good", "hardware"}, {"a", "software"}, {"\x1b[2Jb", "partial"}, {"c", "unknown"}, {"d", "software"}} {
+		s.Providers[0].KeyVerdicts = append(s.Providers[0].KeyVerdicts, control.Standing{Algorithm: "rsa2048", Key: k[0], Verdict: k[1]})
+	}
+	s.Providers[0].KeyVerdicts[0].Proved = epoch
+	render := func() string { return strings.Join(Screen{Width: 100}.Render(new(History).Add(s, epoch)), "\n") }
+	page := render()
+	for _, want := range []string{"key a, rsa2048: software", "b, rsa2048: partial", "key c, rsa2048: unknown"} {
+		if !strings.Contains(page, want) {
+			t.Errorf("no %q in:\n%s", want, page)
+		}
+	}
+	if strings.Count(page, "    key ") != 3 || strings.Contains(page, "\x1b") {
+		t.Errorf("want three plain key lines in:\n%q", page)
+	}
+	if s.Providers[0].KeyVerdicts = s.Providers[0].KeyVerdicts[:1]; strings.Contains(render(), "key good") {
+		t.Errorf("a key in hardware has a line:\n%s", render())
+	}
+}
