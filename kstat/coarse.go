@@ -81,6 +81,13 @@ func (t *trial) outrunGoal(spent time.Duration) uint64 {
 	if goal := goalFor(possible); fits(goal, limit) {
 		return goal
 	}
+	if t.grain.blank() { // rule out as large a step as there is time for
+		for _, step := range roundSteps {
+			if goal := goalFor(t.grain.slack(step)); step < unseenStep && fits(goal, outrunTime) {
+				return goal
+			}
+		}
+	}
 	if goal := goalFor(likely); goal <= outrunLeast || fits(goal, outrunTime) {
 		return goal
 	}

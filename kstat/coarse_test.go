@@ -1,6 +1,7 @@
 package kstat
 
 import (
+	"strings"
 	"testing"
 	"time"
 )
@@ -96,6 +97,21 @@ func TestIncludes(t *testing.T) {
 	} {
 		if got := counter(c.wide).Includes(counter(c.narrow)); got != c.want {
 			t.Errorf("%+v includes %+v: %t", c.wide, c.narrow, got)
+		}
+	}
+}
+
+func TestACounterAtZero(t *testing.T) {
+	for _, c := range []struct {
+		step     uint64
+		share    float64
+		software bool
+	}{{64, 1, false}, {4096, 1, true}, {0, 0, true}} {
+		w := plainWorld(1)
+		w.initial, w.step, w.share, w.pace = 0, c.step, c.share, 15*time.Millisecond
+		f := w.experiment().Run(t.Context())
+		if (f.Verdict == Software) != c.software || f.Verdict == Partial || !strings.Contains(f.Reason, "counters.step") {
+			t.Errorf("%+v gave %s: %s", c, f.Verdict, f.Reason)
 		}
 	}
 }

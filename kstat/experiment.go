@@ -103,6 +103,9 @@ func (e Experiment) Run(ctx context.Context) Finding {
 	if e.Weak && (verdict == Software || verdict == Partial) {
 		verdict, reason = Unknown, fmt.Sprintf(weakReason, t.first.Name)
 	}
+	if verdict == Software && !e.Exact {
+		reason += t.grain.caveat(e.Step, t.sent)
+	}
 	f := Finding{Verdict: verdict, Reason: reason, Operations: t.sent, Counter: t.first.Name}
 	switch likely, _ := t.slacks(); {
 	case verdict == Hardware:

@@ -2,6 +2,7 @@ package kstat
 
 import (
 	"cmp"
+	"fmt"
 	"sync"
 )
 
@@ -74,6 +75,24 @@ func (g *grain) steps() (likely, possible uint64) {
 	}
 	return likely, max(likely, possible)
 }
+
+// blank reports whether the counter has only ever read zero.
+func (g *grain) blank() bool {
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	return g.values == 0
+}
+
+// caveat is what to add to a verdict of Software that a step larger than the work would explain too.
+func (g *grain) caveat(step, sent uint64) string {
+	if step != 0 || !g.blank() {
+		return ""
+	}
+	return fmt.Sprintf("; it has only ever read zero, so set counters.step if it is published in steps of more than %d", sent)
+}
+
+// Caveat is what to add to the reason when the counter stood still for this much work. It is usually empty.
+func (c *Counter) Caveat(sent uint64) string { return c.grain.caveat(c.Step, sent) }
 
 // divisor returns what every rise so far was a multiple of, and how many there were.
 func (g *grain) divisor() (divisor uint64, moves int) {
