@@ -50,6 +50,10 @@ func (w *watch) compare(marks []*mark, members []member) {
 				r.usedAt = now.readAt
 			}
 		}
+		// An operator's probe moves the counter before its work has a record.
+		if count.Probes > 0 && count.Callers == 0 && !slices.ContainsFunc(members, func(m member) bool { return m.entry == e }) {
+			members = append(members, member{entry: e, verdict: kstat.Unknown, weight: 1, first: true})
+		}
 	}
 	byGauge := map[*gauge][]*record{}
 	for _, work := range sortWork(maps.Keys(w.records)) {

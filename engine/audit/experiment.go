@@ -52,9 +52,9 @@ func (w *watch) verify(ctx context.Context, e errand) (kstat.Finding, error) {
 	if err := ctx.Err(); err != nil {
 		return unknown(err), nil
 	}
-	began := time.Now()
+	began, afresh := time.Now(), w.afresh(e.work)
 	f, keyErr := w.experiment(ctx, e, ProbeWith{Named: e.key})
-	o := outcome{Finding: f, own: e.work.stored() && !e.work.bulk(), asked: e.why == onRequest}
+	o := outcome{Finding: f, own: e.work.stored() && !e.work.bulk(), asked: e.why == onRequest, afresh: afresh}
 	standIn := !e.work.stored() && !e.work.bulk()
 	suspect := standIn && w.suspect(e.work)
 	if e.bytes != 0 && e.work.bulk() || suspect && e.key != (keyring.Ref{}) {
@@ -72,12 +72,23 @@ func (w *watch) verify(ctx context.Context, e errand) (kstat.Finding, error) {
 	}
 	switch standing := w.remember(e.work, e.user, o); {
 	case standing.Verdict == o.Verdict:
+	case o.Verdict == kstat.Hardware && w.afresh(e.work) != afresh:
+		o.Verdict, o.Reason = standing.Verdict, "the probe reached the device, but things changed while it ran: "+standing.Reason
 	case standIn && o.Verdict == kstat.Hardware:
 		o.Verdict, o.Reason = standing.Verdict, "a throwaway key reached the device, but real traffic did not: "+standing.Reason
 	default:
 		o.Reason += fmt.Sprintf("; the standing verdict remains %s", standing.Verdict)
 	}
 	return o.Finding, keyErr
+}
+
+func (w *watch) afresh(work Work) int {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	if r := w.records[work]; r != nil {
+		return r.afresh
+	}
+	return 0
 }
 
 // suspect reports whether real traffic has cast doubt on some work.

@@ -49,21 +49,46 @@ func (w *watch) lookUp(work Work) (_ *record, refusal error) {
 	w.index.RLock()
 	r := w.records[work]
 	w.index.RUnlock()
-	if r != nil {
+	switch {
+	case r != nil:
 		if refusal := r.refusal.Load(); refusal != nil {
 			return r, *refusal
 		}
 		return r, nil
-	}
-	switch f, fixed := w.fixed(work.Kind); {
-	case w.devices.Empty():
-		return nil, w.refusal("all its work", f)
-	case fixed:
-		return nil, w.refusal(work.Kind.String(), f)
+	case w.gauges[work.stat()] == nil:
+		return nil, w.uncounted(work.Kind)
 	case !work.valid():
 		return nil, w.refusal(work.Kind.String(), unknown(errors.New("there is no probe for this key size")))
 	}
 	return nil, errPending
+}
+
+// A refusalKey is all that the refusal of work without a counter depends on.
+type refusalKey struct {
+	kind                Kind
+	software, simulated bool
+}
+
+// uncounted refuses work that has no counter. Every request may ask, as of cpu beside a card, so the usual answers are kept.
+func (w *watch) uncounted(kind Kind) error {
+	state := w.provider.State()
+	key := refusalKey{kind, state.Software, state.Simulated}
+	w.index.RLock()
+	refusal := w.refusals[key]
+	w.index.RUnlock()
+	if refusal != nil {
+		return refusal
+	}
+	f, _ := w.fixed(kind)
+	if refusal = w.refusal(kind.String(), f); w.devices.Empty() {
+		refusal = w.refusal("all its work", f)
+	}
+	if !(Work{Kind: kind}).odd() {
+		w.index.Lock()
+		defer w.index.Unlock()
+		w.refusals[key] = refusal
+	}
+	return refusal
 }
 
 // Admits reports whether the provider qualifies for any work at all.

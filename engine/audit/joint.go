@@ -12,6 +12,9 @@ import (
 // mostSuspects is how many of a shortfall's possible causes are probed at a time.
 const mostSuspects = 8
 
+// leastTolerance is the share of a sum that may always be missed, however small the least of its parts.
+const leastTolerance = 0.01
+
 // A member is a record of any provider of the family, as another's audit sees it.
 type member struct {
 	entry
@@ -20,7 +23,8 @@ type member struct {
 	busy    bool    // a probe of it is due
 	held    bool    // it was hardware until just now, and waits for that probe
 	first   bool    // it waits for its first
-	sent    uint64  // in the joint ledger
+	// sent is its work in the joint ledger, and callers their part of that.
+	sent, callers uint64
 }
 
 func (f *family) members() (members []member) {
@@ -58,8 +62,12 @@ func newJointLedger(m *mark) jointLedger {
 	return jointLedger{account: account{open: true, inFlight: m.running}, from: m, weights: map[entry]float64{}, probed: map[Work]bool{}}
 }
 
+// A sum is the work in a joint ledger, at the end of an interval and when the counter had to show it.
+type sum struct{ all, due balance }
+
 // sum adds up the members' work, and returns those that had some, the busiest first.
-func (l *jointLedger) sum(members []member, c *comparison) (all, due balance, active []member) {
+// Probes of work that has neither a verdict nor callers may rightly miss the device, and are apart.
+func (l *jointLedger) sum(members []member, c *comparison) (owed, unproved sum, active []member) {
 	add := func(total *balance, b balance, weight float64) {
 		total.callers += uint64(weight * float64(b.callers))
 		if weight == 1 {
@@ -72,21 +80,55 @@ func (l *jointLedger) sum(members []member, c *comparison) (all, due balance, ac
 		}
 		l.weights[m.entry] = m.weight
 		from := l.from.late[m.entry]
-		own := balanceOf(from, c.now.late[m.entry])
-		if m.weight == 0 || own.callers == 0 && m.verdict != kstat.Hardware {
+		all, due := balanceOf(from, c.now.late[m.entry]), balanceOf(from, c.due(m.entry))
+		if all.callers == 0 && m.verdict != kstat.Hardware {
+			add(&unproved.all, all, m.weight)
+			add(&unproved.due, due, m.weight)
 			continue
 		}
-		add(&all, own, m.weight)
-		own = balanceOf(from, c.settled.early[m.entry])
-		if add(&due, own, m.weight); own != (balance{}) {
-			m.sent = own.callers + own.probes
+		add(&owed.all, all, m.weight)
+		if add(&owed.due, due, m.weight); m.weight > 0 && due != (balance{}) {
+			m.sent, m.callers = due.total(), due.callers
 			active = append(active, m)
 		}
 	}
 	slices.SortFunc(active, func(a, b member) int {
 		return cmp.Or(cmp.Compare(b.sent, a.sent), cmp.Compare(a.watch.name, b.watch.name), a.compare(b.Work))
 	})
-	return all, due, active
+	return owed, unproved, active
+}
+
+// toleranceFor lets a sum miss a tenth of its least part, since a tenth of the
+// whole could be all of a quiet key's work. It is zero unless each part should be counted one for one.
+func toleranceFor(active []member, due balance, leak float64) float64 {
+	least := due.callers
+	for _, m := range active {
+		if m.bulk() || m.weight < 1 {
+			return 0
+		}
+		if m.callers > 0 {
+			least = min(least, m.callers)
+		}
+	}
+	if least == due.callers {
+		return 0
+	}
+	return max(leastTolerance, 2*leak, 0.1*float64(least)/float64(due.callers))
+}
+
+// stray is the most that a counter may rise beyond the work, when these probes miss the device.
+func (c *comparison) stray(probes uint64) uint64 {
+	late := probes / 5 // earlier work that it has only now shown
+	if c.gauge.prompt {
+		late = probes / 20
+	}
+	return late + c.slack + housekeeping/2
+}
+
+// exclusive reports whether a counter is known to rise once for each of the daemon's operations, and for nothing else.
+func (w *watch) exclusive(g *gauge, members []member) bool {
+	foreign := g.Shared || !w.foreign.Seen.IsZero() && time.Since(w.foreign.Seen) < foreignMemory
+	return !foreign && g.lag <= promptLag && g.jobs < 1.5 && !slices.ContainsFunc(members, func(m member) bool { return m.bulk() })
 }
 
 // auditJointly enters the interval in a counter's joint ledger, and acts on
@@ -96,18 +138,25 @@ func (w *watch) auditJointly(members []member, c *comparison) {
 	if !l.open {
 		*l = newJointLedger(c.last)
 	}
-	all, due, suspects := l.sum(members, c)
+	owed, unproved, suspects := l.sum(members, c)
+	all, due, exclusive := owed.all, owed.due, w.exclusive(c.gauge, members)
+	// A rise well beyond the rest shows that those probes do reach the device. Then they are owed too, or they would cover for a stop.
+	probing := exclusive && unproved.all.probes > 0 && l.rise+c.rise > all.total()+c.stray(unproved.all.probes)
+	if probing {
+		all.probes, due.probes = all.probes+unproved.all.probes, due.probes+unproved.due.probes
+	}
+	l.tolerance = toleranceFor(suspects, due, c.gauge.leak)
 	if due = c.firm(&l.account, all, due); c.enter(&l.account, all, due) {
 		if all.callers > 0 || !l.again {
 			*l = newJointLedger(c.now)
 		}
 		return
 	}
-	if !l.short() || len(suspects) < 2 { // one alone is for its own ledger
+	if !l.short() || len(suspects) < 2 && !probing { // one alone is for its own ledger
 		return
 	}
-	deficit := due.callers + due.probes - l.rise
-	likely := likeliest(suspects, deficit)
+	deficit := due.total() - l.rise
+	likely := likeliest(suspects, deficit, exclusive)
 	if !slices.ContainsFunc(likely, func(m member) bool { return !m.first || m.odd() }) {
 		return // new work explains it, and is about to be probed
 	}
@@ -121,12 +170,17 @@ func (w *watch) auditJointly(members []member, c *comparison) {
 	switch {
 	case busy:
 		w.hold(l, likely, fmt.Errorf("%s rose by only %d for %d operations that this work was among, and a probe is finding out whose were missed",
-			c.counter, l.rise, due.callers+due.probes))
+			c.counter, l.rise, due.total()))
 	case slices.ContainsFunc(suspects, func(m member) bool { return m.busy && m.watch != w }):
 	case !l.again: // perhaps it has passed
 		probed := l.probed
 		*l = newJointLedger(c.now)
 		l.probed, l.again = probed, true
+	case !owed.due.missed(l.rise, c.slack+l.inFlight): // too little to condemn work whose probes went well
+		if !probing {
+			c.gauge.leak = max(c.gauge.leak, float64(deficit)/float64(due.callers))
+		}
+		*l = newJointLedger(c.now)
 	default:
 		w.blame(likely, deficit, c)
 		*l = newJointLedger(c.now)
@@ -153,10 +207,13 @@ func (w *watch) probeSuspects(l *jointLedger, suspects []member, deficit uint64)
 }
 
 // likeliest returns the suspects that best explain a deficit: work that was
-// never proved, or else bulk work, whose small buffers no probe is like.
-func likeliest(suspects []member, deficit uint64) []member {
+// never proved, or else bulk work, whose small buffers no probe is like. On an
+// exclusive counter, work that stays in software would be missed whole, and so explains no smaller deficit.
+func likeliest(suspects []member, deficit uint64, exclusive bool) []member {
 	for _, likely := range []func(member) bool{
-		func(m member) bool { return m.verdict != kstat.Hardware && !m.held },
+		func(m member) bool {
+			return m.verdict != kstat.Hardware && !m.held && (!exclusive || m.weight < 1 || m.sent <= deficit+deficit/2+minSample)
+		},
 		func(m member) bool { return m.bulk() },
 	} {
 		chosen := slices.DeleteFunc(slices.Clone(suspects), func(m member) bool { return !likely(m) })

@@ -21,6 +21,14 @@ type account struct {
 	rise     uint64
 	inFlight uint64    // at its start
 	shortAt  time.Time // since when it has certainly been short
+	// tolerance, if set, is the share of callers' work that may be missed, in place of the usual tenth.
+	tolerance float64
+}
+
+// missed is [balance.missed] with the account's tolerance, which counts only a deficit of at least least.
+func (a *account) missed(b balance, slack, least uint64) bool {
+	deficit := since(a.rise+slack, b.total())
+	return b.missed(a.rise, slack) || a.tolerance > 0 && deficit >= least && float64(deficit) > a.tolerance*float64(b.callers)
 }
 
 func (a *account) short() bool { return !a.shortAt.IsZero() }
@@ -32,6 +40,8 @@ type balance struct{ callers, probes uint64 }
 func balanceOf(from, to engine.Count) balance {
 	return balance{since(from.Callers, to.Callers), since(from.Probes+from.Audited, to.Probes+to.Audited)}
 }
+
+func (b balance) total() uint64 { return b.callers + b.probes }
 
 // missed reports whether a rise is short of the work, whatever slack hides.
 func (b balance) missed(rise, slack uint64) bool {
@@ -60,10 +70,20 @@ type comparison struct {
 	lasting   time.Duration // see [watch.lasting]
 }
 
+// due returns the work that the reading had to show. A probe's burst can outweigh
+// seconds of real traffic, so a prompt counter is given no time for that.
+func (c *comparison) due(e entry) engine.Count {
+	count := c.settled.early[e]
+	if eve := c.now.eve[e]; c.gauge.prompt {
+		count.Probes, count.Audited = eve.Probes, eve.Audited
+	}
+	return count
+}
+
 // firm keeps the probes that a shortfall has started from covering for it. Their
-// latest operations are not due yet, but a prompt counter already shows them.
+// latest operations are not due yet, but the counter may already show them.
 func (c *comparison) firm(a *account, all, due balance) balance {
-	if a.short() && c.gauge.lag <= promptLag {
+	if a.short() && !c.gauge.prompt && c.gauge.lag <= promptLag {
 		due.probes = all.probes
 	}
 	return due
@@ -74,9 +94,9 @@ func (c *comparison) firm(a *account, all, due balance) balance {
 func (c *comparison) enter(a *account, all, due balance) (caughtUp bool) {
 	a.rise += c.rise
 	switch {
-	case !due.missed(a.rise, c.slack+a.inFlight):
+	case !a.missed(due, c.slack+a.inFlight, minSample):
 		a.shortAt = time.Time{}
-		return !all.missed(a.rise, 0)
+		return !a.missed(all, 0, 1)
 	case !a.short():
 		a.shortAt = c.now.readAt
 	}
@@ -111,7 +131,7 @@ func (w *watch) audit(r *record, c *comparison) {
 		}
 	}
 	wasShort, all := l.short(), balanceOf(l.from, c.now.late[e])
-	due := c.firm(&l.account, all, balanceOf(l.from, c.settled.early[e]))
+	due := c.firm(&l.account, all, balanceOf(l.from, c.due(e)))
 	if c.enter(&l.account, all, due) {
 		*l = newLedger(c.now, e)
 		return
@@ -127,6 +147,7 @@ func (w *watch) audit(r *record, c *comparison) {
 	if lately, rise := balanceOf(l.shortFrom, c.settled.early[e]), l.rise-l.shortRise; lately.callers >= minSample && lately.missed(rise, c.slack) {
 		f = lately.finding(c.counter, rise)
 	}
+	f.Reason += c.gauge.Caveat(due.total())
 	*l = newLedger(c.now, e)
 	if r.finding.Verdict != kstat.Software || due.probes == 0 { // or the rise could be the probes' alone
 		w.overrule(r, f)
@@ -137,7 +158,7 @@ func (w *watch) audit(r *record, c *comparison) {
 func (w *watch) doubt(r *record) {
 	if r.finding.Verdict == kstat.Hardware || r.pending {
 		r.doubted = true
-		w.schedule(r, urgent)
+		w.startAfresh(r, urgent)
 	}
 }
 

@@ -30,7 +30,8 @@ func (g *gauge) counts(e entry) bool {
 type mark struct {
 	at, readAt  time.Time // of early, and of the start of the reading
 	early, late map[entry]engine.Count
-	running     uint64 // a device may have counted these before the daemon did
+	eve         map[entry]engine.Count // from just before the reading
+	running     uint64                 // a device may have counted these before the daemon did
 	snap        kstat.Snapshot
 }
 
@@ -40,6 +41,7 @@ func (w *watch) mark(ctx context.Context, wait time.Duration) *mark {
 	m.early, _ = w.family.Load().tallies()
 	m.at = time.Now()
 	_ = sleep(ctx, wait) // the caller looks at ctx
+	m.eve, _ = w.family.Load().tallies()
 	m.readAt, m.snap = time.Now(), w.devices.Read(ctx)
 	m.late, m.running = w.family.Load().tallies()
 	return m

@@ -234,7 +234,7 @@ func (o *observation) witness(ctx context.Context) {
 		}
 		// A probe may have shown that the counter is not coarse after all.
 		if stoodStill() || f.Verdict == kstat.Software && rise == 0 {
-			f.Verdict, f.Reason = kstat.Software, kstat.ShortfallReason(f.Counter, rise, o.sent[work])+smallBuffers(work.Kind)
+			f.Verdict, f.Reason = kstat.Software, kstat.ShortfallReason(f.Counter, rise, o.sent[work])+smallBuffers(work.Kind)+g.Caveat(o.sent[work])
 		}
 		o.findings[work] = f
 	}

@@ -158,9 +158,10 @@ func (r *record) logFields() []any {
 type outcome struct {
 	kstat.Finding
 	// own is set if the probe was like the real work: with its keys, and not of a length of its own choosing.
-	own   bool
-	asked bool // by an operator
-	took  time.Duration
+	own    bool
+	asked  bool // by an operator
+	took   time.Duration
+	afresh int // the plan's, when it began
 }
 
 // remember weighs a probe's outcome against the standing verdict, and returns the verdict that then stands.
@@ -172,7 +173,11 @@ func (w *watch) remember(work Work, user uint32, o outcome) kstat.Finding {
 		return o.Finding
 	}
 	if o.Verdict == kstat.Hardware {
-		r.gauge.lag, r.gauge.jobs = max(o.Lag, leastLag), max(r.gauge.jobs, o.Share)
+		r.gauge.lag, r.gauge.prompt, r.gauge.jobs = max(o.Lag, leastLag), o.Lag == 0, max(r.gauge.jobs, o.Share)
+		if o.afresh != r.afresh { // its evidence is from before a shortfall or a recovery
+			w.schedule(r, soon)
+			return r.finding
+		}
 	}
 	if o.Drowned && o.Background >= 1 {
 		w.noteForeign(r.gauge, o.Background)
@@ -210,7 +215,7 @@ func (w *watch) stands(r *record, o outcome) bool {
 	switch {
 	case o.Verdict == kstat.Unknown && r.finding.Verdict == kstat.Hardware:
 		// A device must not lose its verdict for being at full load, or for being shared as the operator said.
-		watched := w.settings.Continuous && !r.ledger.short() && !r.gauge.joint.short()
+		watched := w.settings.Continuous && !r.gauge.Weak && !r.ledger.short() && !r.gauge.joint.short()
 		return o.Crowded && !r.doubted || o.Drowned && r.gauge.Shared && watched
 	case !r.refuted:
 		return false

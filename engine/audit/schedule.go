@@ -35,6 +35,7 @@ type plan struct {
 	retryAt, recheckAt time.Time
 	tries              int  // probes since the verdict changed
 	drowned            bool // the last probe was
+	afresh             int  // counts the calls of [watch.startAfresh]
 }
 
 // A queue is the state of a watch's background probes.
@@ -59,6 +60,14 @@ func (w *watch) schedule(r *record, when urgency) {
 		w.queue.interrupt()
 	}
 	signal(w.wake)
+}
+
+// startAfresh makes a probe due, and discounts what one that is under way has seen so far.
+func (w *watch) startAfresh(r *record, when urgency) {
+	if r.afresh++; w.queue.running == r && r.finding.Verdict == kstat.Hardware {
+		w.queue.interrupt()
+	}
+	w.schedule(r, when)
 }
 
 // reconsider makes a probe due unless one was made lately.
@@ -103,17 +112,18 @@ func doubled(d time.Duration, times int, longest time.Duration) time.Duration {
 func (w *watch) noticeRecovery() {
 	state := w.provider.State()
 	recovered := state.Down == nil && (w.down || state.Restarts != w.restarts)
-	if w.down = state.Down != nil; !recovered {
+	joined := state.WorkersUp > w.workers // no probe has been through that worker
+	if w.down, w.workers = state.Down != nil, state.WorkersUp; !recovered && !joined {
 		return
 	}
 	w.restarts = state.Restarts
 	for _, r := range w.records {
-		if w.settings.RequireHardware && r.finding.Verdict == kstat.Hardware {
+		if recovered && w.settings.RequireHardware && r.finding.Verdict == kstat.Hardware {
 			w.judge(r, unknown(errors.New("the provider has just recovered, and is being probed again")))
 			r.pending = true
 			w.publish(r)
 		}
-		w.schedule(r, soon)
+		w.startAfresh(r, soon)
 	}
 }
 

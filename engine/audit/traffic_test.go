@@ -4,6 +4,7 @@ import (
 	"errors"
 	"fmt"
 	"strings"
+	"sync"
 	"testing"
 	"time"
 
@@ -241,5 +242,106 @@ func TestOperatorsCannotStarveTheAudit(t *testing.T) {
 			verify(t, a, Check{Kind: aes128}, kstat.Hardware)
 		}
 		wantAdmit(t, a, rsa2048, 0, "")
+	})
+}
+
+// serveBoth sends a tenth of a second's work of two keys at a time.
+func (c *fakeCard) serveBoth(d time.Duration, a Work, na uint64, b Work, nb uint64) {
+	for end := time.Now().Add(d); time.Now().Before(end); time.Sleep(100 * time.Millisecond) {
+		c.call(a, 0, na)
+		c.call(b, 0, nb)
+	}
+}
+
+func TestABusyKeyDoesNotCoverForAQuietOne(t *testing.T) {
+	withCard(t, func(_ *testing.T, c *fakeCard) {
+		busy, quiet := c.store("busy", false), c.store("quiet", false)
+		a := c.audited(watching)
+		c.serveBoth(time.Minute, busy, 30, quiet, 1)
+		c.want(a, quiet, kstat.Hardware)
+		c.set(func() { c.stored["quiet"].software = true })
+		c.serveBoth(3*watching.Interval, busy, 30, quiet, 1)
+		c.want(a, quiet, kstat.Software, kstat.Unknown)
+		c.serveBoth(time.Minute, busy, 30, quiet, 1)
+		c.want(a, busy, kstat.Hardware)
+	})
+}
+
+func TestACounterThatMissesALittleIsLeftInPeace(t *testing.T) {
+	withCard(t, func(t *testing.T, c *fakeCard) {
+		busy, quiet := c.store("busy", false), c.store("quiet", false)
+		c.share = 0.97
+		a := c.audited(watching)
+		c.serveBoth(2*time.Minute, busy, 30, quiet, 1)
+		probes := c.probeCount()
+		c.serveBoth(3*time.Minute, busy, 30, quiet, 1)
+		c.want(a, busy, kstat.Hardware)
+		if c.want(a, quiet, kstat.Hardware); c.probeCount() != probes || c.logged("verdict=partial") > 0 {
+			t.Errorf("%d probes became %d", probes, c.probeCount())
+		}
+	})
+}
+
+func TestALongProbeDoesNotHideAStop(t *testing.T) {
+	for _, probed := range []string{"www", "new"} {
+		for delay := range 6 {
+			withCard(t, func(t *testing.T, c *fakeCard) {
+				c.took = 500 * time.Millisecond
+				www := c.store("www", false)
+				c.store("new", false)
+				a := c.audited(watching)
+				serve := func(d time.Duration) {
+					for end := time.Now().Add(d); time.Now().Before(end); time.Sleep(250 * time.Millisecond) {
+						c.call(www, 0, 1)
+					}
+				}
+				serve(2 * time.Minute)
+				c.want(a, www, kstat.Hardware)
+				var probe sync.WaitGroup
+				probe.Go(func() {
+					_, _ = a.Verify(t.Context(), keyring.Daemon(), Check{Provider: "card", Kind: rsa2048, Key: probed})
+				})
+				serve(time.Duration(delay) * time.Second)
+				c.set(func() { c.stored["www"].software = true })
+				serve(3 * watching.Interval)
+				c.want(a, www, kstat.Software, kstat.Partial, kstat.Unknown)
+				probe.Wait()
+				c.want(a, www, kstat.Software, kstat.Partial, kstat.Unknown)
+			})
+		}
+	}
+}
+
+func TestAProbeDoesNotOutliveARecovery(t *testing.T) {
+	for _, change := range []func(*provider.State){func(s *provider.State) { s.Restarts++ }, func(s *provider.State) { s.WorkersUp++ }} {
+		withCard(t, func(t *testing.T, c *fakeCard) {
+			a := c.audited(requiring)
+			time.Sleep(350 * time.Millisecond)
+			c.set(func() { change(&c.state) })
+			time.Sleep(10 * time.Second)
+			if wantAdmit(t, a, rsa2048, 0, ""); c.probeCount() != 2 {
+				t.Errorf("there were %d probes", c.probeCount())
+			}
+		})
+	}
+}
+
+// A stillCard is a provider whose state costs nothing to ask for.
+type stillCard struct{ *fakeCard }
+
+func (c stillCard) State() *provider.State { return &c.state }
+
+func TestTheGateAllocatesNothing(t *testing.T) {
+	withCard(t, func(t *testing.T, c *fakeCard) {
+		a := c.audited(requiring)
+		a.Configure(requiring, []Subject{c.subject(), {Name: "cpu", Provider: stillCard{c}}})
+		time.Sleep(5 * time.Second)
+		work := engine.Work{Workload: provider.Workload(rsa2048)}
+		for name, want := range map[string]error{"card": nil, "cpu": op.ErrNotHardware} {
+			allocations := testing.AllocsPerRun(100, func() { _ = a.Admit(name, work, 0) })
+			if err := a.Admit(name, work, 0); allocations != 0 || !errors.Is(err, want) {
+				t.Errorf("%s: %v, with %v allocations", name, err, allocations)
+			}
+		}
 	})
 }

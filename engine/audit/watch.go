@@ -32,13 +32,15 @@ type watch struct {
 	// index lets requests read these two while mu is busy. Changing them takes both.
 	index    sync.RWMutex
 	records  map[Work]*record
-	admitted map[Kind]int // how many records the gate is open for
+	admitted map[Kind]int         // how many records the gate is open for
+	refusals map[refusalKey]error // guarded by index alone
 
 	mu       sync.Mutex
 	settings Settings
 	seeded   *rand.Rand // nil outside tests
 	queue    queue
 	restarts int
+	workers  int // that are up
 	down     bool
 	foreign  Foreign
 }
@@ -48,6 +50,10 @@ type gauge struct {
 	*kstat.Counter
 	// lag is how long a probe found it to take, or until then how long it may.
 	lag time.Duration
+	// prompt is set if that probe never had to wait for it.
+	prompt bool
+	// leak is the share of the work that it was found to miss with every probe in order.
+	leak float64
 	// jobs is its rise for each operation, or zero until a probe has shown it.
 	jobs  float64
 	joint jointLedger
@@ -57,9 +63,9 @@ func newWatch(s Subject, log hclog.Logger) *watch {
 	state := s.Provider.State()
 	w := &watch{
 		name: s.Name, provider: s.Provider, specs: s.Counters, devices: kstat.Open(s.Counters), gauges: map[string]*gauge{},
-		log: log.With("provider", s.Name), records: map[Work]*record{}, admitted: map[Kind]int{},
+		log: log.With("provider", s.Name), records: map[Work]*record{}, admitted: map[Kind]int{}, refusals: map[refusalKey]error{},
 		wake: make(chan struct{}, 1), probed: make(chan struct{}, 1),
-		restarts: state.Restarts, down: state.Down != nil,
+		restarts: state.Restarts, workers: state.WorkersUp, down: state.Down != nil,
 		queue: queue{served: map[uint32]time.Time{}, progress: map[Work]kstat.Progress{}},
 	}
 	byName := map[string]*gauge{}
