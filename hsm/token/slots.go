@@ -44,6 +44,12 @@ func (s slot) software() bool {
 		s.uri[uri.SlotDescription] == "Sun Crypto Softtoken" // its token's maker and model are the metaslot's too
 }
 
+// signsByDecrypting reports whether the module is tpm2-pkcs11, which pads most RSA signatures itself and
+// has the TPM decrypt the block. A key that may not decrypt fails those, and then cannot be destroyed.
+func (s slot) signsByDecrypting() bool {
+	return s.uri[uri.LibraryManufacturer] == "tpm2-software.github.io"
+}
+
 // MaxIDSize is the size of a new key's id, on a token that keeps as much.
 const MaxIDSize = 16
 

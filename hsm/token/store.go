@@ -39,6 +39,9 @@ func (t *Token) store(ctx context.Context, label string, add func(*session) erro
 
 // Generate makes a key that stays on the token.
 func (t *Token) Generate(ctx context.Context, n NewKey, spec provider.KeySpec) error {
+	if spec.Type == op.KeyRSA && n.Uses&op.UseSign != 0 && t.slot.signsByDecrypting() {
+		n.Uses |= op.UseDecrypt // the daemon still enforces the uses that were asked for
+	}
 	return t.store(ctx, n.Label, func(s *session) error {
 		_, public, err := t.generate(s, spec, n.place())
 		if s.discard(public); refusesTemplate(err) {

@@ -74,7 +74,9 @@ func (r *rig) generate(t *testing.T) {
 			}
 		}()
 	}
-	if !r.add(t, r.decrypting, "generate", "new-rsa", "--type", "rsa2048") {
+	if r.add(t, r.decrypting, "generate", "new-rsa", "--type", "rsa2048") {
+		r.add(t, nil, "generate", "new-signer", "--type", "rsa2048", "--uses", "sign")
+	} else {
 		r.add(t, nil, "generate", "new-rsa", "--type", "rsa2048", "--uses", "sign")
 	}
 	r.add(t, r.curves, "generate", "new-ec", "--type", "p256")
