@@ -141,6 +141,7 @@ func (d *driver) try(state token.LoginState, entry *entry, pin []byte, asked boo
 	}
 	entry.begin()
 	err := offer()
+	d.failure = nil
 	switch {
 	case err == nil:
 		entry.accept(pin)
@@ -148,6 +149,7 @@ func (d *driver) try(state token.LoginState, entry *entry, pin []byte, asked boo
 		entry.reject(pin)
 		return d.explainRejection(err)
 	default:
+		d.failure = err
 		return fmt.Errorf("token %q: %w", state.Label, err)
 	}
 	return nil
@@ -164,7 +166,12 @@ func (d *driver) checkSafeToTry(state token.LoginState, entry *entry, pin []byte
 		entry.reject(pin)
 		return d.explainRejection(errors.New("a login was cut short, and the token counted a failure"))
 	case entry.Unanswered >= maxUnanswered && !entry.hasAccepted(pin):
-		return fmt.Errorf("%d logins to token %q ended with no verdict on the PIN; check pin_file %q, then run %s", entry.Unanswered, state.Label, d.PINFile, retry)
+		cause := ""
+		if d.failure != nil {
+			cause = fmt.Sprintf(" (the last with %v)", d.failure)
+		}
+		return fmt.Errorf("%d logins to token %q ended with no verdict on the PIN%s; check the device and pin_file %q, then run %s",
+			entry.Unanswered, state.Label, cause, d.PINFile, retry)
 	case state.FinalTry:
 		return fmt.Errorf("token %q has one try left before its PIN locks; check pin_file %q, then run %s to spend it", state.Label, d.PINFile, retry)
 	}

@@ -9,6 +9,7 @@ import (
 	"testing"
 
 	"github.com/p11accel/p11accel/engine/op"
+	"github.com/p11accel/p11accel/hsm/token"
 	"github.com/p11accel/p11accel/internal/testkit/hsmtest"
 )
 
@@ -137,6 +138,22 @@ func TestLoginCutShort(t *testing.T) {
 			}
 			ok(t, p.State().Down)
 		})
+	}
+}
+
+func TestLoginsThatAreGivenUpKeepTheirCause(t *testing.T) {
+	t.Parallel()
+	r, _, p := onCard(t, nil)
+	p.Close()
+	e := r.fleet.ledger.open("broken")
+	defer e.close()
+	const cause = "C_Login: CKR_GENERAL_ERROR"
+	var err error
+	for range maxUnanswered + 1 {
+		err = p.driver.try(token.LoginState{Label: "broken"}, e, []byte("1234"), false, func() error { return errors.New(cause) })
+	}
+	if text := fmt.Sprint(err); !strings.Contains(text, "no verdict") || !strings.Contains(text, cause) {
+		t.Errorf("got %v", err)
 	}
 }
 

@@ -131,6 +131,7 @@ type driver struct {
 	tokenName string // its entry in the ledger
 	used      []byte // the PIN last offered
 	rejected  error  // why used will not be offered again, or nil
+	failure   error  // of the last login, if the token neither took nor rejected the PIN
 	newer     error  // names the token's record, if a newer release wrote it
 }
 
