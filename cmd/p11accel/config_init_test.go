@@ -44,3 +44,11 @@ func TestConfigInitPairsOnlyCountersThatTheTokenMoves(t *testing.T) {
 		t.Errorf("%d logins were tried", n)
 	}
 }
+
+func TestConfigInitSaysThatItCannotDraftNSS(t *testing.T) {
+	t.Parallel()
+	d := daemontest.New(t, daemontest.Options{})
+	if r := d.Run("config", "init", "--module", hsmtest.NSS(t).Module); r.Err == nil || !strings.Contains(r.Stderr, "write this provider's entry yourself") {
+		t.Errorf("got %v: %s", r.Err, r.Stderr)
+	}
+}

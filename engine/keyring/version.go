@@ -95,7 +95,7 @@ func (g *Grant) Name() string { return g.standing.name }
 // Needs refuses a key that lacks a use.
 func (g *Grant) Needs(use op.Uses) error {
 	if g.Uses&use == 0 {
-		return op.ErrDenied.Errorf("key %q is for %s only: add `%s` to its `uses` to allow this", g.Name(), g.Uses, use)
+		return op.ErrDenied.Errorf("key %q is for %s only: add `%s` to its `uses` to allow this, or make a new key if its token forbids it too", g.Name(), g.Uses, use)
 	}
 	return nil
 }

@@ -89,7 +89,7 @@ func (d *daemon) checkNewKey(r control.NewKey) (k newKey, err error) {
 		return k, err
 	}
 	if useful := usefulFor(r.Key.Type); r.Uses&useful == 0 {
-		return k, op.ErrInvalid.Errorf("a %s key could do nothing with the uses %q: give it some of %s", r.Key.Type, r.Uses, useful)
+		return k, op.ErrInvalid.Errorf("this %s key could do nothing with the uses %q: its type takes %q", r.Key.Type, r.Uses, useful)
 	}
 	if k.provider, err = d.engine.Provider(cmp.Or(r.Provider, cfg.Providers[0].Name)); err != nil || k.provider.Stores() {
 		return k, err

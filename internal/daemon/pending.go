@@ -103,7 +103,7 @@ func (d *daemon) settle(ctx context.Context) bool {
 	var warnings []string
 	for _, pending := range d.state.Pending() {
 		if err := d.undo(ctx, pending); err != nil {
-			warnings = append(warnings, fmt.Sprintf("a command on key %q was cut short, and what it left cannot be removed yet: %v", pending.Name, err))
+			warnings = append(warnings, fmt.Sprintf("a command on key %q was cut short or failed, and what it left cannot be removed yet: %v", pending.Name, err))
 		}
 	}
 	d.sweeper.warnings.Store(&warnings)

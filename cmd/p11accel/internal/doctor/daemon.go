@@ -85,6 +85,21 @@ func (e *exam) checkSocket(notices io.Writer) (configFile string) {
 	return ""
 }
 
+// checkDaemonWarnings passes on each warning of `status` that no earlier check has given.
+func (e *exam) checkDaemonWarnings() {
+	e.check = "daemon"
+	if e.status == nil {
+		return
+	}
+	earlier := e.findings
+	for _, warning := range e.status.Warnings {
+		// The daemon puts a provider's or a line's name in front.
+		if !slices.ContainsFunc(earlier, func(f Finding) bool { return f.Status == Warning && strings.HasSuffix(warning, f.Message) }) {
+			e.report(Warning, "", "%s", warning)
+		}
+	}
+}
+
 func (e *exam) checkConfig(file string) {
 	e.check = "configuration"
 	if file == "" {

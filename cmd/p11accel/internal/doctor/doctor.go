@@ -73,6 +73,7 @@ func Examine(ctx context.Context, o Options) []Finding {
 	e.checkOffload()
 	e.checkOpenSSL()
 	e.checkOwnModule()
+	e.checkDaemonWarnings()
 	for _, path := range o.Proxies {
 		e.checkProxy(path)
 	}

@@ -9,6 +9,7 @@ import (
 	"testing"
 
 	"github.com/p11accel/p11accel/internal/config"
+	"github.com/p11accel/p11accel/ipc/control"
 	"github.com/p11accel/p11accel/kstat"
 )
 
@@ -129,6 +130,39 @@ func TestEachMissingDropInIsNamed(t *testing.T) {
 			if e.checkSandbox(); strings.Contains(e.faults(), name+".conf") == installed {
 				t.Errorf("with %s installed %v:\n%s", name, installed, e.faults())
 			}
+		}
+	}
+}
+
+func TestEachOfTheDaemonsWarningsIsGivenOnce(t *testing.T) {
+	e := &exam{inSoftware: map[string]bool{}, status: &control.DaemonStatus{
+		Providers: []control.ProviderStatus{{Name: "card", State: control.Up, Warnings: []string{"it is slow"}}},
+		Warnings:  []string{"provider card: it is slow", "a key was left behind"},
+	}}
+	e.checkProviders()
+	e.checkDaemonWarnings()
+	if got, want := e.faults(), "warning providers: card: it is slow => \nwarning daemon: a key was left behind => \n"; got != want {
+		t.Errorf("got %q, want %q", got, want)
+	}
+}
+
+func TestARefusedSignatureIsNotBlamedOnTheModule(t *testing.T) {
+	e := &exam{status: &control.DaemonStatus{RequireHardware: true}}
+	if fix := e.signingFix("www"); !strings.Contains(fix, "verify --key www") || strings.Contains(fix, "reinstall") {
+		t.Errorf("the fix is %q", fix)
+	}
+}
+
+func TestDraftKeepsWhereATPMsTokenWasFound(t *testing.T) {
+	t.Setenv("TPM2_PKCS11_STORE", "/var/tpm")
+	t.Setenv("TPM2_PKCS11_TCTI", "device:/dev/tpmrm0")
+	t.Setenv("TPM2_PKCS11_BACKEND", "")
+	const env = `env: ["TPM2_PKCS11_STORE=/var/tpm", "TPM2_PKCS11_TCTI=device:/dev/tpmrm0"]`
+	for module, want := range map[string]bool{"/lib/libtpm2_pkcs11.so.1": true, "/lib/libvendor.so": false} {
+		var entry strings.Builder
+		candidate{name: "a", module: module}.write(&entry)
+		if strings.Contains(entry.String(), env) != want {
+			t.Errorf("%s has the entry\n%s", module, &entry)
 		}
 	}
 }

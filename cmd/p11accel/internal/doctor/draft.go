@@ -91,9 +91,8 @@ func (c candidate) write(b *strings.Builder) {
 	if c.NeedsPIN && !c.Keypad {
 		lines = append(lines, fmt.Sprintf("  pin_file: %+q", cmp.Or(c.pinFile, c.name+".pin")))
 	}
-	if conf := os.Getenv("SOFTHSM2_CONF"); conf != "" && strings.Contains(c.Description, "SoftHSM") {
-		conf, _ = filepath.Abs(conf) // it was just used, so there is a working directory
-		lines = append(lines, fmt.Sprintf("  env: [%+q]", "SOFTHSM2_CONF="+conf))
+	if env := c.env(); env != nil {
+		lines = append(lines, "  env: ["+strings.Join(env, ", ")+"]")
 	}
 	if len(c.profiles) > 0 {
 		lines = append(lines, "  profile: ["+strings.Join(c.profiles, ", ")+"]")
@@ -104,6 +103,30 @@ func (c candidate) write(b *strings.Builder) {
 		}
 		fmt.Fprintln(b, " ", line)
 	}
+}
+
+// env returns, quoted, the variables by which the module found this token. A service would lack them.
+func (c candidate) env() (settings []string) {
+	isTPM := strings.Contains(filepath.Base(c.module), "tpm2_pkcs11")
+	for _, v := range []struct {
+		name            string
+		applies, isPath bool
+	}{
+		{"SOFTHSM2_CONF", strings.Contains(c.Description, "SoftHSM"), true},
+		{"TPM2_PKCS11_STORE", isTPM, true},
+		{"TPM2_PKCS11_TCTI", isTPM, false},
+		{"TPM2_PKCS11_BACKEND", isTPM, false},
+	} {
+		value := os.Getenv(v.name)
+		if value == "" || !v.applies {
+			continue
+		}
+		if v.isPath {
+			value, _ = filepath.Abs(value) // it was just used, so there is a working directory
+		}
+		settings = append(settings, fmt.Sprintf("%+q", v.name+"="+value))
+	}
+	return settings
 }
 
 func findTokens(ctx context.Context, o DraftOptions) (found []candidate, remarks []string, err error) {
@@ -117,6 +140,9 @@ func findTokens(ctx context.Context, o DraftOptions) (found []candidate, remarks
 			return nil, nil, err
 		}
 		tokens, err := listTokens(ctx, moduleSettings{Module: module}, nil)
+		if err != nil && strings.HasSuffix(err.Error(), "init_string") { // only the text comes back from the child
+			err = fmt.Errorf("%w, which `config init` cannot guess: write this provider's entry yourself, as tokens.md shows for NSS", err)
+		}
 		if err != nil && asked {
 			return nil, nil, err
 		}
@@ -155,7 +181,10 @@ func assignPINs(found []candidate, o DraftOptions) error {
 				matches = append(matches, &found[i])
 			}
 		}
-		if len(matches) != 1 {
+		if len(matches) == 0 {
+			return noTokenFor(file, found)
+		}
+		if len(matches) > 1 {
 			return fmt.Errorf("%d tokens could take the PIN in %s: name one by its label, as in --pin-file LABEL=%[2]s", len(matches), file)
 		}
 		path, err := filepath.Abs(file)
@@ -168,6 +197,19 @@ func assignPINs(found []candidate, o DraftOptions) error {
 		matches[0].pinFile = path
 	}
 	return nil
+}
+
+func noTokenFor(pinFile string, found []candidate) error {
+	var labels []string
+	for _, c := range found {
+		if c.NeedsPIN {
+			labels = append(labels, c.Label)
+		}
+	}
+	if labels == nil {
+		return fmt.Errorf("no token needs a PIN: leave out --pin-file %s", pinFile)
+	}
+	return fmt.Errorf("no token that needs a PIN has the label given for %s: the labels are %q", pinFile, labels)
 }
 
 // findModules returns each module that p11-kit knows or that is in a usual place, once.

@@ -58,11 +58,18 @@ func (e *exam) checkOwnModule() {
 	if i < 0 {
 		e.report(OK, "", "crypto11 reaches the daemon through the PKCS#11 module at %s; there is no named key to sign with", path)
 	} else if err := try(moduleTrial{path, e.keys[i].Name, e.keys[i].SPKI}); err != nil {
-		e.report(Warning, "see `p11accel key list`, and reinstall the module if the key is sound",
-			"crypto11 cannot sign with key %q through the PKCS#11 module at %s: %v", e.keys[i].Name, path, err)
+		e.report(Warning, e.signingFix(e.keys[i].Name), "crypto11 cannot sign with key %q through the PKCS#11 module at %s: %v", e.keys[i].Name, path, err)
 	} else {
 		e.report(OK, "", "crypto11 signs with key %q through the PKCS#11 module at %s", e.keys[i].Name, path)
 	}
+}
+
+// signingFix suspects the daemon first, since PKCS#11 passes on no reason for a refusal.
+func (e *exam) signingFix(key string) string {
+	if e.status.RequireHardware {
+		return "require_hardware may refuse the key: run `p11accel verify --key " + key + "`"
+	}
+	return "see `p11accel key list` and the daemon's log, and reinstall the module if they show no fault"
 }
 
 // findOwnModule prefers the module that was installed with this binary, and then the one that p11-kit names.

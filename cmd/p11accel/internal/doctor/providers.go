@@ -40,7 +40,7 @@ func (e *exam) checkProviders() {
 			}
 		}
 		for _, problem := range e.status.Problems {
-			e.report(Failure, "mend that, and run `systemctl reload p11accel`; a provider that is down is tried again without it", "%s", problem)
+			e.report(Failure, "mend that; only a change to the configuration needs `systemctl reload p11accel`", "%s", problem)
 		}
 	}
 	for _, p := range e.moduleProviders() {
