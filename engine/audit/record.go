@@ -179,7 +179,7 @@ func (w *watch) remember(work Work, user uint32, o outcome) kstat.Finding {
 			return r.finding
 		}
 	}
-	if o.Drowned && o.Background >= 1 {
+	if o.Drowned && !o.Crowded && o.Background >= 1 { // a coarse counter makes our own work look like background
 		w.noteForeign(r.gauge, o.Background)
 	}
 	stands := w.stands(r, o)

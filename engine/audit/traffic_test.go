@@ -6,6 +6,7 @@ import (
 	"strings"
 	"sync"
 	"testing"
+	"testing/synctest"
 	"time"
 
 	"github.com/p11accel/p11accel/engine"
@@ -209,6 +210,7 @@ func TestMadeUpKeySizesLockNothingOut(t *testing.T) {
 		c.maxBits, c.down = 4096, map[int]bool{}
 		a := c.audited(requiring)
 		odd := func(bits int, user uint32) error {
+			synctest.Wait() // the gate notes nothing while the audit is busy, and these callers do not ask again
 			return a.Admit("card", engine.Work{Workload: provider.Workload{Algorithm: op.RSA, Bits: bits}}, user)
 		}
 		for bits := 8000; bits < 8000+2*maxOdd; bits++ {
@@ -221,6 +223,7 @@ func TestMadeUpKeySizesLockNothingOut(t *testing.T) {
 		}
 		works := []Work{{Kind: rsa4096}, {Kind: aes128}, c.store("www", false), {Kind: Kind{Algorithm: op.RSA, Bits: 1040}}}
 		c.visit(a, 10*time.Second, works[0], works[2], works[3])
+		synctest.Wait()
 		_ = c.admit(a, works[1])
 		time.Sleep(3 * time.Second)
 		for _, work := range works {

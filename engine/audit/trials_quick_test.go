@@ -3,4 +3,4 @@
 package audit
 
 // `make test-system` runs the rest.
-const trials = 400
+const trials = 200
