@@ -81,11 +81,12 @@ func (p *Provider) chooseKernels(setting string, candidates []candidate, measure
 			continue
 		}
 		err := c.unusable()
-		if err == nil {
+		switch {
+		case err == nil:
 			p.kernels = append(p.kernels, c)
-		} else if c.setting == setting {
+		case c.setting == setting:
 			p.state.Down = fmt.Errorf("`kernel: %s` is set, but %w: use `kernel: auto`", setting, err)
-		} else if c.available {
+		case c.available:
 			p.state.Warnings = append(p.state.Warnings, err.Error())
 		}
 		if c.setting != "" {

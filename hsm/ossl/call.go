@@ -126,7 +126,7 @@ func (c *call) run(l lane) error {
 	for i, part := range c.parts {
 		raw.parts[i] = lend(part)
 	}
-	C.p11o_run(&raw)
+	C.p11o_run(&raw) //nolint:gocritic // it sees the check that cgo generates
 	c.key, c.state, c.asked, c.passedOn = raw.key, raw.state, bool(raw.asked), bool(raw.passed_on)
 	if raw.outcome == C.P11O_DONE && raw.written <= raw.room {
 		c.out = out[:raw.written]

@@ -88,7 +88,7 @@ func (v validator) heldKey(c *Config, k *Key, s setting) {
 	}
 	for i, p := range c.Providers {
 		if p.loads(*k) {
-			c.Providers[i].Held = append(p.Held, k.Load)
+			c.Providers[i].Held = append(c.Providers[i].Held, k.Load)
 		}
 	}
 }
