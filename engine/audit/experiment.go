@@ -53,7 +53,11 @@ func (w *watch) verify(ctx context.Context, e errand) (kstat.Finding, error) {
 		return unknown(err), nil
 	}
 	began, afresh := time.Now(), w.afresh(e.work)
-	f, keyErr := w.experiment(ctx, e, ProbeWith{Named: e.key})
+	var keyErr error
+	f, unchanged := w.glance(ctx, e)
+	if !unchanged {
+		f, keyErr = w.experiment(ctx, e, ProbeWith{Named: e.key})
+	}
 	o := outcome{Finding: f, own: e.work.stored() && !e.work.bulk(), asked: e.why == onRequest, afresh: afresh}
 	standIn := !e.work.stored() && !e.work.bulk()
 	suspect := standIn && w.suspect(e.work)
@@ -195,7 +199,10 @@ func (o *otherWork) totals() []uint64 {
 func (w *watch) exercise(ctx context.Context, e errand, f kstat.Finding) (_ kstat.Finding, keyErr error) {
 	e.bytes, e.why = 0, onRequest
 	p, err := openProbe(ctx, w.provider, e, ProbeWith{Named: e.key})
-	if err != nil {
+	if errors.Is(err, errNoThrowaway) { // it is software all the same
+		f.Reason += "; no work was tried, since it takes no throwaway key"
+		return f, err
+	} else if err != nil {
 		return unknown(err), err
 	}
 	defer p.prober.Close()

@@ -43,6 +43,24 @@ func TestAStoredKeyIsJudgedAsItself(t *testing.T) {
 	})
 }
 
+func TestAKeyInSoftwareIsProbedAgainWithLittleWork(t *testing.T) {
+	withCard(t, func(t *testing.T, c *fakeCard) {
+		bad := c.store("bad", true)
+		a := c.audited(requiring)
+		c.visit(a, 20*time.Second, bad)
+		c.want(a, bad, kstat.Software)
+		before, _ := c.Work()
+		c.visit(a, 2*time.Minute, bad)
+		after, _ := c.Work()
+		if n := after[bad].Audited - before[bad].Audited; n == 0 || n > 8*glanceOps {
+			t.Errorf("the audit did %d more operations in software", n)
+		}
+		c.set(func() { c.stored["bad"].software = false })
+		c.visit(a, 11*time.Minute, bad)
+		c.want(a, bad, kstat.Hardware)
+	})
+}
+
 func TestATokenWithoutSessionKeys(t *testing.T) {
 	withCard(t, func(t *testing.T, c *fakeCard) {
 		c.noSession = true
