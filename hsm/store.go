@@ -63,7 +63,7 @@ func (p *Provider) add(ctx context.Context, locator string, kind op.KeyType, use
 	if k.locator != locator || len(k.ID) == 0 && !k.picksID {
 		return op.ErrInvalid.Errorf("%s would not find a new %s key on this token", u, kind)
 	}
-	return put(context.WithoutCancel(ctx), k)
+	return p.Undisturbed(func() error { return put(context.WithoutCancel(ctx), k) })
 }
 
 // GenerateKey implements provider.KeyStore.
@@ -85,8 +85,11 @@ func (p *Provider) ImportKey(ctx context.Context, locator string, key op.Key, us
 // DeleteKey implements provider.KeyStore.
 func (p *Provider) DeleteKey(ctx context.Context, locator string) error {
 	w, device, err := p.Device()
-	if err == nil {
-		_, err = destroy.Call(ctx, w, request[string]{device, locator})
+	if err != nil {
+		return err
 	}
-	return err
+	return p.Undisturbed(func() error {
+		_, err := destroy.Call(ctx, w, request[string]{device, locator})
+		return err
+	})
 }

@@ -155,6 +155,16 @@ func (p *Provider) Close() error {
 	return nil
 }
 
+// Undisturbed calls write, which changes what the device stores, while no other worker is starting.
+// A module may lock its store as it starts, and fail a write that meets the lock. write must not use the driver.
+func (p *Provider) Undisturbed(write func() error) error {
+	if len(p.workers) > 1 {
+		p.driving.Lock()
+		defer p.driving.Unlock()
+	}
+	return write()
+}
+
 // update calls change, which alters some standing, and publishes the result.
 func (p *Provider) update(change func()) {
 	if p.driving.TryLock() { // a worker that hangs in Attach must not hold up news of the others
