@@ -29,7 +29,7 @@ func (p *Provider) wayFor(bits int) rsaWay {
 }
 
 // gainless lists the work that a program does better itself. It follows from
-// which code would run on each side, so a busy moment cannot change it.
+// which code would run on each side, and so is settled at start with the plans.
 func gainless(wayFor func(bits int) rsaWay, hasIFMA bool) (list []provider.Gainless) {
 	from := 1
 	for _, bits := range gainfulSizes {
