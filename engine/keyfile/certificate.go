@@ -1,7 +1,6 @@
 package keyfile
 
 import (
-	"bytes"
 	"crypto/elliptic"
 	"crypto/x509"
 	"encoding/asn1"
@@ -13,44 +12,83 @@ import (
 	"github.com/p11accel/p11accel/engine/op"
 )
 
-// certificate is as much of X.509 as finds a leaf and its key. crypto/x509
-// would refuse certificates that proxies serve, such as one with a negative
-// serial number.
-type certificate struct {
-	DER  asn1.RawContent
-	Body struct {
-		Version                                              int `asn1:"optional,explicit,default:0,tag:0"`
-		Serial, Signature, Issuer, Validity, Subject, Public asn1.RawValue
-	}
-	Algorithm asn1.RawValue
-	Signature asn1.BitString
-}
-
-// ReadCertificate returns the DER of the leaf certificate in a file, which
-// may also hold its chain, in any order, and its key.
-func ReadCertificate(path string) ([]byte, error) {
+// ReadCertificates returns every certificate in a file, of which there is at
+// least one. [Certificates.For] picks a key's own.
+func ReadCertificates(path string, o Options) (Certificates, error) {
 	data, err := readFile(path)
 	if err != nil {
 		return nil, err
 	}
 	defer clear(data)
-	leaf, err := parseLeaf(data)
+	all, err := ParseCertificates(data, o)
 	if err != nil {
 		return nil, fmt.Errorf("%s: %w", path, err)
 	}
-	return leaf, nil
+	return all, nil
 }
 
-// Certifies reports whether a DER certificate is for the key k. It compares
-// values, since one public key has several encodings.
-func Certifies(der []byte, k op.Key) bool {
-	c, ok := decode[certificate](der)
-	if !ok {
-		return false
+// ParseCertificates is [ReadCertificates] for a file's contents.
+func ParseCertificates(data []byte, _ Options) (all Certificates, err error) {
+	blocks, err := pemBlocks(data)
+	if err != nil {
+		return nil, err
 	}
-	public, ok := parsePublic(c.Body.Public.FullBytes)
-	return ok && public.SamePublic(k)
+	defer wipeBlocks(blocks)
+	if c, ok := parseCertificate(data); ok {
+		all = append(all, c.der)
+	}
+	for _, b := range blocks {
+		if !strings.HasSuffix(b.Type, "CERTIFICATE") {
+			continue
+		}
+		c, ok := parseCertificate(b.Bytes)
+		if !ok {
+			return nil, invalid("certificate %d in the file is damaged: copy it again from its source", len(all)+1)
+		}
+		all = append(all, c.der)
+	}
+	if len(all) == 0 {
+		return nil, errNoCertificate
+	}
+	return all, nil
 }
+
+var errNoCertificate = invalid("no certificate found: name the file that says BEGIN CERTIFICATE, or its DER form")
+
+// ReadCertificate returns the DER of the leaf certificate in a file.
+//
+// Deprecated: it drops the chain. Use [ReadCertificates].
+func ReadCertificate(path string) ([]byte, error) {
+	all, err := ReadCertificates(path, Options{})
+	if err != nil {
+		return nil, err
+	}
+	issuers := map[string]bool{}
+	for _, der := range all {
+		if c, _ := parseCertificate(der); foldName(c.issuer) != foldName(c.subject) {
+			issuers[foldName(c.issuer)] = true
+		}
+	}
+	return all[max(0, slices.IndexFunc(all, func(der []byte) bool {
+		c, _ := parseCertificate(der)
+		return !issuers[foldName(c.subject)]
+	}))], nil
+}
+
+// Certifies reports whether a DER certificate is for the key k.
+func Certifies(der []byte, k op.Key) bool {
+	c, ok := parseCertificate(der)
+	return ok && c.certifies(k)
+}
+
+// CertifiedKey returns the public key in a DER certificate.
+func CertifiedKey(der []byte) (op.Key, bool) {
+	c, _ := parseCertificate(der)
+	return ParsePublic(c.publicKey.whole)
+}
+
+// ParsePublic reads a SubjectPublicKeyInfo in any of its encodings.
+func ParsePublic(ber []byte) (op.Key, bool) { return parsePublic(first(ber).der()) }
 
 // parsePublic reads a SubjectPublicKeyInfo.
 func parsePublic(der []byte) (op.Key, bool) {
@@ -93,36 +131,4 @@ func decompress(curve elliptic.Curve, point []byte) []byte {
 	}
 	size := len(point) - 1
 	return slices.Concat([]byte{4}, point[1:], y.FillBytes(make([]byte, size)))
-}
-
-func parseLeaf(data []byte) ([]byte, error) {
-	blocks, err := pemBlocks(data)
-	if err != nil {
-		return nil, err
-	}
-	defer wipeBlocks(blocks)
-	var chain []certificate
-	if c, ok := decode[certificate](data); ok {
-		chain = append(chain, c)
-	}
-	for _, b := range blocks {
-		if !strings.HasSuffix(b.Type, "CERTIFICATE") {
-			continue
-		}
-		// OpenSSL's TRUSTED CERTIFICATE has more after the certificate.
-		var c certificate
-		if _, err := asn1.Unmarshal(b.Bytes, &c); err != nil {
-			return nil, invalid("certificate %d in the file is damaged: copy it again from its source", len(chain)+1)
-		}
-		chain = append(chain, c)
-	}
-	if len(chain) == 0 {
-		return nil, invalid("no certificate found: name the file that says BEGIN CERTIFICATE, or its DER form")
-	}
-	leaf := slices.IndexFunc(chain, func(c certificate) bool { return !slices.ContainsFunc(chain, c.issued) })
-	return bytes.Clone(chain[max(leaf, 0)].DER), nil
-}
-
-func (c certificate) issued(other certificate) bool {
-	return !bytes.Equal(c.DER, other.DER) && bytes.Equal(c.Body.Subject.FullBytes, other.Body.Issuer.FullBytes)
 }

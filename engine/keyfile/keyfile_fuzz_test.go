@@ -67,9 +67,13 @@ func FuzzOtherFiles(f *testing.F) {
 				}
 			}
 		}
-		if leaf, err := parseLeaf(bytes.Clone(data)); err == nil {
-			if again, err := parseLeaf(bytes.Clone(leaf)); err != nil || !bytes.Equal(again, leaf) {
+		if all, err := ParseCertificates(bytes.Clone(data), Options{}); err == nil {
+			leaf := all[0]
+			if again, err := ParseCertificates(bytes.Clone(leaf), Options{}); err != nil || !bytes.Equal(again[0], leaf) {
 				t.Errorf("the leaf %x reads again as %x, %v", leaf, again, err)
+			}
+			if public, ok := CertifiedKey(leaf); ok {
+				_ = all.Chains(public)
 			}
 			if Certifies(leaf, op.Key{Type: op.KeyAES}) {
 				t.Error("a certificate is for a secret key")

@@ -299,7 +299,7 @@ func FuzzParse(f *testing.F) {
 		f.Add(block.Bytes)
 	}
 	f.Fuzz(func(t *testing.T, data []byte) {
-		_, _ = parseLeaf(data)
+		_, _ = ParseCertificates(data, Options{})
 		if key, err := Parse(data, Options{}); err == nil {
 			if written, err := Marshal(key); err == nil {
 				parsesTo(t, "written", written, Options{}, key)

@@ -28,6 +28,46 @@ type Options struct {
 	Type op.KeyType
 }
 
+// A File is a key with the certificates that came in the same file.
+type File struct {
+	Key op.Key
+	// Certificates are the key's own, as [Certificates.For] orders them.
+	Certificates Certificates
+	// Flaw says why there are none though the file has some: they are damaged, or
+	// for another key. The key is sound, and the caller decides whether to go on.
+	Flaw error
+}
+
+// Load is [Read] with the key's certificates. It reads the file once, so that may be a pipe.
+func Load(path string, o Options) (File, error) {
+	data, err := readFile(path)
+	if err != nil {
+		return File{}, err
+	}
+	defer clear(data)
+	f, err := ParseFile(data, o)
+	if err != nil {
+		return File{}, fmt.Errorf("%s: %w", path, err)
+	}
+	if f.Flaw != nil {
+		f.Flaw = fmt.Errorf("%s: %w", path, f.Flaw)
+	}
+	return f, nil
+}
+
+// ParseFile is [Load] for a file's contents.
+func ParseFile(data []byte, o Options) (f File, err error) {
+	if f.Key, err = Parse(data, o); err != nil || f.Key.Type.Secret() {
+		return f, err
+	}
+	if all, err := ParseCertificates(data, o); err == nil {
+		f.Certificates, f.Flaw = all.For(f.Key)
+	} else if err != errNoCertificate {
+		f.Flaw = err
+	}
+	return f, nil
+}
+
 // Read returns the one private or secret key in a file.
 func Read(path string, o Options) (op.Key, error) {
 	data, err := readFile(path)
