@@ -30,7 +30,7 @@ NFPM ?= $(TOOLS)/$(notdir $(NFPM_MODULE))/nfpm
 # Optimising a tool takes longer than it saves, but for the analysers. The standard library is already built.
 TOOL_FLAGS := -ldflags '-s -w' -gcflags 'all=-N -l -dwarf=false' -gcflags std= -gcflags honnef.co/...= -gcflags golang.org/x/...=
 
-.PHONY: build bin bin-race setup setup-test tools generate demo test test-system guest-kernel release lint \
+.PHONY: build bin bin-race setup setup-test tools generate demo test test-system guest-kernel debian-root release lint \
 	fuzz timing soak bench arm64 test-arm64 install package clean
 
 build: bin libs
@@ -93,6 +93,10 @@ guest-kernel: $(BUILD)/kernel/vmlinuz
 $(BUILD)/kernel/vmlinuz:
 	@.ci/unpack-kernel $(@D) virtio_ring virtio virtio_pci_legacy_dev virtio_pci_modern_dev virtio_pci \
 		crypto_engine virtio_crypto af_alg algif_skcipher cryptd crypto_simd aesni-intel
+
+# A Debian 12 that internal/testkit/hosttest boots.
+debian-root:
+	@.ci/bootstrap-host $(BUILD)/debian
 
 release:
 	@.ci/build-release $(RELEASE) $(BUILD)/release
