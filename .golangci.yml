@@ -50,6 +50,7 @@ linters:
             - github.com/p11accel/p11accel/engine/op$
             - github.com/p11accel/p11accel/engine/keyfile$
             - github.com/p11accel/p11accel/engine/provider$
+            - golang.org/x/time/rate
         sched:
           list-mode: strict
           files: ["**/engine/sched/*.go", "!$test"]

@@ -33,6 +33,7 @@ type Config struct {
 	Policy    Policy
 	Legacy    bool
 	Gate      Gate          // nil lets work go to any provider
+	Witness   Witness       // may be nil
 	Timeout   time.Duration // for requests that bring none
 	// OutageWait is how much of a provider's outage requests wait for it. After that they fail at once.
 	OutageWait time.Duration
@@ -52,6 +53,7 @@ type Limits struct {
 	Keys    keyring.Limit // distinct transparent keys
 	Streams keyring.Limit
 	Queue   keyring.Limit // requests accepted and not yet answered
+	Rate    keyring.Rate  // of each account's operations with private keys
 }
 
 // A Gate decides where work may go, for require_hardware.
@@ -59,7 +61,7 @@ type Gate interface {
 	// Admit is called for every request, and must not block. It returns
 	// op.ErrNotHardware to refuse, or op.ErrUnavailable to have the request
 	// wait for a verdict.
-	Admit(provider string, work Work, user uint32) error
+	Admit(provider string, work Work, user keyring.Account) error
 }
 
 // An Engine is safe for concurrent use.
@@ -67,15 +69,16 @@ type Engine struct {
 	// Keys may be read and changed directly, but only [Engine.Apply] applies to it.
 	Keys *keyring.Ring
 
-	options   Options
-	host      *sched.Host[*job]
-	config    atomic.Pointer[config]
-	hashing   *config       // how a prehash is routed; nil without a Hasher
-	changes   atomic.Uint64 // odd while Apply is switching
-	users     users
-	lost      lostKeys
-	turns     atomic.Uint64 // for Balanced
-	fallbacks tallies
+	options    Options
+	host       *sched.Host[*job]
+	config     atomic.Pointer[config]
+	hashing    *config       // how a prehash is routed; nil without a Hasher
+	changes    atomic.Uint64 // odd while Apply is switching
+	users      users
+	allowances allowances
+	lost       lostKeys
+	turns      atomic.Uint64 // for Balanced
+	fallbacks  tallies
 
 	mu      sync.Mutex // also orders Apply, Disable and Enable
 	tallies map[string]*tallies

@@ -52,6 +52,7 @@ type job struct {
 	reply    Reply
 	version  *keyring.Version // held; nil if there is no key
 	piece    piece
+	use      Use  // as it was asked for, since its scheme may change the request
 	prehash  bool // its verb was op.Prehash
 	started  time.Time
 	deadline time.Time
@@ -104,6 +105,7 @@ func (s *Session) start(call *Call, polling bool) {
 	c := e.config.Load()
 	j.Request, j.Room, j.Shared, j.HostSecret = call.Request, call.Room, call.Shared, c.Secret
 	j.session, j.reply, j.started = s, call.Reply, time.Now()
+	j.use = Use{Algorithm: call.Request.Algorithm, Verb: call.Request.Verb}
 	if call.Timeout <= 0 {
 		call.Timeout = c.Timeout
 	}
@@ -113,6 +115,9 @@ func (s *Session) start(call *Call, polling bool) {
 	done, err := j.accept(call, c)
 	if err == nil {
 		err = full
+	}
+	if err == nil {
+		err = j.spend(c)
 	}
 	if done || err != nil {
 		j.finish(err)
@@ -172,6 +177,7 @@ func (j *job) finish(err error) {
 	}
 	j.Leave()
 	j.leaveStream(err)
+	j.account(err)
 	if j.report(err); j.version != nil {
 		j.version.Release()
 	}

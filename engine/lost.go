@@ -48,7 +48,7 @@ func (l *lostKeys) noteOpen(s *Session, name string, id []byte, err error) {
 			mine++
 		}
 		// A session that is over leaves its place to the next one that asks for the same.
-		return k.forgotten(now) || k.name == name && (k.session == s || lost && k.session.closedAt.Load() != nil && k.session.caller.UID() == s.caller.UID())
+		return k.forgotten(now) || k.name == name && (k.session == s || lost && k.session.closedAt.Load() != nil && k.session.caller.Account() == s.caller.Account())
 	})
 	if lost && mine < maxLostPerSession && len(l.list) < maxLost {
 		l.list = append(l.list, lostKey{s, name, bytes.Clone(id)})

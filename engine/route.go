@@ -99,7 +99,7 @@ func (j *job) enter(t *target, placed *keyring.Placement) error {
 		return errKeyLeft
 	}
 	j.target, j.placed, j.busy = t, placed, 0
-	j.ticket = sched.Ticket{User: uint64(j.session.caller.UID()), Session: j.session.serial, Bulk: j.Bulk,
+	j.ticket = sched.Ticket{User: uint64(j.session.caller.Account()), Session: j.session.serial, Bulk: j.Bulk,
 		Kind: sched.Kind{Provider: t.Instance, Work: j.Work}}
 	if !j.Bulk && !j.Work.Public {
 		j.ticket.Batch = t.State().Algorithms[j.Work.Algorithm].Batch

@@ -131,7 +131,7 @@ func TestFastestFollowsMeasurement(t *testing.T) {
 
 type gate func(string) error
 
-func (g gate) Admit(provider string, _ engine.Work, _ uint32) error { return g(provider) }
+func (g gate) Admit(provider string, _ engine.Work, _ keyring.Account) error { return g(provider) }
 
 func TestGateBindsCallersButNotProbes(t *testing.T) {
 	f := start(t, host())

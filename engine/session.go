@@ -19,6 +19,8 @@ type Caller struct {
 	keyring.Principal
 	PID    int
 	Client string // untrusted
+	// Process, if set, names the caller's program. It may block the first time.
+	Process func() string
 	// Refused, if set, hears of each call that fails.
 	Refused func(error)
 }
@@ -85,6 +87,7 @@ func (s *Session) pinned() string {
 // OpenKey returns a handle to a named key: see [keyring.Ring.Open].
 func (s *Session) OpenKey(ctx context.Context, name string, id []byte) (uint32, op.KeyInfo, error) {
 	v, info, err := s.engine.Keys.Open(ctx, s.Caller(), name, id)
+	s.witnessOpen(name, err)
 	if s.engine.lost.noteOpen(s, name, id, err); err != nil {
 		return 0, op.KeyInfo{}, err
 	}

@@ -3,6 +3,7 @@ package engine
 import (
 	"context"
 	"sync/atomic"
+	"time"
 
 	"github.com/p11accel/p11accel/engine/keyring"
 	"github.com/p11accel/p11accel/engine/op"
@@ -39,12 +40,14 @@ type piece struct {
 
 // OpenStream checks a request's parameters, and returns a handle for its pieces.
 func (s *Session) OpenStream(key uint32, request op.Request) (_ uint32, err error) {
-	c, j := s.engine.config.Load(), &job{Operation: scheme.Operation{Request: request}, session: s}
+	c, j := s.engine.config.Load(), &job{Operation: scheme.Operation{Request: request}, session: s, started: time.Now()}
+	j.use = Use{Algorithm: request.Algorithm, Verb: request.Verb}
 	if err := c.offers(request.Algorithm); err != nil {
 		return 0, err
 	}
 	if j.version, err = s.key(key); j.version != nil {
 		defer j.version.Release()
+		defer func() { j.account(err) }()
 	}
 	if err == nil {
 		err = j.authorise()
@@ -57,7 +60,10 @@ func (s *Session) OpenStream(key uint32, request op.Request) (_ uint32, err erro
 	if err != nil {
 		return 0, err
 	}
-	if _, err := j.prospects(j.routing()); err != nil {
+	if _, err = j.prospects(j.routing()); err == nil {
+		err = j.spend(c)
+	}
+	if err != nil {
 		state.Close()
 		return 0, err
 	}

@@ -14,7 +14,7 @@ type users struct {
 	queued, streams total
 
 	mu       sync.Mutex
-	byUID    map[uint32]*user
+	accounts map[keyring.Account]*user
 	sessions map[*Session]struct{}
 	serial   uint64
 }
@@ -40,15 +40,15 @@ func (t *total) remove(mine *atomic.Int64) {
 func (all *users) join(s *Session) {
 	all.mu.Lock()
 	defer all.mu.Unlock()
-	if all.byUID == nil {
-		all.byUID, all.sessions = map[uint32]*user{}, map[*Session]struct{}{}
+	if all.accounts == nil {
+		all.accounts, all.sessions = map[keyring.Account]*user{}, map[*Session]struct{}{}
 	}
-	uid := s.caller.UID()
-	if all.byUID[uid] == nil {
-		all.byUID[uid] = new(user)
+	account := s.caller.Account()
+	if all.accounts[account] == nil {
+		all.accounts[account] = new(user)
 	}
 	all.serial++
-	s.user, s.serial = all.byUID[uid], all.serial
+	s.user, s.serial = all.accounts[account], all.serial
 	s.user.sessions++
 	all.sessions[s] = struct{}{}
 }
@@ -58,7 +58,7 @@ func (all *users) leave(s *Session) {
 	defer all.mu.Unlock()
 	delete(all.sessions, s)
 	if s.user.sessions--; s.user.sessions == 0 {
-		delete(all.byUID, s.caller.UID())
+		delete(all.accounts, s.caller.Account())
 	}
 }
 

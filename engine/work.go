@@ -66,7 +66,7 @@ func (c *workCount) noteKey(j *job) {
 // admit asks the gate about j. The key of refused work is remembered too, so that a probe can try it.
 func (j *job) admit(gate Gate, t *target) error {
 	work := j.workOn(t)
-	err := gate.Admit(t.Name, work, j.session.caller.UID())
+	err := gate.Admit(t.Name, work, j.session.caller.Account())
 	if err != nil && j.Work.Bits != 0 && work.Key == (keyring.Ref{}) {
 		if c := t.tallies.find(j.Work); c != nil {
 			c.unstored.noteKey(j)

@@ -2,6 +2,7 @@ package main
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"os"
 	"slices"
@@ -12,6 +13,7 @@ import (
 	"golang.org/x/term"
 
 	"github.com/p11accel/p11accel/cmd/p11accel/internal/top"
+	"github.com/p11accel/p11accel/engine/op"
 	"github.com/p11accel/p11accel/ipc/control"
 )
 
@@ -20,8 +22,8 @@ func newTopCommand(g *globals) *cobra.Command {
 	var frames int
 	cmd := g.reports(&cobra.Command{
 		Use:   "top",
-		Short: "Watch each provider's rates, latency and verdict, and who is calling",
-		Long: `Watch each provider's rates, latency and verdict, and who is calling. q quits.
+		Short: "Watch each provider's rates, latency and verdict, the busiest keys, and who is calling",
+		Long: `Watch each provider's rates, latency and verdict, the busiest keys, and who is calling. q quits.
 
 Each mark in a history is one interval. The verdict's marks are its first letter,
 or ! while the provider was not up. With --count or --json, or when the output is
@@ -31,10 +33,16 @@ not a terminal, frames are printed one after another.`,
 			if interval < 100*time.Millisecond || frames < 1 {
 				return usageError("--interval must be at least 100ms, and --count at least 1")
 			}
-			source := func(ctx context.Context) (control.DaemonStatus, error) {
+			source := func(ctx context.Context) (top.Look, error) {
 				status, err := ask(ctx, g, control.Status, control.None{})
 				status.Callers = slices.DeleteFunc(status.Callers, func(c control.Caller) bool { return c.PID == os.Getpid() })
-				return status, err
+				look := top.Look{DaemonStatus: status}
+				if err == nil {
+					if look.Keys, err = ask(ctx, g, control.ListKeyUse, control.None{}); errors.Is(err, op.ErrUnsupported) {
+						err = nil // an older daemon counts no keys
+					}
+				}
+				return look, err
 			}
 			first, err := source(cmd.Context())
 			if err != nil {

@@ -6,6 +6,10 @@ version: 1
 # Programs keep the work that they do faster themselves, unless it would reach a device.
 offload: when-faster
 
+# Once a minute, the journal says who used which named key.
+log:
+  key_use: summary
+
 # Work goes to the first provider that is healthy and can do it.
 providers:
   # `p11accel config init` prints an entry for each token that it finds.

@@ -32,7 +32,7 @@ type errand struct {
 	key   keyring.Ref
 	bytes int // see [Check.Bytes]
 	why   purpose
-	user  uint32
+	user  keyring.Account
 }
 
 // verify probes, and weighs what it finds against the standing verdict. The

@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"github.com/p11accel/p11accel/engine"
+	"github.com/p11accel/p11accel/engine/keyring"
 	"github.com/p11accel/p11accel/engine/op"
 	"github.com/p11accel/p11accel/kstat"
 )
@@ -19,7 +20,7 @@ var errPending = op.ErrUnavailable.Errorf("require_hardware: waiting for a probe
 // Admit makes an Auditor an [engine.Gate]. It returns nil if the provider's
 // verdict for this work is hardware, or was so within the grace period. Work
 // that it has not seen before starts a probe, and is told to wait for it.
-func (a *Auditor) Admit(provider string, work engine.Work, user uint32) error {
+func (a *Auditor) Admit(provider string, work engine.Work, user keyring.Account) error {
 	w, err := a.find(provider)
 	if err != nil {
 		return errPending // a reload is half done

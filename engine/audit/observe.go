@@ -112,7 +112,7 @@ func (a *Auditor) Since(ctx context.Context, who keyring.Principal, b Baseline, 
 type observation struct {
 	watch         *watch
 	baseline      providerBaseline
-	user          uint32
+	user          keyring.Account
 	usable        map[string]bool // the keys that the caller may use
 	before, after map[Work]uint64
 	sent          map[Work]uint64
@@ -131,7 +131,7 @@ type group struct {
 
 func observe(w *watch, b Baseline, who keyring.Principal) *observation {
 	o := &observation{
-		watch: w, baseline: b.Providers[w.name], user: who.UID(), usable: w.usable(who), before: map[Work]uint64{}, after: w.tallied(),
+		watch: w, baseline: b.Providers[w.name], user: who.Account(), usable: w.usable(who), before: map[Work]uint64{}, after: w.tallied(),
 		sent: map[Work]uint64{}, usual: map[Work]float64{}, findings: map[Work]kstat.Finding{}, groups: map[*gauge]*group{},
 	}
 	for work, n := range o.after {

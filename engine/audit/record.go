@@ -18,7 +18,7 @@ const maxOdd = 256
 type record struct {
 	work  Work
 	gauge *gauge
-	user  uint32 // who first asked the gate for it
+	user  keyring.Account // who first asked the gate for it
 
 	finding     kstat.Finding
 	since       time.Time // of the verdict; zero before the first
@@ -53,7 +53,7 @@ type record struct {
 
 // recordFor returns work's record, making one whose probe is due if need be.
 // It returns nil if the work has no counter. w.mu is held.
-func (w *watch) recordFor(work Work, user uint32, when urgency) *record {
+func (w *watch) recordFor(work Work, user keyring.Account, when urgency) *record {
 	if r := w.records[work]; r != nil {
 		return r
 	}
@@ -77,7 +77,7 @@ func (w *watch) recordFor(work Work, user uint32, when urgency) *record {
 // most loses one: an unproved one if there is any, and the one idle for longest.
 func (w *watch) makeRoom() {
 	var odd []*record
-	held := map[uint32]int{}
+	held := map[keyring.Account]int{}
 	for work, r := range w.records {
 		if work.odd() {
 			odd, held[r.user] = append(odd, r), held[r.user]+1
@@ -165,7 +165,7 @@ type outcome struct {
 }
 
 // remember weighs a probe's outcome against the standing verdict, and returns the verdict that then stands.
-func (w *watch) remember(work Work, user uint32, o outcome) kstat.Finding {
+func (w *watch) remember(work Work, user keyring.Account, o outcome) kstat.Finding {
 	w.mu.Lock()
 	defer w.mu.Unlock()
 	r := w.recordFor(work, user, soon)

@@ -6,6 +6,7 @@ import (
 	"errors"
 	"time"
 
+	"github.com/p11accel/p11accel/engine/keyring"
 	"github.com/p11accel/p11accel/kstat"
 )
 
@@ -42,8 +43,8 @@ type plan struct {
 type queue struct {
 	running   *record
 	interrupt context.CancelFunc
-	restUntil time.Time            // no routine probe starts earlier
-	served    map[uint32]time.Time // when each user last had an odd key size probed
+	restUntil time.Time                     // no routine probe starts earlier
+	served    map[keyring.Account]time.Time // when each user last had an odd key size probed
 	progress  map[Work]kstat.Progress
 }
 

@@ -227,7 +227,7 @@ func TestMadeUpKeySizesLockNothingOut(t *testing.T) {
 	withCard(t, func(t *testing.T, c *fakeCard) {
 		c.maxBits, c.down = 4096, map[int]bool{}
 		a := c.audited(requiring)
-		odd := func(bits int, user uint32) error {
+		odd := func(bits int, user keyring.Account) error {
 			synctest.Wait() // the gate notes nothing while the audit is busy, and these callers do not ask again
 			return a.Admit("card", engine.Work{Workload: provider.Workload{Algorithm: op.RSA, Bits: bits}}, user)
 		}

@@ -43,7 +43,7 @@ func (a *Auditor) Verify(ctx context.Context, who keyring.Principal, check Check
 	if check.Bytes < 0 || check.Bytes > maxBytes {
 		return Result{}, op.ErrInvalid.Errorf("cannot verify with inputs of %d bytes: the most is %d", check.Bytes, maxBytes)
 	}
-	e := errand{work: Work{Kind: check.Kind}, bytes: check.Bytes, why: onRequest, user: who.UID()}
+	e := errand{work: Work{Kind: check.Kind}, bytes: check.Bytes, why: onRequest, user: who.Account()}
 	if check.Key != "" {
 		k, err := w.key(who, check.Key)
 		if err != nil {

@@ -9,6 +9,7 @@ import (
 
 	"github.com/hashicorp/go-hclog"
 
+	"github.com/p11accel/p11accel/engine/keyring"
 	"github.com/p11accel/p11accel/kstat"
 )
 
@@ -66,7 +67,7 @@ func newWatch(s Subject, log hclog.Logger) *watch {
 		log: log.With("provider", s.Name), records: map[Work]*record{}, admitted: map[Kind]int{}, refusals: map[refusalKey]error{},
 		wake: make(chan struct{}, 1), probed: make(chan struct{}, 1),
 		restarts: state.Restarts, workers: state.WorkersUp, down: state.Down != nil,
-		queue: queue{served: map[uint32]time.Time{}, progress: map[Work]kstat.Progress{}},
+		queue: queue{served: map[keyring.Account]time.Time{}, progress: map[Work]kstat.Progress{}},
 	}
 	byName := map[string]*gauge{}
 	for _, stat := range statistics {

@@ -19,6 +19,7 @@ type Entry struct {
 	// Problem is why the key cannot be used now, or needs mending though it can.
 	Problem error
 	Faulty  bool // its definition has a Fault
+	Usage   Usage
 
 	key *Key
 }
@@ -57,7 +58,7 @@ func (r *Ring) Describe(label string) (e Entry, defined bool) {
 }
 
 func (n *name) entry(who Principal) Entry {
-	e := Entry{Info: op.KeyInfo{Name: n.label, Uses: n.def.Uses}, Rules: n.def.Rules, Origin: n.def.Origin, Problem: n.problems(who), Faulty: n.def.Fault != nil}
+	e := Entry{Info: op.KeyInfo{Name: n.label, Uses: n.def.Uses}, Rules: n.def.Rules, Origin: n.def.Origin, Problem: n.problems(who), Faulty: n.def.Fault != nil, Usage: n.used()}
 	if n.current != nil {
 		e.Info, e.key = n.describe(n.current), n.current.key
 	}

@@ -22,6 +22,7 @@ type name struct {
 	current  *Version   // nil until def has been read, and its key found
 	versions []*Version // current is among them
 	problem  error      // why the last search failed
+	usage    usage      // needs no lock
 }
 
 // define takes over key, which is def's material, if it has any.

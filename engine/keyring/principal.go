@@ -3,6 +3,7 @@ package keyring
 import (
 	"fmt"
 	"math"
+	"strings"
 
 	"github.com/p11accel/p11accel/engine/op"
 )
@@ -10,10 +11,14 @@ import (
 // A Principal is whom a request is for. The zero value is nobody, and may do nothing.
 type Principal struct {
 	role     role
-	uid      uint32
+	account  Account
 	groups   []uint32
+	names    []string // a client's
 	describe func(uid uint32) string
 }
+
+// An Account is whose limits and turns a request counts against: a user's number, or a hash of a client's names.
+type Account uint64
 
 type role uint8
 
@@ -21,15 +26,18 @@ const (
 	nobody role = iota
 	user
 	administrator
+	client
 )
 
 // User returns a user of this host.
 func User(uid uint32, groups ...uint32) Principal {
-	return Principal{role: user, uid: uid, groups: groups}
+	return Principal{role: user, account: Account(uid), groups: groups}
 }
 
 // Administrator returns a user who may use every key, and manage keys and providers.
-func Administrator(uid uint32) Principal { return Principal{role: administrator, uid: uid} }
+func Administrator(uid uint32) Principal {
+	return Principal{role: administrator, account: Account(uid)}
+}
 
 // Daemon returns the principal of the daemon's own work, which shares no user's limits.
 func Daemon() Principal { return Administrator(math.MaxUint32) }
@@ -51,22 +59,33 @@ func (p Principal) Check() error {
 // Admin reports whether p is an [Administrator].
 func (p Principal) Admin() bool { return p.role == administrator }
 
-// UID returns the user's number.
-func (p Principal) UID() uint32 { return p.uid }
+// Account returns what p shares with the other principals of its user, or with its names.
+func (p Principal) Account() Account { return p.account }
+
+// UID returns the user's number. For a [Client] it is one that no user has.
+func (p Principal) UID() uint32 {
+	if p.role == client {
+		return math.MaxUint32
+	}
+	return uint32(p.account)
+}
 
 // Sees reports whether p may know what another principal is doing.
 func (p Principal) Sees(other Principal) bool {
-	return p.Admin() || p.role == user && other.role == user && p.uid == other.uid
+	return p.Admin() || p.role != nobody && p.role == other.role && p.account == other.account
 }
 
 func (p Principal) String() string {
 	if p.role == nobody {
 		return "an unknown caller"
 	}
-	if p.describe != nil {
-		return p.describe(p.uid)
+	if p.role == client {
+		return fmt.Sprintf("client %.256q", strings.Join(p.names, ","))
 	}
-	return fmt.Sprintf("user %d", p.uid)
+	if p.describe != nil {
+		return p.describe(p.UID())
+	}
+	return fmt.Sprintf("user %d", p.UID())
 }
 
 // A Limit bounds how many of something callers hold. Zero is no bound.

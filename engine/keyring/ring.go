@@ -82,7 +82,7 @@ type Ring struct {
 func New() *Ring {
 	r := &Ring{names: map[string]*name{}, doubtful: map[*name]bool{}, doubts: make(chan struct{}, 1)}
 	r.settings.Store(&Settings{})
-	r.transparent.users = map[uint32]*account{}
+	r.transparent.users = map[Account]*account{}
 	rand.Read(r.transparent.hashKey[:])
 	return r
 }

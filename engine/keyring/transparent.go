@@ -19,7 +19,7 @@ type transparentKeys struct {
 
 	mu    sync.Mutex
 	total int
-	users map[uint32]*account
+	users map[Account]*account
 }
 
 // An account lasts while its user has keys, or is loading one.
@@ -105,15 +105,15 @@ func (t *transparentKeys) load(ctx context.Context, who Principal, material op.K
 }
 
 func (t *transparentKeys) account(who Principal) *account {
-	if t.users[who.uid] == nil {
-		t.users[who.uid] = &account{keys: map[[32]byte]*Version{}, checking: make(chan struct{}, 1)}
+	if t.users[who.account] == nil {
+		t.users[who.account] = &account{keys: map[[32]byte]*Version{}, checking: make(chan struct{}, 1)}
 	}
-	return t.users[who.uid]
+	return t.users[who.account]
 }
 
 func (t *transparentKeys) tidy(who Principal, a *account) {
 	if len(a.keys)+a.loading == 0 {
-		delete(t.users, who.uid)
+		delete(t.users, who.account)
 	}
 }
 

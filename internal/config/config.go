@@ -28,6 +28,13 @@ const (
 	OffloadWhenFaster = "when-faster"
 )
 
+// The values of [Log.KeyUse].
+const (
+	KeyUseOff     = "off"
+	KeyUseSummary = "summary"
+	KeyUseAll     = "all"
+)
+
 const (
 	formatVersion     = 1
 	defaultSocketMode = 0o660
@@ -82,11 +89,13 @@ type Listener struct {
 type Log struct {
 	Level  string `mapstructure:"level"`  // trace, debug, info, warn or error
 	Format string `mapstructure:"format"` // text or json
+	KeyUse string `mapstructure:"key_use"`
 }
 
 // Metrics says where metrics and health are served over HTTP.
 type Metrics struct {
 	Listen string `mapstructure:"listen"` // HOST:PORT; empty means nowhere
+	Keys   bool   `mapstructure:"keys"`   // adds series that name keys
 }
 
 // Audit paces the comparison of work sent with counters risen.
@@ -99,16 +108,17 @@ type Audit struct {
 
 // Limits bound what callers may hold, in total and for each user.
 type Limits struct {
-	Connections         int   `mapstructure:"connections"`
-	ConnectionsPerUser  int   `mapstructure:"connections_per_user"`
-	Keys                int   `mapstructure:"keys"`
-	KeysPerUser         int   `mapstructure:"keys_per_user"`
-	Streams             int   `mapstructure:"streams"`
-	StreamsPerUser      int   `mapstructure:"streams_per_user"`
-	Queue               int   `mapstructure:"queue"`
-	QueuePerUser        int   `mapstructure:"queue_per_user"`
-	SharedMemory        int64 `mapstructure:"shared_memory"` // in bytes
-	SharedMemoryPerUser int64 `mapstructure:"shared_memory_per_user"`
+	Connections         int    `mapstructure:"connections"`
+	ConnectionsPerUser  int    `mapstructure:"connections_per_user"`
+	Keys                int    `mapstructure:"keys"`
+	KeysPerUser         int    `mapstructure:"keys_per_user"`
+	Streams             int    `mapstructure:"streams"`
+	StreamsPerUser      int    `mapstructure:"streams_per_user"`
+	Queue               int    `mapstructure:"queue"`
+	QueuePerUser        int    `mapstructure:"queue_per_user"`
+	SharedMemory        int64  `mapstructure:"shared_memory"` // in bytes
+	SharedMemoryPerUser int64  `mapstructure:"shared_memory_per_user"`
+	RatePerUser         string `mapstructure:"rate_per_user"` // for keyring.ParseRate
 }
 
 // A Provider is the CPU, one token, or one OpenSSL module.
@@ -151,12 +161,14 @@ type Key struct {
 	Providers []string `mapstructure:"providers"` // empty means all
 	Allow     *Allow   `mapstructure:"allow"`     // nil admits whoever can open the socket
 	Uses      op.Uses  `mapstructure:"uses"`
+	Rate      string   `mapstructure:"rate"` // for keyring.ParseRate
 }
 
-// Allow lists who may use a key, by name or by number.
+// Allow lists who may use a key: accounts by name or by number, and other hosts by the names in their certificates.
 type Allow struct {
-	Users  []string `mapstructure:"users"`
-	Groups []string `mapstructure:"groups"`
+	Users   []string `mapstructure:"users"`
+	Groups  []string `mapstructure:"groups"`
+	Clients []string `mapstructure:"clients"`
 }
 
 // Default returns the configuration that holds when there is no file.
@@ -169,7 +181,7 @@ func Default() *Config {
 		Offload:    OffloadAlways,
 		Timeout:    15 * time.Second,
 		OutageWait: 10 * time.Second,
-		Log:        Log{Level: "info", Format: "text"},
+		Log:        Log{Level: "info", Format: "text", KeyUse: KeyUseOff},
 		Audit:      Audit{Enabled: true, Interval: 5 * time.Second, Recheck: 10 * time.Minute, Grace: 2 * time.Minute},
 		Limits: Limits{
 			Connections: 16384, ConnectionsPerUser: 8192,

@@ -69,6 +69,8 @@ func decodeKey(n node) (k Key) {
 			k.Providers = value.ownTexts()
 		case "uses":
 			k.Uses = op.Uses(value.number())
+		case "rate":
+			k.Rate = value.ownText()
 		case "allow":
 			k.Allow = decodeAllow(value)
 		}
@@ -84,6 +86,8 @@ func decodeAllow(n node) *Allow {
 			allow.Users = names
 		case "groups":
 			allow.Groups = names
+		case "clients":
+			allow.Clients = names
 		}
 	}
 	return allow

@@ -53,6 +53,8 @@ func (l Loader) Define(k Key) (def keyring.Definition, faults []Fault) {
 		return err == nil
 	}
 	var err error
+	def.Rate, err = keyring.ParseRate(k.Rate)
+	sound("rate", err)
 	if k.Certificate != "" && sound("certificate", openable(k.Certificate)) {
 		def.Certificate, err = keyfile.ReadCertificate(k.Certificate)
 		sound("certificate", err)
@@ -154,6 +156,13 @@ func (l Loader) Allow(allow *Allow) (_ *keyring.Allow, faults []Fault) {
 		return ids
 	}
 	resolved := &keyring.Allow{Users: resolve("user", allow.Users), Groups: resolve("group", allow.Groups)}
+	for i, text := range allow.Clients {
+		if pattern, err := keyring.ParseClientPattern(text); err == nil {
+			resolved.Clients = append(resolved.Clients, pattern)
+		} else {
+			faults = append(faults, Fault{Err: err, setting: setting("allow").field("clients").index(i)})
+		}
+	}
 	return resolved, faults
 }
 

@@ -32,11 +32,12 @@ const fullKey = `  - name: site#.example.org
       groups:
       - proxies
     uses: [sign, decrypt]
+    rate: 500/s
 `
 
 const jsonKey = `{"name":"site#.example.org", "file": "\u002fetc/p11accel/keys/site#.key", "passphrase_file": "/etc/p11accel/keys/site#.pass",
 	"certificate": "/etc/p11accel/keys/site#.crt", "type": "aes", "providers": ["cpu"],
-	"allow": {"users": ["www-data", "haproxy"], "groups": ["proxies"]}, "uses": ["sign", "decrypt"]},`
+	"allow": {"users": ["www-data", "haproxy"], "groups": ["proxies"]}, "uses": ["sign", "decrypt"], "rate": "500/s"},`
 
 func TestManyKeysReadAsFewDo(t *testing.T) {
 	const n = 30_000 // more than the library may read alone

@@ -7,7 +7,7 @@ const (
 	maxValue = 64 << 10 // bytes in one name or value
 
 	maxKeys     = 200_000
-	maxAccounts = 65_536 // in one list of users or of groups
+	maxAccounts = 65_536 // in one list of users, of groups or of clients
 	maxEntries  = 1024   // in any other list or mapping
 
 	// The YAML library takes 200 bytes and a microsecond for a value, so it
@@ -39,7 +39,7 @@ func longest(s setting) int {
 	if s == "keys" {
 		return maxKeys
 	}
-	if name := s[len(s.parent()):]; name == ".users" || name == ".groups" {
+	if name := s[len(s.parent()):]; name == ".users" || name == ".groups" || name == ".clients" {
 		return maxAccounts
 	}
 	return maxEntries

@@ -107,7 +107,7 @@ func TestEverySettingMeansWhatItsAuthorMeant(t *testing.T) {
 	want.SocketMode, want.SocketGroup = 0o640, "proxies"
 	want.Listeners = []Listener{{"/jail/p11accel.sock", 0o640, "proxies"}, {"/other.sock", 0o600, "007"}}
 	want.Legacy, want.Policy, want.RequireHardware, want.Timeout = true, "balanced", true, 90*time.Second
-	want.Log, want.Metrics.Listen, want.Audit.Grace = Log{"warn", "json"}, "127.0.0.1:9611", 0
+	want.Log, want.Metrics.Listen, want.Audit.Grace = Log{"warn", "json", KeyUseOff}, "127.0.0.1:9611", 0
 	want.Limits.Connections, want.Limits.SharedMemoryPerUser = 10, 512<<20
 	want.Providers = []Provider{{
 		Name: "card0", Type: "pkcs11", Module: "/usr/lib/vendor/libpkcs11.so", Token: "1e3", PINFile: "/credentials/card0.pin",

@@ -10,6 +10,8 @@ import (
 	"strconv"
 	"strings"
 	"time"
+
+	"github.com/p11accel/p11accel/engine/keyring"
 )
 
 const (
@@ -40,6 +42,7 @@ func (v validator) validate(c *Config) {
 	}
 	v.oneOf("log.level", &c.Log.Level, "trace", "debug", "info", "warn", "error")
 	v.oneOf("log.format", &c.Log.Format, "text", "json")
+	v.oneOf("log.key_use", &c.Log.KeyUse, KeyUseSummary, KeyUseAll, KeyUseOff)
 	v.address("metrics.listen", c.Metrics.Listen)
 	v.duration("timeout", c.Timeout)
 	if c.OutageWait != 0 {
@@ -136,6 +139,9 @@ func (v validator) address(s setting, address string) {
 }
 
 func (v validator) limits(l Limits) {
+	if _, err := keyring.ParseRate(l.RatePerUser); err != nil {
+		v.errorf("limits.rate_per_user", "%v", err)
+	}
 	for _, limit := range []struct {
 		name           string
 		total, perUser int64

@@ -5,7 +5,6 @@ import (
 
 	"github.com/p11accel/p11accel/engine"
 	"github.com/p11accel/p11accel/engine/op"
-	"github.com/p11accel/p11accel/internal/config"
 	"github.com/p11accel/p11accel/ipc/control"
 	"github.com/p11accel/p11accel/ipc/control/evidence"
 )
@@ -20,6 +19,7 @@ func (d *daemon) handleCommands() {
 	})
 	control.Handle(d.commands, control.SelfTest, d.selfTest)
 	control.Handle(d.commands, control.ListKeys, d.listKeys)
+	control.Handle(d.commands, control.ListKeyUse, d.listKeyUse)
 	control.Handle(d.commands, evidence.Kstat, d.kstat)
 	d.handleVerify()
 	control.Handle(d.commands, control.CPUTime, cpuTime)
@@ -48,7 +48,7 @@ func (d *daemon) handleProvider(c control.Command[string, control.None], f func(
 	handleAdmin(d, c, func(ctx context.Context, s *engine.Session, name string) (control.None, error) {
 		err := f(ctx, name)
 		if err == nil {
-			d.log.Info(string(c), "provider", name, "by", config.UserName(s.Caller().UID()))
+			d.log.Info(string(c), "provider", name, "by", d.names.lookUp(s.Caller().UID()))
 		}
 		return control.None{}, err
 	})

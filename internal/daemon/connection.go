@@ -3,6 +3,7 @@ package daemon
 import (
 	"context"
 	"os"
+	"sync"
 
 	"github.com/p11accel/p11accel/engine"
 	"github.com/p11accel/p11accel/engine/keyring"
@@ -29,6 +30,7 @@ func (d *daemon) Connect(peer server.Peer) (server.Session, ipc.Welcome, error) 
 	}
 	session, err := d.engine.NewSession(engine.Caller{
 		Principal: who.Described(d.names.describe), PID: peer.PID, Client: peer.Client, Refused: func(err error) { d.refusals.note(peer, err) },
+		Process: sync.OnceValue(func() string { return processName(peer.PID) }),
 	})
 	if err != nil {
 		return nil, welcome, err

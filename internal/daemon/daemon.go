@@ -26,6 +26,7 @@ import (
 	"github.com/p11accel/p11accel/engine/provider"
 	"github.com/p11accel/p11accel/hsm"
 	"github.com/p11accel/p11accel/internal/config"
+	"github.com/p11accel/p11accel/internal/daemon/keylog"
 	"github.com/p11accel/p11accel/internal/daemon/metrics"
 	"github.com/p11accel/p11accel/internal/daemon/state"
 	"github.com/p11accel/p11accel/internal/spawn"
@@ -57,6 +58,7 @@ type daemon struct {
 	server   *server.Server
 	commands control.Mux[*engine.Session]
 	refusals *refusals
+	keyLog   *keylog.Log
 	advised  atomic.Uint64 // replies that told a library to keep work
 	names    userNames
 	finds    chan chan struct{} // asks for a search for keys, and is closed after it
@@ -153,6 +155,7 @@ func newDaemon(options Options) (d *daemon, err error) {
 	d = &daemon{options: options, log: newLogger(cfg.Log), started: time.Now(), commands: control.Mux[*engine.Session]{},
 		finds: make(chan chan struct{}), settled: make(chan struct{})}
 	d.refusals = newRefusals(d.log, &d.names)
+	d.keyLog = d.newKeyLog(cfg.Log)
 	d.current.Store(&setup{config: cfg})
 
 	d.workers = usableCores()
@@ -186,6 +189,7 @@ func (d *daemon) start(ctx context.Context) error {
 	defer d.keyCommand.Unlock()
 	claimed, _ := d.claim() // without the folder it still serves, and a key command says why
 	go d.findKeys(ctx)
+	go d.keyLog.Run(ctx)
 	if err := d.apply(&change{config: d.config(), starting: true}); err != nil {
 		return err
 	}
@@ -224,11 +228,14 @@ func (d *daemon) stop(again <-chan os.Signal) {
 			d.server.Close()
 		})
 	}()
-	if awaitDrain(ctx, done, again) {
-		briefly(func() { d.log.Info("stopped") })
-	} else {
-		briefly(func() { d.log.Warn("stopped with work unfinished") })
-	}
+	drained := awaitDrain(ctx, done, again)
+	briefly(func() {
+		if d.keyLog.Flush(); drained {
+			d.log.Info("stopped")
+		} else {
+			d.log.Warn("stopped with work unfinished")
+		}
+	})
 }
 
 func briefly(f func()) {

@@ -19,6 +19,14 @@ func (w watched) Status(context.Context) control.DaemonStatus {
 func (w watched) Counters(ctx context.Context) ([]kstat.Row, []string) {
 	return w.auditor.Counters(ctx)
 }
+
+func (w watched) KeyUse() (keys []control.KeyUse, unrecorded uint64) {
+	if w.config().Metrics.Keys {
+		keys = w.keyUse(keyring.Daemon(), true)
+	}
+	return keys, w.keyLog.Lost()
+}
+
 func (w watched) Alive(ctx context.Context) error { return w.engine.Ping(ctx) }
 
 // prepareMetrics returns the server for address: none, the running one, or a

@@ -128,6 +128,7 @@ func (d *daemon) abandon(c *change) {
 func (d *daemon) commit(c *change) {
 	cfg, limits := c.config, c.config.Limits
 	d.log.SetLevel(hclog.LevelFromString(cfg.Log.Level))
+	d.keyLog.SetOneByOne(cfg.Log.KeyUse == config.KeyUseAll)
 	d.server.SetLimits(server.Limits{
 		Connections: limits.Connections, ConnectionsPerUser: limits.ConnectionsPerUser,
 		SharedMemory: limits.SharedMemory, SharedMemoryPerUser: limits.SharedMemoryPerUser,
@@ -156,13 +157,15 @@ func (d *daemon) commit(c *change) {
 
 func (d *daemon) engineConfig(c *change) engine.Config {
 	cfg, limits := c.config, c.config.Limits
+	rate, _ := keyring.ParseRate(limits.RatePerUser) // the loader has checked it
 	return engine.Config{
 		Providers: c.providers, Policy: engine.Policy(cfg.Policy), Legacy: cfg.Legacy, Timeout: cfg.Timeout, Gate: d.gate(cfg),
-		OutageWait: cfg.OutageWait, Secret: c.secret,
+		OutageWait: cfg.OutageWait, Secret: c.secret, Witness: d.witness(cfg),
 		Limits: engine.Limits{
 			Keys:    keyring.Limit{Total: limits.Keys, PerUser: limits.KeysPerUser},
 			Streams: keyring.Limit{Total: limits.Streams, PerUser: limits.StreamsPerUser},
 			Queue:   keyring.Limit{Total: limits.Queue, PerUser: limits.QueuePerUser},
+			Rate:    rate,
 		},
 	}
 }

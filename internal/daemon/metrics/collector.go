@@ -18,6 +18,8 @@ type Source interface {
 	Status(ctx context.Context) control.DaemonStatus
 	// Counters reads the devices, and says why any could not be read.
 	Counters(ctx context.Context) (rows []kstat.Row, problems []string)
+	// KeyUse has no keys unless the operator lets metrics name them.
+	KeyUse() (keys []control.KeyUse, unrecorded uint64)
 	// Alive returns once requests are seen to be read.
 	Alive(ctx context.Context) error
 }
@@ -35,6 +37,10 @@ var (
 	refusals    = describe("refusals_total", "Requests and connections that failed or were refused.", "reason")
 	fallbacks   = describe("fallbacks_total", "Operations that libraries say they computed themselves.", "statistic")
 	advised     = describe("advised_total", "Times that a library with work in hand was told which work to keep.")
+
+	keyOperations = describe("key_operations_total", "Operations with a named key: ok, refused by a rule or a limit, or failed.", "key", "result")
+	keyLastUse    = describe("key_last_use_timestamp_seconds", "When a named key last did an operation.", "key")
+	keyUsesLost   = describe("key_uses_unrecorded_total", "Uses that the key-use log had no room for.")
 
 	providerInfo = describe("provider_info", "What a provider is.", "provider", "type", "software", "simulated")
 	providerUp   = describe("provider_up", "1 if the provider works, whether or not it is disabled.", "provider")
@@ -114,6 +120,7 @@ func (c collector) Collect(out chan<- prometheus.Metric) {
 	for _, p := range s.Providers {
 		e.provider(p)
 	}
+	e.keyUse(c.source.KeyUse())
 
 	rows, problems := c.source.Counters(ctx)
 	e.gauge(unreadable, len(problems))
@@ -121,6 +128,18 @@ func (c collector) Collect(out chan<- prometheus.Metric) {
 		if n, err := strconv.ParseUint(r.Value, 10, 64); err == nil && r.Statistic != "crtime" && r.Statistic != "snaptime" {
 			e.emit(deviceCounter, prometheus.UntypedValue, float64(n),
 				[]string{r.Module, strconv.Itoa(r.Instance), r.Name, r.Statistic, strconv.FormatBool(r.Simulated)})
+		}
+	}
+}
+
+func (e emitter) keyUse(keys []control.KeyUse, unrecorded uint64) {
+	e.counter(keyUsesLost, unrecorded)
+	for _, k := range keys {
+		e.counter(keyOperations, k.OK, k.Name, "ok")
+		e.counter(keyOperations, k.Refused, k.Name, "refused")
+		e.counter(keyOperations, k.Failed, k.Name, "failed")
+		if !k.Last.IsZero() {
+			e.emit(keyLastUse, prometheus.GaugeValue, float64(k.Last.Unix()), []string{k.Name})
 		}
 	}
 }

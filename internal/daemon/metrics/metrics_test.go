@@ -24,7 +24,10 @@ type fake struct {
 }
 
 func (f *fake) Status(context.Context) control.DaemonStatus { return f.status }
-func (f *fake) Alive(context.Context) error                 { return f.stuck }
+func (f *fake) KeyUse() ([]control.KeyUse, uint64) {
+	return []control.KeyUse{{Name: "www", OK: 3, Last: time.Unix(1e9, 0)}}, 0
+}
+func (f *fake) Alive(context.Context) error { return f.stuck }
 
 func (f *fake) Counters(context.Context) ([]kstat.Row, []string) {
 	row := kstat.Row{Module: "ncp", Name: "a\"b\n\xff", Statistic: "rsaprivate", Value: "12", Simulated: true}

@@ -12,17 +12,24 @@ import (
 // historyLength is more than the widest sparkline shows.
 const historyLength = 120
 
+// A Look is what the daemon says at one moment.
+type Look struct {
+	control.DaemonStatus
+	Keys []control.KeyUse // in order of name
+}
+
 // A Frame is what changed between two looks at the daemon.
 type Frame struct {
 	Time      time.Time  `json:"time"`
 	Providers []Provider `json:"providers"`
 	Callers   []Caller   `json:"callers"`
+	Keys      []Key      `json:"keys"` // the named keys that have been tried, busiest first
 	// Fallbacks is the rate at which libraries report computing for themselves.
 	Fallbacks float64 `json:"fallbacks_per_second"`
 	// Refusals has the rate of each reason that requests failed or were refused for.
 	Refusals map[string]float64 `json:"refusals_per_second"`
 
-	status control.DaemonStatus
+	status Look
 }
 
 // Provider is one provider's part of a Frame.
@@ -53,11 +60,19 @@ type Caller struct {
 	FailureRate float64 `json:"failures_per_second"`
 }
 
-// A History turns successive statuses into frames.
+// Key is one named key's part of a Frame.
+type Key struct {
+	control.KeyUse
+	Rate        float64 `json:"operations_per_second"`
+	RefusalRate float64 `json:"refusals_per_second"`
+	FailureRate float64 `json:"failures_per_second"`
+}
+
+// A History turns successive looks into frames.
 type History struct{ last Frame }
 
 // Add returns the frame that ends with status. The first has no rates.
-func (h *History) Add(status control.DaemonStatus, now time.Time) Frame {
+func (h *History) Add(status Look, now time.Time) Frame {
 	before, seconds := h.last.status, now.Sub(h.last.Time).Seconds()
 	if !before.Started.Equal(status.Started) { // a restart set every count back
 		before = status
@@ -103,8 +118,24 @@ func (h *History) Add(status control.DaemonStatus, now time.Time) Frame {
 	slices.SortStableFunc(f.Callers, func(a, b Caller) int {
 		return cmp.Or(cmp.Compare(b.Rate+b.FailureRate, a.Rate+a.FailureRate), cmp.Compare(b.Operations, a.Operations))
 	})
+	f.Keys = keysSince(status.Keys, before.Keys, rate)
 	h.last = f
 	return f
+}
+
+func keysSince(now, before []control.KeyUse, rate func(is, was uint64) float64) []Key {
+	keys := []Key{}
+	for _, is := range now {
+		var was control.KeyUse
+		if i, ok := slices.BinarySearchFunc(before, is.Name, func(k control.KeyUse, name string) int { return cmp.Compare(k.Name, name) }); ok {
+			was = before[i]
+		}
+		keys = append(keys, Key{is, rate(is.OK, was.OK), rate(is.Refused, was.Refused), rate(is.Failed, was.Failed)})
+	}
+	slices.SortStableFunc(keys, func(a, b Key) int {
+		return cmp.Or(cmp.Compare(b.Rate+b.RefusalRate+b.FailureRate, a.Rate+a.RefusalRate+a.FailureRate), b.Last.Compare(a.Last))
+	})
+	return keys
 }
 
 func find[T any](list []T, match func(T) bool) (found T) {

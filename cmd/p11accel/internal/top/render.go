@@ -42,15 +42,17 @@ func (s Screen) Render(f Frame) []string {
 	}
 	lines = append(append(lines, ""), s.providerTable(f.Providers)...)
 
+	keys := s.keyTable(f)
 	callers := append([]string{""}, s.callerTable(f.Callers)...)
 	var details []string
 	for _, p := range f.Providers {
 		details = append(append(details, ""), s.details(p)...)
 	}
-	if s.Height > 0 { // a few callers outrank the last provider's details
-		details = details[:max(min(len(details), s.Height-len(lines)-min(len(callers), 5)), 0)]
+	if s.Height > 0 { // a few keys and callers outrank the last provider's details
+		keys = keys[:min(len(keys), max(s.Height-len(lines)-len(details)-len(callers), 5))]
+		details = details[:max(min(len(details), s.Height-len(lines)-len(keys)-min(len(callers), 5)), 0)]
 	}
-	if lines = slices.Concat(lines, details, callers); s.Height > 0 {
+	if lines = slices.Concat(lines, details, keys, callers); s.Height > 0 {
 		lines = lines[:min(len(lines), s.Height)]
 	}
 	for i, line := range lines {
@@ -80,6 +82,23 @@ func (s Screen) callerTable(callers []Caller) []string {
 			fmt.Sprint(c.Connections), fmt.Sprint(c.Operations), fmt.Sprint(c.Failures)})
 	}
 	return s.table(rows, 5)
+}
+
+// keyTable starts with an empty line, and is nil if no named key has been tried.
+func (s Screen) keyTable(f Frame) []string {
+	const most = 20
+	if len(f.Keys) == 0 {
+		return nil
+	}
+	rows := [][]string{{"KEY", ">OPS/S", ">REFUSED/S", ">FAIL/S", ">TOTAL", ">LAST USE"}}
+	for _, k := range f.Keys[:min(len(f.Keys), most)] {
+		last := "-"
+		if !k.Last.IsZero() {
+			last = max(f.Time.Sub(k.Last), 0).Round(time.Second).String() + " ago"
+		}
+		rows = append(rows, []string{k.Name, amount(k.Rate), amount(k.RefusalRate), amount(k.FailureRate), fmt.Sprint(k.OK), last})
+	}
+	return append([]string{""}, s.table(rows, 3)...)
 }
 
 // table aligns rows under their headings, to the right where one starts with ">".

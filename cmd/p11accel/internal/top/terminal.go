@@ -11,8 +11,6 @@ import (
 
 	"golang.org/x/sys/unix"
 	"golang.org/x/term"
-
-	"github.com/p11accel/p11accel/ipc/control"
 )
 
 const (
@@ -24,7 +22,7 @@ const (
 )
 
 // A Source returns the daemon's status now.
-type Source func(context.Context) (control.DaemonStatus, error)
+type Source func(context.Context) (Look, error)
 
 // ScreenOf measures out, and assumes 100 columns if that is no terminal.
 func ScreenOf(out *os.File) Screen {

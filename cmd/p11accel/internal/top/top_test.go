@@ -10,8 +10,8 @@ import (
 
 var epoch = time.Date(2030, 1, 1, 0, 0, 0, 0, time.UTC)
 
-func after(operations uint64) control.DaemonStatus {
-	return control.DaemonStatus{
+func after(operations uint64) Look {
+	return Look{DaemonStatus: control.DaemonStatus{
 		Started: epoch,
 		Providers: []control.ProviderStatus{{
 			Name: "card0", State: control.Up, Simulated: true, Operations: map[string]uint64{"rsaprivate": operations},
@@ -19,7 +19,7 @@ func after(operations uint64) control.DaemonStatus {
 			Verdicts: []control.Standing{{Algorithm: "rsa2048", Verdict: "hardware"}},
 		}},
 		Callers: []control.Caller{{Process: "\x1b[2J日本語", User: "www-data", PID: 9, Operations: operations}},
-	}
+	}}
 }
 
 func TestRatesComeFromDifferences(t *testing.T) {
@@ -39,7 +39,7 @@ func TestRatesComeFromDifferences(t *testing.T) {
 }
 
 func TestFailuresShow(t *testing.T) {
-	failing := func(n uint64) control.DaemonStatus {
+	failing := func(n uint64) Look {
 		s := after(0)
 		s.Refusals = map[string]uint64{"denied": n, "unavailable": 2 * n, "deadline": 5}
 		s.Callers = append(s.Callers, control.Caller{Process: "nginx", User: "web", PID: 10, Failures: 3 * n})
@@ -103,5 +103,23 @@ func TestKeysThatAreNotHardwareAreNamed(t *testing.T) {
 	}
 	if s.Providers[0].KeyVerdicts = s.Providers[0].KeyVerdicts[:1]; strings.Contains(render(), "key good") {
 		t.Errorf("a key in hardware has a line:\n%s", render())
+	}
+}
+
+func TestKeysAreShownBusiestFirst(t *testing.T) {
+	look := func(n uint64) Look {
+		l := after(n)
+		l.Keys = []control.KeyUse{{Name: "api", OK: 7, Last: epoch.Add(-time.Minute)}, {Name: "www\x1b[2J", OK: 10 * n, Refused: n, Last: epoch}}
+		return l
+	}
+	var h History
+	h.Add(look(100), epoch)
+	f := h.Add(look(140), epoch.Add(2*time.Second))
+	if k := f.Keys[0]; k.Rate != 200 || k.RefusalRate != 20 || f.Keys[1].Name != "api" || f.Keys[1].Rate != 0 {
+		t.Errorf("the keys are %+v", f.Keys)
+	}
+	screen := strings.Join(Screen{Width: 100, Height: 14}.Render(f), "\n")
+	if !strings.Contains(screen, "1m2s ago") || !strings.Contains(screen, "CALLER") || strings.Contains(screen, "\x1b") {
+		t.Errorf("the screen is\n%s", screen)
 	}
 }
