@@ -87,7 +87,7 @@ func TestLargeFilesAreRefusedBrieflyWithTheCause(t *testing.T) {
 		{many + "  - name: [", after, "not valid YAML"},
 		{many + "  - name: \"a\n\n    file: b\n", after, "close the quotes"},
 		{many + "\tlegacy: true\n", after, "tab"},
-		{many + "  - {name: site7.example.org, file: k}", after, "already used at line 79"},
+		{many + "  - {name: site7.example.org, file: k}", after, "already used at line 86"},
 		{many + "  - name: k\n    file: k\n    uses:\n    - sign\n    - sing", after + 4, "keys[2000].uses[1]"},
 		{strings.ReplaceAll(many, "type:", "tipe:"), 6, `did you mean "type"?`},
 		{strings.ReplaceAll(many, "[cpu]", "[cpv]"), 7, `did you mean "cpu"?`},
