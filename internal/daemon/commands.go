@@ -26,6 +26,8 @@ func (d *daemon) handleCommands() {
 
 	handleAdmin(d, control.AddKey, d.addKey)
 	handleAdmin(d, control.DeleteKey, d.deleteKey)
+	handleAdmin(d, control.KeyPaths, d.keyPaths)
+	handleAdmin(d, control.NotePaths, d.notePaths)
 	d.handleProvider(control.DisableProvider, d.engine.Disable)
 	d.handleProvider(control.EnableProvider, func(_ context.Context, name string) error {
 		defer d.findNow()

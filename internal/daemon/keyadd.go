@@ -55,7 +55,11 @@ func (d *daemon) addKey(ctx context.Context, s *engine.Session, request control.
 	if err := d.checkNameFree(k.name); err != nil {
 		return control.Key{}, err
 	}
+	if err := d.state.SetPaths(k.name, state.Paths{Source: state.Source(request.Source)}); err != nil {
+		return control.Key{}, fmt.Errorf("cannot make key %q: %w", k.name, err)
+	}
 	if err := d.makeKey(ctx, &k); err != nil {
+		_ = d.state.SetPaths(k.name, state.Paths{}) // those of a name with no key mean nothing
 		return control.Key{}, fmt.Errorf("cannot make key %q on %s: %w", k.name, k.provider.Name, err)
 	}
 	d.log.Info("key added", "key", k.name, "provider", k.provider.Name, "by", config.UserName(s.Caller().UID()))
@@ -70,7 +74,8 @@ func (d *daemon) addKey(ctx context.Context, s *engine.Session, request control.
 func (d *daemon) checkNewKey(r control.NewKey) (k newKey, err error) {
 	cfg := d.config()
 	k = newKey{name: r.Name, uses: r.Uses, spec: provider.KeySpec{Type: r.Key.Type, Bits: r.Key.Bits},
-		record: state.Record{Uses: r.Uses.Names(), Users: r.Users, Groups: r.Groups, Certificate: r.Certificate}}
+		record: state.Record{Uses: r.Uses.Names(), Users: r.Users, Groups: r.Groups, Certificate: r.Certificate, Chain: r.Chain}}
+	k.record.SetType(r.Key.Type)
 	loader := config.Loader{Config: cfg, Accounts: new(config.Accounts)}
 	if _, faults := loader.Allow(&config.Allow{Users: r.Users, Groups: r.Groups}); faults != nil {
 		return k, faults[0].Err

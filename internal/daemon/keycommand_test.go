@@ -113,7 +113,7 @@ func TestKeyCommandsOnSoftHSM(t *testing.T) {
 
 func TestANewerReleasesFilesAreLeftAlone(t *testing.T) {
 	t.Parallel()
-	const newer, reason = `{"version": 2, "uses": {"sign": true}}`, "newer p11accel"
+	const newer, reason = `{"version": 3, "uses": {"sign": true}}`, "newer p11accel"
 	r := newCardRig(t)
 	key := r.generate("www", "card0")
 	whole := readFile(t, r.record("www"))

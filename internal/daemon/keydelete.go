@@ -47,6 +47,7 @@ func (d *daemon) deleteKey(ctx context.Context, s *engine.Session, r control.Rem
 		}
 	}
 	d.engine.Keys.Remove(r.Name)
+	_ = d.state.SetPaths(r.Name, state.Paths{}) // those of a name with no key mean nothing
 	d.log.Info("key deleted", "key", r.Name, "by", config.UserName(s.Caller().UID()))
 	return none, nil
 }

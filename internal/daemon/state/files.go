@@ -1,6 +1,7 @@
 package state
 
 import (
+	"crypto/rand"
 	"encoding/json"
 	"errors"
 	"fmt"
@@ -23,7 +24,17 @@ func errDamaged(path string) error {
 	return fmt.Errorf("%s is damaged: restore it from a backup, or remove it", path)
 }
 
-func readJSON[T secretFile | Record](path string, into *T) error {
+// A format is the content of one kind of file.
+type format interface {
+	// newest is the last version that this release reads.
+	newest() int
+}
+
+func (secretFile) newest() int { return version }
+func (Paths) newest() int      { return version }
+func (Record) newest() int     { return recordVersion }
+
+func readJSON[T format](path string, into *T) error {
 	data, err := regular.ReadFile(path, maxFile)
 	if err != nil {
 		return err
@@ -32,10 +43,10 @@ func readJSON[T secretFile | Record](path string, into *T) error {
 	return decode(path, data, into)
 }
 
-func decode[T secretFile | Record](path string, data []byte, into *T) error {
+func decode[T format](path string, data []byte, into *T) error {
 	var head struct{ Version int }
-	if json.Unmarshal(data, &head) == nil && head.Version > version {
-		return fmt.Errorf("%s %w (format %d; this one reads up to %d): upgrade p11accel", path, ErrNewer, head.Version, version)
+	if newest := (*into).newest(); json.Unmarshal(data, &head) == nil && head.Version > newest {
+		return fmt.Errorf("%s %w (format %d; this one reads up to %d): upgrade p11accel", path, ErrNewer, head.Version, newest)
 	}
 	if head.Version < 1 || !hasOnlyFieldsOf[T](data) || json.Unmarshal(data, into) != nil {
 		return errDamaged(path)
@@ -69,6 +80,31 @@ func writeNew(path string, data []byte) error {
 	_, err = file.Write(data)
 	if err = errors.Join(err, file.Sync(), file.Close(), syncFolder(filepath.Dir(path))); err != nil {
 		os.Remove(path)
+	}
+	return err
+}
+
+// writeOver is writeNew for a path that may be taken, and whose folder may be missing.
+func writeOver(path string, data []byte) error {
+	defer clear(data)
+	draft := filepath.Join(filepath.Dir(path), draftPrefix+rand.Text())
+	err := makeFolder(filepath.Dir(path))
+	if err == nil {
+		err = writeNew(draft, data)
+	}
+	if err == nil {
+		if err = move(draft, path); err != nil {
+			os.Remove(draft)
+		}
+	}
+	return err
+}
+
+// move puts a file in another's place. Once it has, that cannot be undone, so it does not fail.
+func move(from, to string) error {
+	err := os.Rename(from, to)
+	if err == nil {
+		_ = syncFolder(filepath.Dir(to))
 	}
 	return err
 }

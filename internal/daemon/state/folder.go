@@ -2,10 +2,12 @@
 //
 //	state.json   the host's secret
 //	keys/        a [Record] for each key that a key command made
+//	retired/     the records of keys that have been replaced: see [Retired]
+//	paths/       the files that each key came from and is named in: see [Paths]
 //	pending/     records on their way into keys/ or out of it: see [Pending]
 //	lock         held by the one daemon that may change keys
 //
-// Files are only ever created whole, moved or removed, and never rewritten.
+// Files are only ever created, replaced, moved or removed whole.
 // A Folder has no lock of its own: its user changes it from one goroutine at a time.
 package state
 
@@ -21,7 +23,7 @@ import (
 	"sync/atomic"
 )
 
-// version is the format of state.json and of each record.
+// version is the format of every file but a record that needs [recordVersion].
 const version = 1
 
 // ErrNewer is in the chain of an error about a file that this release must leave alone.
@@ -126,6 +128,15 @@ func (f *Folder) Names() (names []string, err error) {
 func (f *Folder) Read(name string) (r Record, err error) {
 	err = readJSON(f.RecordPath(name), &r)
 	return r, err
+}
+
+// Rewrite replaces the record of that name, for a change that leaves its key where it is.
+func (f *Folder) Rewrite(name string, r Record) error {
+	data, err := r.encode()
+	if err != nil {
+		return err
+	}
+	return writeOver(f.RecordPath(name), data)
 }
 
 // Remove drops the record of that name, if there is one.

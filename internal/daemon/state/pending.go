@@ -67,6 +67,9 @@ func (p Pending) Commit() error {
 	return nil
 }
 
+// Replace makes p the record of its name, in place of the one that is there.
+func (p Pending) Replace() error { return move(p.path, p.folder.RecordPath(p.Name)) }
+
 // Discard forgets p.
 func (p Pending) Discard() error { return remove(p.path) }
 
@@ -90,6 +93,12 @@ func (p Pending) Orphan() (_ *Record, err error) {
 	if err != nil || committed.URI == pending.URI {
 		return nil, err
 	}
+	for _, old := range p.folder.Retired()[p.Name] {
+		retired, err := old.Read()
+		if retired.Wipe(); retired.URI == pending.URI {
+			return nil, err
+		}
+	}
 	return &pending, nil
 }
 
@@ -105,7 +114,7 @@ func (f *Folder) Pending() (list []Pending) {
 
 // removeDrafts removes the files that a killed daemon had not finished, of which some hold a key.
 func (f *Folder) removeDrafts() {
-	for _, folder := range []string{f.Path, f.keysPath()} {
+	for _, folder := range []string{f.Path, f.keysPath(), f.retiredPath(), f.pathsPath()} {
 		entries, _ := os.ReadDir(folder) // one that cannot be read is reported by whoever needs it
 		for _, entry := range entries {
 			if name := entry.Name(); strings.HasPrefix(name, draftPrefix) && !strings.HasSuffix(name, ".json") {

@@ -4,10 +4,17 @@ import (
 	"bytes"
 	"encoding/json"
 	"errors"
+	"slices"
 	"strconv"
+
+	"github.com/p11accel/p11accel/engine/op"
 )
 
-// A Record is a key that `key generate` or `key import` made.
+// recordVersion is the newest format of a record.
+const recordVersion = 2
+
+// A Record is a key that `key generate` or `key import` made. Every field but
+// the first two is left out when empty, so that [Record.format] can be the oldest that will do.
 type Record struct {
 	Version     int      `json:"version"`
 	Uses        []string `json:"uses"`
@@ -18,6 +25,55 @@ type Record struct {
 	Provider string `json:"provider,omitempty"`
 	URI      string `json:"uri,omitempty"`
 	PEM      PEM    `json:"pem,omitempty"`
+
+	// Each of the rest needs format 2.
+
+	Type      string   `json:"type,omitempty"`      // see [Record.SetType]
+	Chain     [][]byte `json:"chain,omitempty"`     // the certificates after the first
+	Providers []string `json:"providers,omitempty"` // those that may do its work; empty for all
+	Public    *op.Key  `json:"public,omitempty"`    // of a retired key, to know it without asking its token
+}
+
+// firstKeyTypes are those that a release which reads only format 1 can serve.
+var firstKeyTypes = []op.KeyType{op.KeyRSA, op.KeyDSA, op.KeyDH, op.KeyP256, op.KeyP384, op.KeyP521,
+	op.KeyAES, op.KeyDES, op.KeyDES3, op.KeyRC4, op.KeyHMAC}
+
+// SetType names a type of key that format 1 lacks, which then needs format 2.
+func (r *Record) SetType(t op.KeyType) {
+	if r.Type = ""; !slices.Contains(firstKeyTypes, t) {
+		r.Type = t.String()
+	}
+}
+
+// format is 1 if the first release would serve the record with the same meaning,
+// so that going back to that release loses no key that uses nothing newer.
+func (r Record) format() int {
+	r.Version, r.Uses, r.Users, r.Groups, r.Certificate, r.Provider, r.URI, r.PEM = 0, nil, nil, nil, nil, "", "", nil
+	if rest, _ := json.Marshal(r); string(rest) == `{"version":0,"uses":null}` {
+		return version
+	}
+	return recordVersion
+}
+
+// Certificates returns the key's certificate, and then the rest of its chain.
+func (r Record) Certificates() [][]byte {
+	if r.Certificate == nil {
+		return nil
+	}
+	return append([][]byte{r.Certificate}, r.Chain...)
+}
+
+// SetCertificates is the reverse of [Record.Certificates].
+func (r *Record) SetCertificates(all [][]byte) {
+	if r.Certificate, r.Chain = nil, nil; len(all) > 0 {
+		r.Certificate, r.Chain = all[0], all[1:]
+	}
+}
+
+// ParseRecord reads the content of a record's file. Its errors call that by name.
+func ParseRecord(name string, data []byte) (r Record, err error) {
+	err = decode(name, data, &r)
+	return r, err
 }
 
 // Wipe overwrites the key.
@@ -30,7 +86,7 @@ type PEM []byte
 // encode returns the file's content, in the one buffer that ever has the key.
 func (r Record) encode() ([]byte, error) {
 	key := r.PEM
-	r.Version, r.PEM = version, nil
+	r.Version, r.PEM = r.format(), nil
 	rest, err := json.MarshalIndent(r, "", "  ")
 	if err != nil || key == nil {
 		return append(rest, '\n'), err

@@ -62,6 +62,34 @@ func TestARecordIsStoredAsTheReleaseStoredIt(t *testing.T) {
 	}
 }
 
+// A field that is added to Record is covered by this test without a change to it.
+func TestWhatTheReleaseWouldMisreadNeedsFormat2(t *testing.T) {
+	for field := range reflect.TypeFor[Record]().Fields() {
+		if _, old := reflect.TypeFor[releasedRecord]().FieldByName(field.Name); old {
+			continue
+		}
+		r := someRecords[0]
+		switch value := reflect.ValueOf(&r).Elem().FieldByIndex(field.Index); value.Kind() {
+		case reflect.Slice:
+			value.Set(reflect.MakeSlice(field.Type, 0, 1))
+			if r.format() != 1 {
+				t.Errorf("an empty %s needs format %d", field.Name, r.format())
+			}
+			value.SetLen(1)
+		case reflect.Pointer:
+			value.Set(reflect.New(field.Type.Elem()))
+		default:
+			value.SetString("x")
+		}
+		data, err := r.encode()
+		ok(t, err)
+		got, err := ParseRecord("file", data)
+		if r.Version = 2; err != nil || !reflect.DeepEqual(got, r) {
+			t.Errorf("with %s, got %+v, %v; want %+v", field.Name, got, err, r)
+		}
+	}
+}
+
 func TestTheBufferThatHeldTheKeyIsWiped(t *testing.T) {
 	path := filepath.Join(t.TempDir(), "www")
 	for _, want := range []error{nil, os.ErrExist} {
@@ -83,7 +111,7 @@ func TestTheBufferThatHeldTheKeyIsWiped(t *testing.T) {
 
 func TestANewerRecordIsToldFromADamagedOne(t *testing.T) {
 	for text, newer := range map[string]bool{
-		`{"version": 2, "uses": 7, "more": true}`: true,
+		`{"version": 3, "uses": 7, "more": true}`: true,
 		`{"version": 1, "usurs": ["www"]}`:        false,
 		`{"version": 1, "pem": 7}`:                false,
 		`{"version": 0}`:                          false,
