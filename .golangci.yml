@@ -122,6 +122,7 @@ linters:
             - github.com/p11accel/p11accel/engine/op$
             - github.com/p11accel/p11accel/hsm/uri$
             - github.com/p11accel/p11accel/engine/pad$
+            - github.com/p11accel/p11accel/engine/keyfile$
             - github.com/miekg/pkcs11
             - golang.org/x/sys
         ossl:

@@ -64,7 +64,7 @@ func TestAKeyThatIsDescribedWronglyIsRefused(t *testing.T) {
 func TestAKeysSizeAndCertificateAreNotTakenOnTrust(t *testing.T) {
 	d := newDevice()
 	d.stored.Store("www", rsaKeys()[0])
-	f := start(t, liar{d, func(f *provider.KeyFacts) { f.Public.Bits, f.Certificate = 1<<30, []byte("junk") }})
+	f := start(t, liar{d, func(f *provider.KeyFacts) { f.Public.Bits, f.Certificates = 1<<30, [][]byte{[]byte("junk")} }})
 	f.apply(tokenKey("www", "a"))
 	_, info, err := f.session(1).OpenKey(t.Context(), "www", nil)
 	if f.ok(err); info.Key.Bits != 1024 || info.Certificate != nil {

@@ -9,6 +9,7 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
+	"slices"
 	"strings"
 	"testing"
 
@@ -132,7 +133,7 @@ func TestFindingKeys(t *testing.T) {
 	p := r.up(settings(token))
 
 	key := load(t, p, located("pkcs11:id=%00%Ab"))
-	if ok(t, sign(p, key)); !bytes.Equal(key.Facts().Certificate, own) {
+	if ok(t, sign(p, key)); !slices.EqualFunc(key.Facts().Certificates, [][]byte{own}, bytes.Equal) {
 		t.Error("the key has another's certificate")
 	}
 	_, err := p.Load(ctx, located("pkcs11:object=twin"))

@@ -2,6 +2,7 @@ package ipc
 
 import (
 	"crypto"
+	"encoding/asn1"
 	"encoding/binary"
 	"math"
 	"time"
@@ -50,8 +51,15 @@ func (e encoder) key(k *op.Key) encoder {
 
 func (e encoder) keyInfo(k *op.KeyInfo) encoder {
 	public := k.Key.PublicOnly()
-	return e.text(k.Name).bytes(k.ID).u8(uint8(k.Uses)).key(&public).bytes(k.SPKI).bytes(k.Certificate)
+	e = e.text(k.Name).bytes(k.ID).u8(uint8(k.Uses)).key(&public).bytes(k.SPKI)
+	e = append(e.u32(uint32(chainSize(k))), k.Certificate...)
+	for _, issuer := range issuers(k) {
+		e = append(e, issuer...)
+	}
+	return e
 }
+
+func issuers(k *op.KeyInfo) [][]byte { return k.Chain[min(1, len(k.Chain)):] }
 
 // params writes all of r but its Input. A Size or hash that does not fit its
 // field becomes one that the daemon refuses, rather than some other valid one.
@@ -126,9 +134,23 @@ func (d *decoder) key() op.Key {
 }
 
 func (d *decoder) keyInfo() op.KeyInfo {
-	k := op.KeyInfo{Name: d.text(), ID: d.bytes(), Uses: op.Uses(d.u8()), Key: d.key(), SPKI: d.bytes(), Certificate: d.bytes()}
+	k := op.KeyInfo{Name: d.text(), ID: d.bytes(), Uses: op.Uses(d.u8()), Key: d.key(), SPKI: d.bytes()}
+	if k.Chain = splitChain(d.bytes()); k.Chain != nil {
+		k.Certificate = k.Chain[0]
+	}
 	d.bad = d.bad || k.Key.Private != nil
 	return k
+}
+
+// splitChain takes apart DER values that follow one another. What is not DER stays in one piece.
+func splitChain(field []byte) (chain [][]byte) {
+	for len(field) > 0 {
+		var value asn1.RawValue
+		rest, _ := asn1.Unmarshal(field, &value)
+		size := len(field) - len(rest)
+		chain, field = append(chain, field[:size:size]), rest
+	}
+	return chain
 }
 
 func (d *decoder) params() op.Request {

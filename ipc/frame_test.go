@@ -18,8 +18,9 @@ import (
 var update = flag.Bool("update", false, "rewrite testdata/frames.txt")
 
 var (
-	toyKey  = op.Key{Type: op.KeyRSA, Bits: 12, Public: [][]byte{{0x0c, 0xa1}, {0x11}}, Private: [][]byte{{0x01, 0x9d}, {0x3d}, {0x35}}}
-	toyInfo = op.KeyInfo{Name: "www", ID: []byte{1, 2}, Uses: op.DefaultUses, Key: toyKey.PublicOnly(), SPKI: []byte{0x30, 0}, Certificate: []byte{0x30, 1, 0}}
+	toyKey   = op.Key{Type: op.KeyRSA, Bits: 12, Public: [][]byte{{0x0c, 0xa1}, {0x11}}, Private: [][]byte{{0x01, 0x9d}, {0x3d}, {0x35}}}
+	toyInfo  = op.KeyInfo{Name: "www", ID: []byte{1, 2}, Uses: op.DefaultUses, Key: toyKey.PublicOnly(), SPKI: []byte{0x30, 0}, Certificate: []byte{0x30, 1, 0}, Chain: [][]byte{{0x30, 1, 0}}}
+	toyChain = op.KeyInfo{Name: "www", Key: toyKey.PublicOnly(), Certificate: []byte{0x30, 1, 0}, Chain: [][]byte{{0x30, 1, 0}, {0x30, 1, 1}, {0x30, 0}}}
 )
 
 // The C client's tests read the same frames from testdata/frames.txt. Each has id 7.
@@ -55,6 +56,8 @@ var vectors = []struct {
 	{"control", TypeControl, &Control{Command: "status", JSON: []byte("{}")}},
 	{"document", TypeControl | Reply, &Document{JSON: []byte("{}")}},
 	{"worker", TypeWorker, &Worker{Control{Command: "attach", JSON: []byte("{}")}}},
+	{"hello-chains", TypeHello, &Hello{MinVersion: 1, MaxVersion: 1, Client: "engine", Takes: TakesChains}},
+	{"opened-chain", TypeOpenKey | Reply, &OpenedKey{Handle: 3, Info: toyChain}},
 }
 
 func blank(m Message) Message { return reflect.New(reflect.TypeOf(m).Elem()).Interface().(Message) }
@@ -91,11 +94,12 @@ func TestBodiesDecodeExactly(t *testing.T) {
 			t.Errorf("%s: decoded %+v, %v", v.name, got, err)
 		}
 		for n := range body {
-			if Decode(body[:n], blank(v.message)) == nil {
+			optional := v.name == "hello-chains" && n >= len(body)-4
+			if Decode(body[:n], blank(v.message)) == nil && !optional {
 				t.Errorf("%s: accepted when cut to %d bytes", v.name, n)
 			}
 		}
-		if longer := Decode(append(body, 0), blank(v.message)); (longer == nil) != (v.name == "hello") {
+		if longer := Decode(append(body, 0), blank(v.message)); (longer == nil) != (v.typ == TypeHello) {
 			t.Errorf("%s with a trailing byte: %v", v.name, longer)
 		}
 	}

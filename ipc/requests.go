@@ -12,13 +12,23 @@ const magic = "P11A"
 type Hello struct {
 	MinVersion, MaxVersion uint16
 	Client                 string // which library is calling, for `status`
+	Takes                  Takes  // optional on the wire
 }
+
+// Takes are the additions to the protocol that a client can read. A daemon ignores those that it does not know.
+type Takes uint32
+
+// TakesChains lets a key's issuers follow its certificate, in the same field.
+const TakesChains Takes = 1
 
 // Type implements [Request].
 func (*Hello) Type() Type { return TypeHello }
 
 func (m *Hello) encode(e encoder) encoder {
-	return append(e, magic...).u16(m.MinVersion).u16(m.MaxVersion).text(m.Client)
+	if e = append(e, magic...).u16(m.MinVersion).u16(m.MaxVersion).text(m.Client); m.Takes != 0 {
+		e = e.u32(uint32(m.Takes))
+	}
+	return e
 }
 
 func (m *Hello) decode(d decoder) decoder {
@@ -26,6 +36,9 @@ func (m *Hello) decode(d decoder) decoder {
 		d.bad = true
 	}
 	*m = Hello{MinVersion: d.u16(), MaxVersion: d.u16(), Client: d.text()}
+	if len(d.rest) >= 4 {
+		m.Takes = Takes(d.u32())
+	}
 	d.rest = nil // a later version may say more
 	return d
 }

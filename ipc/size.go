@@ -59,7 +59,15 @@ func bytesSize(fields ...[]byte) (size int) {
 func keySize(k *op.Key) int { return 1 + 4 + 1 + bytesSize(k.Public...) + 1 }
 
 func keyInfoSize(k *op.KeyInfo) int {
-	return 4 + len(k.Name) + 1 + keySize(&k.Key) + bytesSize(k.ID, k.SPKI, k.Certificate)
+	return 4 + len(k.Name) + 1 + keySize(&k.Key) + bytesSize(k.ID, k.SPKI) + 4 + chainSize(k)
+}
+
+func chainSize(k *op.KeyInfo) int {
+	size := len(k.Certificate)
+	for _, issuer := range issuers(k) {
+		size += len(issuer)
+	}
+	return size
 }
 
 func paramsSize(r *op.Request) int { return 5 + 4 + bytesSize(r.Extra, r.IV, r.Secret, r.Tag) }

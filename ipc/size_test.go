@@ -9,7 +9,7 @@ import (
 func TestBodySizeIsExactAndCopiesNothing(t *testing.T) {
 	b := func(n int) []byte { return make([]byte, n) }
 	key := op.Key{Public: [][]byte{b(1), b(2)}, Private: [][]byte{b(4), b(8), nil}}
-	info := op.KeyInfo{Name: "www", ID: b(16), Key: key, SPKI: b(32), Certificate: b(64)}
+	info := op.KeyInfo{Name: "www", ID: b(16), Key: key, SPKI: b(32), Certificate: b(64), Chain: [][]byte{b(64), b(48)}}
 	request := op.Request{Extra: b(1), IV: b(2), Secret: b(4), Tag: b(8), Input: b(32)}
 	control := Control{Command: "status", JSON: b(9)}
 	messages := []Message{

@@ -87,6 +87,15 @@ func CertifiedKey(der []byte) (op.Key, bool) {
 	return ParsePublic(c.publicKey.whole)
 }
 
+// IssuerName returns the DER name of a certificate's issuer, or nil if it has signed itself.
+func IssuerName(der []byte) []byte {
+	c, _ := parseCertificate(der)
+	if foldName(c.issuer) == foldName(c.subject) && c.mayBeSignedBy(c) {
+		return nil
+	}
+	return c.issuer.whole
+}
+
 // ParsePublic reads a SubjectPublicKeyInfo in any of its encodings.
 func ParsePublic(ber []byte) (op.Key, bool) { return parsePublic(first(ber).der()) }
 

@@ -149,6 +149,8 @@ func (f *finding) load(ctx context.Context, p *provider.Instance, source provide
 		releaseAll(key.close())
 		return err
 	}
-	f.key, f.certificate = key.identify(), facts.Certificate
+	if f.key = key.identify(); len(facts.Certificates) > 0 {
+		f.certificate = facts.Certificates[0]
+	}
 	return nil
 }

@@ -104,4 +104,7 @@ type KeyInfo struct {
 	Key         Key    // public parts only
 	SPKI        []byte // DER SubjectPublicKeyInfo; empty for DH and secret keys
 	Certificate []byte // DER; empty if the key has none
+	// Chain is Certificate and then each of its issuers that the daemon knows,
+	// as crypto/tls wants them. A daemon from before chains knows none.
+	Chain [][]byte
 }

@@ -22,7 +22,7 @@ func FuzzFacts(f *testing.F) {
 		f.Add(uint8(kind), 128, uint8(kind.Info().PublicParts), odd, []byte{3}, odd)
 	}
 	f.Fuzz(func(t *testing.T, kind uint8, bits int, parts uint8, first, other, certificate []byte) {
-		given := KeyFacts{Public: op.Key{Type: op.KeyType(kind), Bits: bits}, Certificate: certificate}
+		given := KeyFacts{Public: op.Key{Type: op.KeyType(kind), Bits: bits}, Certificates: [][]byte{certificate}}
 		given.Public.Public = [][]byte{first, other, other, other, other}[:parts%6]
 		facts, err := checkFacts(KeySource{Locator: "key"}, given)
 		if err != nil {

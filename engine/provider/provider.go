@@ -124,9 +124,10 @@ type Key interface {
 
 // KeyFacts is what a provider knows about a key it has loaded.
 type KeyFacts struct {
-	Public      op.Key // type, size and public parts
-	Certificate []byte // DER, if one is stored beside the key
-	Forms       Forms  // for RSA
+	Public op.Key // type, size and public parts
+	// Certificates are those stored beside the key, with their issuers, as DER in any order.
+	Certificates [][]byte
+	Forms        Forms // for RSA
 	// Mark tells a stored secret key, which has no public parts, from another
 	// under its locator. It means nothing to any other provider.
 	Mark []byte

@@ -90,9 +90,7 @@ func checkFacts(source KeySource, given KeyFacts) (facts KeyFacts, err error) {
 		return KeyFacts{}, op.ErrFailed.Errorf("its description of the key is wrong: %w", err)
 	}
 	facts.Forms, facts.Mark = given.Forms, bytes.Clone(given.Mark)
-	if given.Certificate != nil && keyfile.Certifies(given.Certificate, facts.Public) {
-		facts.Certificate = given.Certificate
-	}
+	facts.Certificates, _ = keyfile.Certificates(given.Certificates).For(facts.Public) // another key's may share its label
 	return facts, nil
 }
 

@@ -5,7 +5,6 @@ import (
 	"cmp"
 	"context"
 	"crypto"
-	"crypto/x509"
 	"encoding/asn1"
 	"errors"
 	"fmt"
@@ -15,6 +14,7 @@ import (
 
 	"github.com/miekg/pkcs11"
 
+	"github.com/p11accel/p11accel/engine/keyfile"
 	"github.com/p11accel/p11accel/engine/op"
 	"github.com/p11accel/p11accel/engine/provider"
 	"github.com/p11accel/p11accel/engine/scheme"
@@ -116,12 +116,7 @@ func (t *Token) loadStored(s *session, k *key, l *listing, found entry) error {
 	if k.facts.Public, err = t.choosePublic(s, k, kind, publics); err != nil {
 		return err
 	}
-	for _, c := range certificates {
-		if public, err := op.FromPublic(c.PublicKey); err == nil && public.SamePublic(k.facts.Public) {
-			k.facts.Certificate = c.Raw
-			break
-		}
-	}
+	k.facts.Certificates = l.withIssuers(s, certificates, k.facts.Public)
 	return nil
 }
 
@@ -162,18 +157,15 @@ func (r *reader) secretBits(kind op.KeyType) int {
 }
 
 // publicHalves returns what may be the public half of r's private key, and the
-// certificates beside it, longest-lived first.
-func (r *reader) publicHalves(kind op.KeyType, l *listing, private entry) (publics []op.Key, certificates []*x509.Certificate, err error) {
+// certificates beside it.
+func (r *reader) publicHalves(kind op.KeyType, l *listing, private entry) (publics []op.Key, certificates keyfile.Certificates, err error) {
 	siblings, err := l.siblings(r.s, private, pkcs11.CKO_CERTIFICATE)
 	if err != nil {
 		return nil, nil, err
 	}
 	for _, e := range siblings {
-		if c, err := x509.ParseCertificate((&reader{s: r.s, handle: e.handle}).bytes(pkcs11.CKA_VALUE)); err == nil {
-			certificates = append(certificates, c)
-		}
+		certificates = append(certificates, r.s.certificate(e.handle))
 	}
-	slices.SortFunc(certificates, func(a, b *x509.Certificate) int { return b.NotAfter.Compare(a.NotAfter) })
 	if !slices.Contains(keyForms[kind].publicParts, pkcs11.CKA_VALUE) { // on a private key, that is the secret
 		if own, ok := r.publicKey(kind); ok {
 			return []op.Key{own}, certificates, nil
@@ -184,10 +176,7 @@ func (r *reader) publicHalves(kind op.KeyType, l *listing, private entry) (publi
 			publics = append(publics, public)
 		}
 	}
-	if parsed, err := x509.ParsePKIXPublicKey(r.bytes(pkcs11.CKA_PUBLIC_KEY_INFO)); err == nil {
-		public, err := op.FromPublic(parsed)
-		add(public, err == nil)
-	}
+	add(keyfile.ParsePublic(r.bytes(pkcs11.CKA_PUBLIC_KEY_INFO)))
 	if siblings, err = l.siblings(r.s, private, pkcs11.CKO_PUBLIC_KEY); err != nil {
 		return nil, nil, err
 	}
@@ -195,8 +184,7 @@ func (r *reader) publicHalves(kind op.KeyType, l *listing, private entry) (publi
 		add((&reader{s: r.s, handle: e.handle}).publicKey(kind))
 	}
 	for _, c := range certificates {
-		public, err := op.FromPublic(c.PublicKey)
-		add(public, err == nil)
+		add(keyfile.CertifiedKey(c))
 	}
 	if kind == op.KeyRSA { // the private object has the modulus, if not the exponent
 		n := bytes.TrimLeft(r.bytes(pkcs11.CKA_MODULUS), "\x00")

@@ -108,6 +108,8 @@ type listing struct {
 	began    time.Time
 	trusted  time.Time // until when what it holds is taken for all there is of a key
 
+	issuers issuerCache
+
 	unread   []pkcs11.ObjectHandle // of a whole listing that is under way
 	cost     time.Duration         // spent in the module
 	readCost time.Duration         // of the quickest entry; the others may have been interrupted

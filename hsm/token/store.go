@@ -3,7 +3,6 @@ package token
 import (
 	"cmp"
 	"context"
-	"crypto/x509"
 	"errors"
 	"fmt"
 	"slices"
@@ -11,6 +10,7 @@ import (
 
 	"github.com/miekg/pkcs11"
 
+	"github.com/p11accel/p11accel/engine/keyfile"
 	"github.com/p11accel/p11accel/engine/op"
 	"github.com/p11accel/p11accel/engine/provider"
 	"github.com/p11accel/p11accel/hsm/uri"
@@ -163,10 +163,8 @@ func (t *Token) companions(s *session, l *listing, private entry) (own []pkcs11.
 	}
 	certificates, _ := l.siblings(s, private, pkcs11.CKO_CERTIFICATE)
 	for _, e := range certificates {
-		if c, err := x509.ParseCertificate((&reader{s: s, handle: e.handle}).bytes(pkcs11.CKA_VALUE)); err == nil {
-			if public, err := op.FromPublic(c.PublicKey); err == nil && public.SamePublic(k.facts.Public) {
-				own = append(own, e.handle)
-			}
+		if keyfile.Certifies(s.certificate(e.handle), k.facts.Public) {
+			own = append(own, e.handle)
 		}
 	}
 	return own, true

@@ -84,7 +84,7 @@ fuzz-settings fuzz-objects: fuzz-%:
 fuzz-reply:
 	@mkdir -p $(BUILD)/fuzz/replies
 	$(FUZZ_CC) -I$(C_ROOT) -g $(C_SANITIZE) -fsanitize=fuzzer -o $(BUILD)/fuzz/reply \
-		$(C_ROOT)/tests/programs/fuzz.c $(C_ROOT)/client/parse.c $(C_ROOT)/client/op.c $(C_ROOT)/client/tables.c
+		$(C_ROOT)/tests/programs/fuzz.c $(C_ROOT)/client/parse.c $(C_ROOT)/client/der.c $(C_ROOT)/client/op.c $(C_ROOT)/client/tables.c
 	while read -r name hex; do echo "$$hex" | tr a-f A-F | basenc -d --base16 > $(BUILD)/fuzz/replies/$$name; done \
 		< $(C_ROOT)/../testdata/frames.txt
 	$(BUILD)/fuzz/reply -max_total_time=$(or $(FUZZTIME:s=),30) -artifact_prefix=$(BUILD)/fuzz/ $(BUILD)/fuzz/replies

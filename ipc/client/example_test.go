@@ -29,7 +29,7 @@ func Example() {
 	if err != nil {
 		log.Fatal(err)
 	}
-	certificate := tls.Certificate{Certificate: [][]byte{key.Info().Certificate}, PrivateKey: key}
+	certificate := tls.Certificate{Certificate: key.Info().Chain, PrivateKey: key}
 	server := &http.Server{Addr: ":8443", TLSConfig: &tls.Config{Certificates: []tls.Certificate{certificate}}}
 	log.Fatal(server.ListenAndServeTLS("", ""))
 }

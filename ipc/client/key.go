@@ -111,7 +111,7 @@ func cloneParts(parts [][]byte) [][]byte {
 }
 
 // Info describes the key; do not change its slices. Only a named key has a
-// Name, ID, SPKI or Certificate.
+// Name, ID, SPKI, Certificate or Chain.
 func (k *Key) Info() op.KeyInfo { return k.info }
 
 // Public returns an *rsa.PublicKey, *ecdsa.PublicKey or *dsa.PublicKey, or nil

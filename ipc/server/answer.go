@@ -51,7 +51,7 @@ func (c *conn) answerInTurn(header ipc.Header, cost charge, request ipc.Request)
 
 func (c *conn) greet(header ipc.Header, hello *ipc.Hello) error {
 	c.mu.Lock()
-	c.peer.Client = hello.Client[:min(len(hello.Client), 32)]
+	c.peer.Client, c.peer.Takes = hello.Client[:min(len(hello.Client), 32)], hello.Takes
 	c.mu.Unlock()
 
 	var welcome ipc.Welcome

@@ -87,6 +87,7 @@ void p11a_encode_hello(struct p11a_buffer *out, uint32_t id, const char *client)
     put_u16(out, P11A_PROTOCOL);
     put_u16(out, P11A_PROTOCOL);
     put_bytes(out, (struct p11a_bytes){(const uint8_t *)client, strlen(client)});
+    put_u32(out, P11A_TAKES_CHAINS);
     finish(out, start);
 }
 

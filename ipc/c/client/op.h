@@ -99,6 +99,7 @@ struct p11a_key_info {
     unsigned uses;          /* enum p11a_use bits */
     struct p11a_key_parts key; /* public parts only */
     struct p11a_bytes spki, certificate; /* DER, or empty */
+    struct p11a_bytes issuers;           /* the rest of certificate's chain, in order: one DER value after another */
 };
 
 /* One operation. Unused fields stay zero; docs/protocol.md says which each one takes. */

@@ -1,3 +1,4 @@
+#include "der.h"
 #include "wire.h"
 
 /* Once a read fails, later ones yield zeros, so a parser checks only at its end. */
@@ -47,6 +48,13 @@ static void take_info(struct reader *r, struct p11a_key_info *info)
     r->failed |= private_count != 0;
     info->spki = take_bytes(r);
     info->certificate = take_bytes(r);
+
+    struct p11a_bytes chain = info->certificate;
+    struct p11a_der leaf;
+    if (p11a_der_take(&chain, P11A_DER_SEQUENCE, &leaf) && chain.len > 0) {
+        info->certificate = leaf.whole;
+        info->issuers = chain;
+    }
 }
 
 static bool ended(const struct reader *r)

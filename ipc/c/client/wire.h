@@ -9,6 +9,7 @@
 
 enum {
     P11A_PROTOCOL = 1,
+    P11A_TAKES_CHAINS = 1, /* in Hello */
     P11A_HEADER_SIZE = 12,
     P11A_MAX_INLINE = 1 << 20,
     P11A_MAX_REQUEST = P11A_MAX_INLINE + (64 << 10),

@@ -5,13 +5,18 @@
 #include "object.h"
 #include "table.h"
 
+#include <inttypes.h>
+#include <stdio.h>
 #include <stdlib.h>
 
-static void put_certificate(struct p11a_buffer *list, struct p11a_bytes der, const struct p11m_certificate *fields)
+enum category { TOKEN_USER = 1, AUTHORITY = 2 };
+
+static void put_certificate(struct p11a_buffer *list, struct p11a_bytes der, const struct p11m_certificate *fields,
+                            enum category category)
 {
     p11m_put_number(list, CKA_CLASS, CKO_CERTIFICATE);
     p11m_put_number(list, CKA_CERTIFICATE_TYPE, CKC_X_509);
-    p11m_put_number(list, CKA_CERTIFICATE_CATEGORY, 1); /* the token user's */
+    p11m_put_number(list, CKA_CERTIFICATE_CATEGORY, category);
     p11m_put_flag(list, CKA_TRUSTED, false);
     p11m_put(list, CKA_VALUE, der);
     p11m_put(list, CKA_ISSUER, fields->issuer.whole);
@@ -54,7 +59,7 @@ static bool describe(struct p11m_object *object, const struct p11a_key_info *inf
         p11m_put(list, CKA_SUBJECT, certificate.subject.whole);
     if (class == CKO_CERTIFICATE) {
         if (certified)
-            put_certificate(list, info->certificate, &certificate);
+            put_certificate(list, info->certificate, &certificate, TOKEN_USER);
         return certified;
     }
     if ((class == CKO_PUBLIC_KEY && !info->spki.len) || !p11m_put_key(list, class, &info->key))
@@ -112,15 +117,40 @@ static CK_RV list_key_locked(const struct p11a_key_info *info, const struct p11m
     return rv;
 }
 
+/* An issuer belongs to no one key, so it has a label and an id that no key has. Programs find it by its subject. */
+static CK_RV list_issuer_locked(struct p11a_bytes der, const struct p11m_index *known, struct p11a_buffer *scratch)
+{
+    struct p11m_certificate fields;
+    char label[sizeof "issuer 0123456789abcdef"];
+
+    if (!p11m_certificate_parse(der, &fields))
+        return CKR_OK;
+    const uint64_t id = p11m_mix(P11M_MIX_START, der);
+    snprintf(label, sizeof label, "issuer %016" PRIx64, id);
+    p11a_buffer_clear(scratch);
+    p11m_put(scratch, CKA_LABEL, (struct p11a_bytes){(const uint8_t *)label, sizeof label - 1});
+    p11m_put(scratch, CKA_ID, (struct p11a_bytes){(const uint8_t *)&id, sizeof id});
+    p11m_put_flag(scratch, CKA_TOKEN, true);
+    p11m_put_flag(scratch, CKA_DESTROYABLE, false);
+    p11m_put(scratch, CKA_SUBJECT, fields.subject.whole);
+    put_certificate(scratch, der, &fields, AUTHORITY);
+    return list_locked(&(struct p11m_object){.references = 1, .attributes = *scratch}, known);
+}
+
 CK_RV p11m_named_refresh(void)
 {
     struct p11a_key_list list;
     struct p11a_error error;
     struct p11m_index known;
+    struct p11m_issuers issuers;
     struct p11a_buffer scratch = {0};
 
     if (!p11a_list_keys(&list, &error))
         return p11m_failure(0, &error);
+    if (!p11m_issuers_collect(&issuers, &list)) {
+        p11a_key_list_free(&list);
+        return CKR_HOST_MEMORY;
+    }
     p11m_lock();
     const struct p11m_table *objects = p11m_named_objects_locked();
     CK_RV rv = p11m_index_build(&known, objects) ? CKR_OK : CKR_HOST_MEMORY;
@@ -128,7 +158,10 @@ CK_RV p11m_named_refresh(void)
         objects->rows[i].object->retired = true;
     for (size_t i = 0; rv == CKR_OK && i < list.count; i++)
         rv = list_key_locked(&list.keys[i], &known, &scratch);
+    for (size_t i = 0; rv == CKR_OK && i < issuers.count; i++)
+        rv = list_issuer_locked(issuers.each[i], &known, &scratch);
     p11m_unlock();
+    free(issuers.each);
     p11a_buffer_free(&scratch);
     p11m_index_free(&known);
     p11a_key_list_free(&list);

@@ -1,6 +1,6 @@
 /*
- * The store. p11accel:NAME holds a named key and then its certificate, if it has
- * one. p11accel: alone holds the keys' names, as a folder does, so that a name
+ * The store. p11accel:NAME holds a named key and then its chain of certificates,
+ * leaf first. p11accel: alone holds the keys' names, as a folder does, so that a name
  * left empty by mistake never stands for whichever key comes first.
  */
 #include <openssl/core_object.h>
@@ -8,6 +8,7 @@
 #include <stdio.h>
 #include <string.h>
 
+#include "client/der.h"
 #include "operations.h"
 #include "reference.h"
 #include "start.h"
@@ -16,6 +17,7 @@ struct store {
     int expected; /* an OSSL_STORE_INFO type, or 0 for any */
     struct p11a_pkey *key; /* NULL for the list */
     bool key_given, certificate_given;
+    struct p11a_bytes issuers; /* those not yet given, once the certificate is */
     struct p11a_key_list list;
     size_t listed;
 };
@@ -92,8 +94,8 @@ static int at_end(struct store *store)
             store->listed++;
         return store->listed == store->list.count;
     }
-    return !key_is_next(store) && (store->certificate_given || !expects(store, OSSL_STORE_INFO_CERT) ||
-                                   p11a_key_info(store->key->named)->certificate.len == 0);
+    struct p11a_bytes left = store->certificate_given ? store->issuers : p11a_key_info(store->key->named)->certificate;
+    return !key_is_next(store) && (!expects(store, OSSL_STORE_INFO_CERT) || left.len == 0);
 }
 
 static bool give_der(int type, struct p11a_bytes der, OSSL_CALLBACK *callback, void *argument)
@@ -124,6 +126,20 @@ static bool give_name(const struct p11a_key_info *info, OSSL_CALLBACK *callback,
     return callback(params, argument);
 }
 
+static struct p11a_bytes next_certificate(struct store *store, const struct p11a_key_info *info)
+{
+    struct p11a_der issuer = {.whole = store->issuers};
+
+    if (!store->certificate_given) {
+        store->certificate_given = true;
+        store->issuers = info->issuers;
+        return info->certificate;
+    }
+    if (!p11a_der_take(&store->issuers, P11A_DER_SEQUENCE, &issuer))
+        store->issuers.len = 0; /* OpenSSL is given the rest, and refuses it */
+    return issuer.whole;
+}
+
 static int load(struct store *store, OSSL_CALLBACK *callback, void *argument, OSSL_PASSPHRASE_CALLBACK *passphrase,
                 void *passphrase_argument)
 {
@@ -134,10 +150,8 @@ static int load(struct store *store, OSSL_CALLBACK *callback, void *argument, OS
         return give_name(&store->list.keys[store->listed++], callback, argument);
 
     const struct p11a_key_info *info = p11a_key_info(store->key->named);
-    if (!key_is_next(store)) {
-        store->certificate_given = true;
-        return give_der(OSSL_OBJECT_CERT, info->certificate, callback, argument);
-    }
+    if (!key_is_next(store))
+        return give_der(OSSL_OBJECT_CERT, next_certificate(store, info), callback, argument);
     store->key_given = true;
     if (store->expected == OSSL_STORE_INFO_PUBKEY)
         return give_der(OSSL_OBJECT_PKEY, info->spki, callback, argument);

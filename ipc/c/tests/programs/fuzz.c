@@ -17,6 +17,7 @@ static void inspect(const struct p11a_key_info *info)
     require_inside(info->id);
     require_inside(info->spki);
     require_inside(info->certificate);
+    require_inside(info->issuers);
     for (size_t i = 0; i < info->key.public_count; i++)
         require_inside(info->key.public_parts[i]);
 }

@@ -52,7 +52,7 @@ static void requests(void)
                                          .iv = BYTES("iv"), .secret = BYTES("key"), .tag = BYTES("tag")};
 
     p11a_encode_hello(&out, ID, "engine");
-    CHECK(matches(&out, "hello"));
+    CHECK(matches(&out, "hello-chains"));
     p11a_encode_open_key(&out, ID, BYTES("www"), BYTES("\1\2"));
     CHECK(matches(&out, "open-key"));
     p11a_encode_load_key(&out, ID, &key);
@@ -107,6 +107,8 @@ static void replies(void)
 
     CHECK(p11a_parse_welcome(reply("welcome", P11A_FRAME_HELLO, NO_ERROR), &welcome));
     CHECK(welcome.flags == P11A_FLAG_REQUIRE_HARDWARE && welcome.algorithms == (1 << P11A_RSA | 1 << P11A_ECDSA));
+    CHECK(p11a_parse_opened_key(reply("opened-chain", P11A_FRAME_OPEN_KEY, NO_ERROR), &handle, keys));
+    CHECK(same(keys->certificate, BYTES("\x30\1\0")) && same(keys->issuers, BYTES("\x30\1\1\x30\0")));
     CHECK(p11a_parse_opened_key(reply("opened-key", P11A_FRAME_OPEN_KEY, NO_ERROR), &handle, keys) && handle == 3);
     check_info(keys);
     CHECK(p11a_parse_handle(reply("loaded-key", P11A_FRAME_LOAD_KEY, NO_ERROR), &handle) && handle == 3);
