@@ -87,6 +87,13 @@ groups:
           summary: "Programs on {{ $labels.instance }} keep computing for themselves"
           action: "The proxy's error log has a line from p11accel with the cause, such as a key that the daemon declines."
 
+      - alert: P11accelKeyUseUnrecorded
+        expr: increase(p11accel_key_uses_unrecorded_total[10m]) > 0
+        labels: {severity: warning}
+        annotations:
+          summary: "Uses of keys on {{ $labels.instance }} are missing from the log"
+          action: "Whatever reads the daemon's log is stuck or too slow. Restart it, or set `log.key_use: summary`."
+
       - alert: P11accelProviderDown
         expr: p11accel_provider_up == 0
         for: 2m

@@ -46,6 +46,7 @@ var comparisons = []comparison{
 	{"behind", "ENGINEs behind the daemon, against one in process", compareBehind},
 	{"cards", "two simulated cards, against one", compareCards},
 	{"audit", "throughput with the audit, against without", compareAudit},
+	{"accounting", "throughput with key use logged and limited, against without", compareAccounting},
 	{"gcm", "AES-GCM on large buffers, against Go in process", compareGCM},
 	{"echo", "AES-GCM on TLS records, against a socket echo", compareEcho},
 	{"fairness", "RSA latency under bulk load, against idle", compareFairness},

@@ -27,12 +27,10 @@ func compareScraped(b *bench) error {
 	if err != nil {
 		return err
 	}
-	free, err := net.Listen("tcp", "127.0.0.1:0")
+	address, err := freeAddress()
 	if err != nil {
 		return err
 	}
-	address := free.Addr().String()
-	free.Close()
 	var config strings.Builder
 	fmt.Fprintf(&config, "metrics: {listen: %q}\nproviders:\n%skeys:\n", address, tokenEntry(token))
 	for i := range keys {
@@ -65,6 +63,14 @@ func compareScraped(b *bench) error {
 	}
 	r := row{measure: "RSA-2048, " + load + ", scraped every second", unit: signatures, peer: "unscraped", target: 0.9}
 	return b.versusFor(time.Second, r, b.scraped(d, address, b.rate(calls...)), b.rate(calls...))
+}
+
+func freeAddress() (string, error) {
+	free, err := net.Listen("tcp", "127.0.0.1:0")
+	if err != nil {
+		return "", err
+	}
+	return free.Addr().String(), free.Close()
 }
 
 func nthKey(i int) string {
