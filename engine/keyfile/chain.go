@@ -44,6 +44,9 @@ type Chains []Certificates
 // Chains returns the chains of the key k, with the one that is preferred now first.
 // Keys are compared by value, since one public key has several encodings.
 func (c Certificates) Chains(k op.Key) (chains Chains) {
+	if len(c) == 0 {
+		return nil
+	}
 	var all, leaves []certificate
 	seen := map[string]bool{}
 	for _, der := range c {

@@ -5,6 +5,7 @@ import (
 	"slices"
 	"time"
 
+	"github.com/p11accel/p11accel/engine/keyfile"
 	"github.com/p11accel/p11accel/engine/op"
 )
 
@@ -52,7 +53,7 @@ func (n *name) define(def Definition, key *Key) {
 }
 
 // install makes key current. If the name has had it before, its holders keep their version.
-func (n *name) install(key *Key, certificate []byte) {
+func (n *name) install(key *Key, onToken keyfile.Certificates) {
 	i := slices.IndexFunc(n.versions, func(v *Version) bool { return v.key.isSame(key) })
 	if i < 0 {
 		id := key.id
@@ -76,7 +77,8 @@ func (n *name) install(key *Key, certificate []byte) {
 	if v.expiry != nil {
 		v.expiry.Stop()
 	}
-	v.own, v.certificate, v.expiry, n.problem = n.def, certificate, nil, nil
+	v.own, v.expiry, n.problem = n.def, nil, nil
+	v.certify(onToken)
 	delete(n.ring.doubtful, n)
 	if f := v.failure.Load(); f != nil && f.lost {
 		v.failure.Store(nil)
@@ -186,9 +188,7 @@ func (n *name) find(id []byte) *Version {
 }
 
 func (n *name) describe(v *Version) op.KeyInfo {
-	info := op.KeyInfo{Name: n.label, ID: v.id, Uses: v.own.Uses & n.def.Uses, Key: v.key.Public, SPKI: v.key.spki, Certificate: v.certificate}
-	if v.own.Certificate != nil {
-		info.Certificate = v.own.Certificate
-	}
+	info := op.KeyInfo{Name: n.label, ID: v.id, Uses: v.own.Uses & n.def.Uses, Key: v.key.Public, SPKI: v.key.spki}
+	v.addChain(&info)
 	return info
 }

@@ -22,6 +22,7 @@ import (
 	"sync/atomic"
 	"time"
 
+	"github.com/p11accel/p11accel/engine/keyfile"
 	"github.com/p11accel/p11accel/engine/op"
 	"github.com/p11accel/p11accel/engine/provider"
 )
@@ -36,9 +37,9 @@ type Definition struct {
 	Holders  []string // the providers on which Locator may be found
 
 	Rules
-	Certificate []byte // DER; overrides one on the token
-	Origin      Origin
-	Fault       error // for the operator to mend, whether or not the key serves meanwhile
+	Certificates keyfile.Certificates // these override those on the token
+	Origin       Origin
+	Fault        error // for the operator to mend, whether or not the key serves meanwhile
 }
 
 func (d *Definition) unread() bool { return d.Material == nil && d.Locator == "" }

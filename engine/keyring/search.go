@@ -10,6 +10,7 @@ import (
 	"sync/atomic"
 	"time"
 
+	"github.com/p11accel/p11accel/engine/keyfile"
 	"github.com/p11accel/p11accel/engine/op"
 	"github.com/p11accel/p11accel/engine/provider"
 )
@@ -90,7 +91,7 @@ func (n *name) search(ctx context.Context, since time.Time) (again bool, err err
 		}
 		return true, op.ErrUnavailable.Errorf("key %q is being reloaded", n.label)
 	case found.key != nil:
-		n.install(found.key, found.certificate)
+		n.install(found.key, found.certificates)
 		return false, nil
 	case errors.Is(ctx.Err(), context.Canceled): // a caller that leaves says nothing about the key
 		return false, ctx.Err()
@@ -107,8 +108,8 @@ func (n *name) search(ctx context.Context, since time.Time) (again bool, err err
 
 // A finding is a key, or why there is none.
 type finding struct {
-	key         *Key
-	certificate []byte
+	key          *Key
+	certificates keyfile.Certificates
 
 	refusals             provider.Refusals
 	recovering, disabled bool // true of some holder
@@ -149,8 +150,6 @@ func (f *finding) load(ctx context.Context, p *provider.Instance, source provide
 		releaseAll(key.close())
 		return err
 	}
-	if f.key = key.identify(); len(facts.Certificates) > 0 {
-		f.certificate = facts.Certificates[0]
-	}
+	f.key, f.certificates = key.identify(), facts.Certificates
 	return nil
 }

@@ -128,5 +128,5 @@ func (n *name) problems(who Principal) error {
 	if n.current == nil && n.problem == nil && !n.unread() {
 		return cmp.Or(n.fault(who), op.ErrUnavailable.Errorf("key %q has not been looked up yet", n.label))
 	}
-	return cmp.Or(n.fault(who), n.problem, n.trouble(who))
+	return cmp.Or(n.fault(who), n.problem, n.trouble(who), n.wrongCertificate())
 }

@@ -4,6 +4,7 @@ import (
 	"sync/atomic"
 	"time"
 
+	"github.com/p11accel/p11accel/engine/keyfile"
 	"github.com/p11accel/p11accel/engine/op"
 )
 
@@ -18,11 +19,12 @@ type Version struct {
 	failure atomic.Pointer[failure]
 
 	// For a named key, under Ring.mu.
-	id          []byte
-	key         *Key        // closed if withdrawn
-	own         *Definition // the last under which it was known to be current
-	certificate []byte      // from its token
-	expiry      *time.Timer // while it is not current
+	id           []byte
+	key          *Key        // closed if withdrawn
+	own          *Definition // the last under which it was known to be current
+	chains       keyfile.Chains
+	miscertified bool        // own has certificates, and none is for this key
+	expiry       *time.Timer // while it is not current
 }
 
 // A standing is what a request needs to know of a version. It never changes.

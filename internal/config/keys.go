@@ -56,7 +56,7 @@ func (l Loader) Define(k Key) (def keyring.Definition, faults []Fault) {
 	def.Rate, err = keyring.ParseRate(k.Rate)
 	sound("rate", err)
 	if k.Certificate != "" && sound("certificate", openable(k.Certificate)) {
-		def.Certificate, err = keyfile.ReadCertificate(k.Certificate)
+		def.Certificates, err = keyfile.ReadCertificates(k.Certificate, keyfile.Options{PassphraseFile: k.PassphraseFile})
 		sound("certificate", err)
 	}
 	if k.Load != "" {
@@ -82,19 +82,22 @@ func (l Loader) Define(k Key) (def keyring.Definition, faults []Fault) {
 	if !readable || k.File == "" {
 		return def, faults
 	}
-	material, err := keyfile.Read(k.File, keyfile.Options{PassphraseFile: k.PassphraseFile, Type: secretType})
+	file, err := keyfile.Load(k.File, keyfile.Options{PassphraseFile: k.PassphraseFile, Type: secretType})
 	if !sound("file", err) {
 		return def, faults
 	}
-	certificate := def.Certificate
-	def.Certificate = nil // a wrong one is no fault of the key's
-	if err := l.SetParsed(&def, material); err != nil {
+	named := def.Certificates
+	def.Certificates = nil // a wrong one is no fault of the key's
+	if err := l.SetParsed(&def, file.Key); err != nil {
 		sound("file", fmt.Errorf("%s: %w", k.File, err))
 		return def, faults
 	}
-	if Certifies(certificate, *def.Material) == nil {
-		def.Certificate = certificate
-	} else {
+	if k.Certificate == "" {
+		def.Certificates = file.Certificates
+		if file.Flaw != nil { // the setting asked only for a key
+			faults = append(faults, Fault{Err: fmt.Errorf("%w; the key serves without one until `certificate` names its own", file.Flaw), Severity: Warning, setting: "file"})
+		}
+	} else if def.Certificates, err = named.For(*def.Material); err != nil {
 		sound("certificate", fmt.Errorf("%s is for another key than %s: name the key's own, or leave the setting out", k.Certificate, k.File))
 	}
 	return def, slices.Concat(faults, exposure("file", k.File), exposure("passphrase_file", k.PassphraseFile))
@@ -116,19 +119,11 @@ func (l Loader) set(def *keyring.Definition, material op.Key, check func(op.Key,
 	if err != nil {
 		return err
 	}
-	if err := Certifies(def.Certificate, checked); err != nil {
+	if def.Certificates, err = def.Certificates.For(checked); err != nil {
 		checked.Wipe()
 		return err
 	}
 	def.Material = &checked
-	return nil
-}
-
-// Certifies refuses a certificate that is for another key. It may be nil.
-func Certifies(certificate []byte, k op.Key) error {
-	if certificate != nil && !keyfile.Certifies(certificate, k) {
-		return op.ErrInvalid.Errorf("the certificate is for another key")
-	}
 	return nil
 }
 

@@ -177,7 +177,7 @@ func (d *daemon) rereadStored() error {
 
 // define reads a record. An account or a provider that is missing is only the definition's Fault.
 func (d *daemon) define(name string, r state.Record, loader config.Loader) (def keyring.Definition, err error) {
-	def = keyring.Definition{Name: name, Locator: r.URI, Certificate: r.Certificate, Origin: keyring.Origin{Location: r.URI, Stored: true}}
+	def = keyring.Definition{Name: name, Locator: r.URI, Certificates: r.Certificates(), Origin: keyring.Origin{Location: r.URI, Stored: true}}
 	if def.Uses, err = op.ParseUses(r.Uses); err != nil {
 		return def, err
 	}

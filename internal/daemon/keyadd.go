@@ -84,7 +84,7 @@ func (d *daemon) checkNewKey(r control.NewKey) (k newKey, err error) {
 		return k, op.ErrInvalid.Errorf("%.80q cannot name a key: use up to 64 letters, digits, dots, dashes and underscores, starting with a letter or digit", r.Name)
 	}
 	if len(r.Key.Private) > 0 {
-		def := keyring.Definition{Certificate: r.Certificate}
+		def := keyring.Definition{Certificates: k.record.Certificates()}
 		err = loader.SetMaterial(&def, r.Key)
 		k.material = def.Material
 	} else {

@@ -11,9 +11,9 @@ import (
 	"time"
 
 	"github.com/p11accel/p11accel/engine"
+	"github.com/p11accel/p11accel/engine/keyfile"
 	"github.com/p11accel/p11accel/engine/op"
 	"github.com/p11accel/p11accel/engine/provider"
-	"github.com/p11accel/p11accel/internal/config"
 )
 
 // trialTimeout leaves time for the largest key on a slow token.
@@ -42,7 +42,7 @@ func (d *daemon) tryKey(ctx context.Context, k *newKey) error {
 	case k.material != nil && !public.Type.Secret() && !public.SamePublic(*k.material):
 		return op.ErrFailed.Errorf("the token kept another key than it was given")
 	}
-	if err := config.Certifies(k.record.Certificate, public); err != nil {
+	if _, err := keyfile.Certificates(k.record.Certificates()).For(public); err != nil {
 		return err
 	}
 	if err := exercise(ctx, probe, handle, public, k.uses); err != nil {

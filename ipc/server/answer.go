@@ -45,14 +45,18 @@ func (c *conn) answerInTurn(header ipc.Header, cost charge, request ipc.Request)
 		defer l.leave()
 		reply, err = c.session.Answer(c.ctx, request)
 	}
+	if err == nil {
+		fitChains(reply, c.takes)
+	}
 	user.answering.Add(-1)
 	c.finished(header, cost, reply, err)
 }
 
 func (c *conn) greet(header ipc.Header, hello *ipc.Hello) error {
 	c.mu.Lock()
-	c.peer.Client, c.peer.Takes = hello.Client[:min(len(hello.Client), 32)], hello.Takes
+	c.peer.Client = hello.Client[:min(len(hello.Client), 32)]
 	c.mu.Unlock()
+	c.takes = hello.Takes
 
 	var welcome ipc.Welcome
 	version := min(hello.MaxVersion, ipc.MaxVersion)

@@ -16,10 +16,11 @@ var errBuffersFull = op.ErrOverloaded.Errorf("too many large requests are outsta
 
 // A reader is a connection's requests on their way in.
 type reader struct {
-	session Session // nil before Hello
-	partial []byte  // read, but not yet a request
-	backlog bool    // partial may hold whole frames
-	skip    int     // what is still to come of a refused frame
+	session Session   // nil before Hello
+	takes   ipc.Takes // set by Hello
+	partial []byte    // read, but not yet a request
+	backlog bool      // partial may hold whole frames
+	skip    int       // what is still to come of a refused frame
 	shared  []byte
 	unmap   func() // non-nil with shared
 }
