@@ -28,16 +28,25 @@ linters:
           files: ["**/engine/pad/*.go", "**/engine/keyfile/*.go", "**/kstat/*.go", "!$test"]
           allow:
             - $gostd
+            - github.com/p11accel/p11accel/engine/seeded$
             - github.com/p11accel/p11accel/engine/op$
             - golang.org/x/sys
             - golang.org/x/text
             - github.com/p11accel/p11accel/internal/spawn$
             - github.com/p11accel/p11accel/internal/plain$
+        seeded:
+          list-mode: strict
+          files: ["**/engine/seeded/*.go", "!$test"]
+          allow:
+            - $gostd
+            - github.com/p11accel/p11accel/engine/op$
+            - filippo.io/mldsa
         provider:
           list-mode: strict
           files: ["**/engine/provider/*.go", "!$test"]
           allow:
             - $gostd
+            - github.com/p11accel/p11accel/engine/seeded$
             - github.com/p11accel/p11accel/engine/op$
             - github.com/p11accel/p11accel/engine/keyfile$
             - github.com/p11accel/p11accel/internal/plain$
@@ -62,6 +71,7 @@ linters:
           files: ["**/engine/scheme/*.go", "!$test"]
           allow:
             - $gostd
+            - github.com/p11accel/p11accel/engine/seeded$
             - github.com/p11accel/p11accel/engine/op$
             - github.com/p11accel/p11accel/engine/pad$
             - github.com/p11accel/p11accel/engine/internal/modular$
@@ -84,6 +94,7 @@ linters:
           files: ["**/engine/audit/*.go", "!$test"]
           allow:
             - $gostd
+            - github.com/p11accel/p11accel/engine/seeded$
             - github.com/p11accel/p11accel/engine$
             - github.com/p11accel/p11accel/engine/op$
             - github.com/p11accel/p11accel/kstat$
@@ -96,6 +107,7 @@ linters:
           files: ["**/engine/cpu/*.go", "!$test"]
           allow:
             - $gostd
+            - github.com/p11accel/p11accel/engine/seeded$
             - github.com/p11accel/p11accel/engine/op$
             - github.com/p11accel/p11accel/engine/provider$
             - github.com/p11accel/p11accel/engine/cpu/internal/
@@ -116,6 +128,7 @@ linters:
           files: ["**/hsm/token/*.go", "!$test"]
           allow:
             - $gostd
+            - github.com/p11accel/p11accel/engine/seeded$
             - github.com/p11accel/p11accel/internal/plain$
             - github.com/p11accel/p11accel/engine/provider$
             - github.com/p11accel/p11accel/engine/scheme$
@@ -130,6 +143,7 @@ linters:
           files: ["**/hsm/ossl/*.go", "!$test"]
           allow:
             - $gostd
+            - github.com/p11accel/p11accel/engine/seeded$
             - github.com/p11accel/p11accel/engine/cpu$
             - github.com/p11accel/p11accel/engine/op$
             - github.com/p11accel/p11accel/engine/pad$

@@ -4,6 +4,7 @@ go 1.26.0
 
 require (
 	filippo.io/bigmod v0.1.0
+	filippo.io/mldsa v1.0.0
 	github.com/coreos/go-systemd/v22 v22.8.0
 	github.com/eclipse-keypont/crypto11 v1.6.8 // github.com/ThalesIgnite/crypto11, renamed
 	github.com/hashicorp/go-hclog v1.6.3

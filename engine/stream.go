@@ -60,8 +60,10 @@ func (s *Session) OpenStream(key uint32, request op.Request) (_ uint32, err erro
 	if err != nil {
 		return 0, err
 	}
-	if _, err = j.prospects(j.routing()); err == nil {
-		err = j.spend(c)
+	if state.NeedsProvider() {
+		if _, err = j.prospects(j.routing()); err == nil {
+			err = j.spend(c)
+		}
 	}
 	if err != nil {
 		state.Close()

@@ -47,6 +47,7 @@ const (
 	TypeWorker
 	TypeBatch
 	TypeAdvise
+	TypeMakePair
 
 	Reply Type = 0x80
 )
@@ -148,6 +149,8 @@ func NewRequest(t Type) Request {
 		return new(Batch)
 	case TypeAdvise:
 		return new(Advise)
+	case TypeMakePair:
+		return new(MakePair)
 	}
 	return nil
 }

@@ -14,6 +14,7 @@ const (
 	Advises    // the daemon answers [Advise]
 	WhenFaster // work that cannot be sent is kept without a word
 	Unsettled  // a provider has yet to say what it offers
+	MakesPairs // the daemon answers [MakePair]
 )
 
 // hardwareMark is added to an algorithm's number to list it as [Welcome.Hardware].
@@ -81,6 +82,9 @@ func (m *OpenedKey) decode(d decoder) decoder {
 	*m = OpenedKey{Handle: d.u32(), Info: d.keyInfo()}
 	return d
 }
+
+// Pair answers [MakePair]. The server wipes the key once it has been copied for sending.
+type Pair struct{ LoadKey }
 
 // KeyList answers [ListKeys].
 type KeyList struct{ Keys []op.KeyInfo }

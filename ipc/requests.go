@@ -18,8 +18,19 @@ type Hello struct {
 // Takes are the additions to the protocol that a client can read. A daemon ignores those that it does not know.
 type Takes uint32
 
-// TakesChains lets a key's issuers follow its certificate, in the same field.
-const TakesChains Takes = 1
+// The additions.
+const (
+	// TakesChains lets a key's issuers follow its certificate, in the same field.
+	TakesChains Takes = 1 << iota
+	// TakesAnyKey says that the client passes over a type of key that it does not know, and keeps to an [op.PSSRule].
+	TakesAnyKey
+)
+
+// Key reports whether the client may be told of k.
+func (t Takes) Key(k op.Key) bool {
+	_, restricted := k.PSS()
+	return t&TakesAnyKey != 0 || k.Type <= op.KeyHMAC && !restricted
+}
 
 // Type implements [Request].
 func (*Hello) Type() Type { return TypeHello }
@@ -69,6 +80,22 @@ func (m *LoadKey) encode(e encoder) encoder { return e.key(&m.Key) }
 
 func (m *LoadKey) decode(d decoder) decoder {
 	m.Key = d.key()
+	return d
+}
+
+// MakePair asks for a new key pair, of which the daemon keeps nothing. The reply is a [Pair].
+type MakePair struct {
+	KeyType op.KeyType
+	Bits    int // zero for the type's usual size
+}
+
+// Type implements [Request].
+func (*MakePair) Type() Type { return TypeMakePair }
+
+func (m *MakePair) encode(e encoder) encoder { return e.u8(uint8(m.KeyType)).u32(uint32(m.Bits)) }
+
+func (m *MakePair) decode(d decoder) decoder {
+	*m = MakePair{KeyType: op.KeyType(d.u8()), Bits: int(d.u32())}
 	return d
 }
 

@@ -24,6 +24,8 @@ func BodySize(m Message) int {
 		return 4 + paramsSize(&m.Request)
 	case *LoadKey:
 		return keySize(&m.Key) + bytesSize(m.Key.Private...)
+	case *Pair:
+		return BodySize(&m.LoadKey)
 	case *Control:
 		return 4 + len(m.Command) + bytesSize(m.JSON)
 	case *Worker:

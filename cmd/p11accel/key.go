@@ -101,8 +101,8 @@ func newKeyRefCommand(g *globals) *cobra.Command {
 
 // checkSigningKey refuses a key that a TLS proxy could not use.
 func checkSigningKey(name string, key op.Key) error {
-	if a := key.Type.Algorithm(); a != op.RSA && a != op.ECDSA {
-		return fmt.Errorf("key %q is %s, and this needs an RSA or ECDSA key", name, key)
+	if a := key.Type.Algorithm(); a.Info().Private != op.Sign || a == op.DSA {
+		return fmt.Errorf("key %q is %s, and this needs an RSA, ECDSA, Ed25519 or ML-DSA key", name, key)
 	}
 	return nil
 }

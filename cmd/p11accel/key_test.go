@@ -65,7 +65,7 @@ func TestCSRConnectsOnce(t *testing.T) {
 	if out := d.MustRun(t, "--socket", socket, "key", "csr", "www"); !strings.Contains(out, "CERTIFICATE REQUEST") || connections.Load() != 1 {
 		t.Errorf("%d connections gave:\n%s", connections.Load(), out)
 	}
-	if r := d.Run("key", "csr", "secret"); r.Code != exitFailure || !strings.Contains(r.Stderr, "needs an RSA or ECDSA key") {
+	if r := d.Run("key", "csr", "secret"); r.Code != exitFailure || !strings.Contains(r.Stderr, "needs an RSA, ECDSA, Ed25519 or ML-DSA key") {
 		t.Errorf("with a secret key: exit %d: %s", r.Code, r.Stderr)
 	}
 	relay.Close()

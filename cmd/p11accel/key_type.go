@@ -49,9 +49,9 @@ func splitKeyType(text string) (t op.KeyType, size string, ok bool) {
 			return t, size, true
 		}
 		switch t, ok := op.ParseKeyType(name); {
-		case ok && t.Curve() == nil:
+		case ok && t.Curve() == nil && !t.Seeded():
 			return t, size, true
-		case ok && size == "": // a curve's name says its size
+		case ok && size == "": // the name says its size
 			return t, strconv.Itoa(t.Info().DefaultBits), true
 		}
 	}

@@ -56,6 +56,10 @@ func routineFor(a op.Algorithm, info op.Info) routine {
 	switch {
 	case a == op.ECDSA:
 		return runECDSA
+	case a == op.ECDH:
+		return runECDH
+	case info.SignatureSize > 0:
+		return runSeeded
 	case a == op.RAND:
 		return runRandom
 	case info.Mode == op.ModeGCM && info.Secret == op.KeyAES:
@@ -94,6 +98,8 @@ func (p *Provider) Load(_ context.Context, source provider.KeySource) (provider.
 		return p.loadRSA(*material)
 	case t.Algorithm() == op.ECDSA:
 		return loadECDSA(*material)
+	case t.Seeded():
+		return loadSeeded(*material)
 	case t.Secret():
 		return &secretKey{facts: factsOf(*material), bytes: material.Private[0]}, nil
 	}

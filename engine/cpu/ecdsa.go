@@ -1,6 +1,7 @@
 package cpu
 
 import (
+	"crypto/ecdh"
 	"crypto/ecdsa"
 	"crypto/elliptic"
 	"crypto/rand"
@@ -17,6 +18,8 @@ type ecdsaKey struct {
 	facts
 	public *ecdsa.PublicKey
 	signer signer // nil for a public key
+	// agreer is made at its first use, since most keys only sign.
+	agreer func() (*ecdh.PrivateKey, error)
 }
 
 // A signer holds a private key in Go's code or in libcrypto's.
@@ -105,6 +108,7 @@ func loadECDSA(material op.Key) (provider.Key, error) {
 		if err != nil {
 			return nil, err
 		}
+		k.agreer = sync.OnceValues(private.(*ecdsa.PrivateKey).ECDH)
 		if k.signer, err = newSigner(private.(*ecdsa.PrivateKey)); err != nil {
 			return nil, err
 		}
@@ -127,4 +131,19 @@ func runECDSA(t *provider.Task, _ op.Info) error {
 		return op.ErrBadSignature.Errorf("the signature does not verify")
 	}
 	return nil
+}
+
+func runECDH(t *provider.Task, _ op.Info) error {
+	private, err := t.Key.(*ecdsaKey).agreer()
+	if err != nil {
+		return err
+	}
+	peer, err := private.Curve().NewPublicKey(t.Input)
+	if err != nil {
+		return op.ErrInvalid.Errorf("the peer's point is not on the key's curve")
+	}
+	secret, err := private.ECDH(peer)
+	defer clear(secret)
+	copy(room(t, len(secret)), secret)
+	return err
 }

@@ -7,9 +7,10 @@ import (
 
 	"github.com/p11accel/p11accel/engine/op"
 	"github.com/p11accel/p11accel/engine/provider"
+	"github.com/p11accel/p11accel/engine/seeded"
 )
 
-// Generate makes an RSA, ECDSA or secret key.
+// Generate makes a key of any type but DSA and DH.
 func Generate(spec provider.KeySpec) (op.Key, error) {
 	switch {
 	case spec.Type == op.KeyRSA:
@@ -25,6 +26,8 @@ func Generate(spec provider.KeySpec) (op.Key, error) {
 			return op.Key{}, err
 		}
 		return op.FromPrivate(private)
+	case spec.Type.Seeded():
+		return seeded.Generate(spec.Type)
 	case spec.Type.Secret():
 		secret := make([]byte, spec.Bits/8)
 		rand.Read(secret)

@@ -105,13 +105,22 @@ func parsePublic(der []byte) (op.Key, bool) {
 	if !ok {
 		return op.Key{}, false
 	}
+	if t, ok := seededType(info.Algorithm); ok {
+		k := op.Key{Type: t, Bits: info.Key.BitLength, Public: [][]byte{info.Key.Bytes}}
+		return k, t.Takes(k.Bits)
+	}
 	switch oid := info.Algorithm.Algorithm; {
-	case oid.Equal(oidRSA):
+	case oid.Equal(oidRSA), oid.Equal(oidRSAPSS):
 		k, ok := decode[struct{ N, E *big.Int }](info.Key.Bytes)
 		if !ok {
 			return op.Key{}, false
 		}
-		return op.Key{Type: op.KeyRSA, Bits: k.N.BitLen(), Public: parts(k.N, k.E)}, true
+		key := op.Key{Type: op.KeyRSA, Bits: k.N.BitLen(), Public: parts(k.N, k.E)}
+		if oid.Equal(oidRSA) {
+			return key, true
+		}
+		key, err := restrict(key, info.Algorithm.Parameters.FullBytes)
+		return key, err == nil
 	case oid.Equal(oidEC):
 		// crypto/x509 takes only whole points. It also finds out which curve is the right one.
 		for _, t := range op.KeyTypes() {

@@ -23,7 +23,7 @@ var (
 )
 
 var otherAlgorithms = map[string]string{
-	"1.3.101.110": "X25519", "1.3.101.111": "X448", "1.3.101.112": "Ed25519", "1.3.101.113": "Ed448",
+	"1.3.101.110": "X25519", "1.3.101.111": "X448", "1.3.101.113": "Ed448",
 }
 
 // maxBits bounds the arithmetic that a damaged file can ask for.
@@ -99,6 +99,9 @@ var errCurve = op.ErrUnsupported.Errorf("the EC key is damaged or not on a named
 
 func fromPKCS8(info privateKeyInfo, der []byte) (op.Key, error) {
 	parameters := info.Algorithm.Parameters.FullBytes
+	if t, ok := seededType(info.Algorithm); ok {
+		return fromSeeded(t, info.Key)
+	}
 	switch oid := info.Algorithm.Algorithm; {
 	case oid.Equal(oidRSA):
 		if k, ok := decode[rsaKey](info.Key); ok {
@@ -121,13 +124,19 @@ func fromPKCS8(info privateKeyInfo, der []byte) (op.Key, error) {
 			return op.Key{Type: op.KeyDH, Bits: group.P.BitLen(), Public: parts(group.P, group.G), Private: parts(x)}, nil
 		}
 	case oid.Equal(oidRSAPSS):
-		return op.Key{}, op.ErrUnsupported.Errorf("keys restricted to RSA-PSS are not supported: use an ordinary RSA key, which also makes PSS signatures")
+		if k, ok := decode[rsaKey](info.Key); ok {
+			key, err := fromRSA(k)
+			if err != nil {
+				return op.Key{}, err
+			}
+			return restrict(key, parameters)
+		}
 	default:
 		name, known := otherAlgorithms[oid.String()]
 		if !known {
 			name = oid.String()
 		}
-		return op.Key{}, op.ErrUnsupported.Errorf("keys of type %.60s are not supported: use RSA or ECDSA", name)
+		return op.Key{}, op.ErrUnsupported.Errorf("keys of type %.60s are not supported: use RSA, ECDSA, Ed25519 or ML-DSA", name)
 	}
 	return op.Key{}, errUnrecognised
 }

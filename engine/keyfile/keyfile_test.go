@@ -180,8 +180,7 @@ func TestWhatIsNotAKeyIsNamed(t *testing.T) {
 		"ecparam -name prime256v1":                             "parameters",
 		"ecparam -genkey -name secp256k1":                      "P-256, P-384 or P-521",
 		"ecparam -genkey -name secp224r1":                      "P-256, P-384 or P-521",
-		"genpkey -algorithm ed25519":                           "Ed25519",
-		"genpkey -algorithm rsa-pss -pkeyopt bits:1024":        "RSA-PSS",
+		"genpkey -algorithm ed448":                             "Ed448",
 		"pkcs12 -export -in cert -inkey key -passout pass:abc": "PKCS#12",
 		"rand 32": "give its type",
 	} {

@@ -20,7 +20,7 @@ const referenceVersion = 1
 // Marshal returns k as PEM that [Read] takes back with no options: PKCS#8 for
 // a private key, and a block of p11accel's own for a secret one.
 func Marshal(k op.Key) ([]byte, error) {
-	label, marshal := "PRIVATE KEY", marshalPKCS8
+	label, marshal := "PRIVATE KEY", PKCS8
 	if k.Type.Secret() {
 		label, marshal = secretLabel, marshalSecret
 	}
@@ -51,15 +51,19 @@ func SPKI(k op.Key) ([]byte, error) {
 	if err != nil {
 		return nil, err
 	}
-	if k.Type != op.KeyDSA {
-		return x509.MarshalPKIXPublicKey(public)
+	switch n := numbers(k.Public); {
+	case k.Type.Seeded():
+		return marshalPublic(seededAlgorithm(k.Type), k.Public[0])
+	case k.Type == op.KeyRSA:
+		return marshalPublic(rsaAlgorithm(k), encode(n[:2]))
+	case k.Type == op.KeyDSA:
+		return marshalPublic(algorithm(oidDSA, encode(dsaParameters{P: n[0], Q: n[1], G: n[2]})), encode(n[3]))
 	}
-	n := numbers(k.Public)
-	y := encode(n[3])
-	return asn1.Marshal(publicKeyInfo{
-		Algorithm: algorithm(oidDSA, encode(dsaParameters{P: n[0], Q: n[1], G: n[2]})),
-		Key:       asn1.BitString{Bytes: y, BitLength: 8 * len(y)},
-	})
+	return x509.MarshalPKIXPublicKey(public)
+}
+
+func marshalPublic(id pkix.AlgorithmIdentifier, key []byte) ([]byte, error) {
+	return asn1.Marshal(publicKeyInfo{Algorithm: id, Key: asn1.BitString{Bytes: key, BitLength: 8 * len(key)}})
 }
 
 // MarshalReference returns the file that stands in for a named key in a
@@ -86,7 +90,8 @@ func marshalSecret(k op.Key) ([]byte, error) {
 	return encode(secretKey{Version: secretVersion, Type: k.Type.String(), Key: k.Private[0]}), nil
 }
 
-func marshalPKCS8(k op.Key) ([]byte, error) {
+// PKCS8 returns a private key as DER, which the caller wipes.
+func PKCS8(k op.Key) ([]byte, error) {
 	if k.Type.Algorithm() == op.ECDSA {
 		private, err := k.PrivateKey()
 		if err != nil {
@@ -94,7 +99,10 @@ func marshalPKCS8(k op.Key) ([]byte, error) {
 		}
 		return x509.MarshalPKCS8PrivateKey(private)
 	}
-	public, private := numbers(k.Public), numbers(k.Private)
+	if k.Type.Seeded() {
+		return marshalSeeded(k)
+	}
+	public, private := numbers(k.Unrestricted().Public), numbers(k.Private)
 	var info privateKeyInfo
 	switch {
 	case k.Type == op.KeyRSA && len(public) == 2 && len(private) >= 3:
@@ -102,7 +110,7 @@ func marshalPKCS8(k op.Key) ([]byte, error) {
 		if !ok {
 			return nil, incomplete(k)
 		}
-		info = privateKeyInfo{Algorithm: algorithm(oidRSA, asn1.NullBytes), Key: encode(key)}
+		info = privateKeyInfo{Algorithm: rsaAlgorithm(k), Key: encode(key)}
 	case k.Type == op.KeyDSA && len(public) == 4 && len(private) == 1:
 		group := encode(dsaParameters{P: public[0], Q: public[1], G: public[2]})
 		info = privateKeyInfo{Algorithm: algorithm(oidDSA, group), Key: encode(private[0])}

@@ -52,6 +52,11 @@ const (
 	HMACSHA256
 	HMACSHA384
 	HMACSHA512
+	Ed25519
+	MLDSA44
+	MLDSA65
+	MLDSA87
+	ECDH
 )
 
 // A Class groups the algorithms that take the same kind of request.
@@ -93,13 +98,20 @@ type Info struct {
 	IVSize    int     // for GCM, the usual size
 	BlockSize int     // 1 for modes that take any length
 	Hash      crypto.Hash
+
+	// These are for key pairs.
+	Private       Verb      // what the private half does; RSA's also decrypts
+	Borrows       Algorithm // whose keys it uses, if it has none of its own
+	SignatureSize int       // set if it signs a whole message, and not a digest
+	MaxContext    int       // of the context string that a signature may cover
+	TakesMu       bool      // [Mu] may stand in for the message and the context
 }
 
 var table = [...]Info{
-	RSA:   {Name: "RSA", Class: ClassPublicKey, Stat: "rsaprivate", PublicStat: "rsapublic"},
-	DSA:   {Name: "DSA", Class: ClassPublicKey, Stat: "dsasign", PublicStat: "dsaverify", Legacy: true},
-	DH:    {Name: "DH", Class: ClassPublicKey, Stat: "dhderive"},
-	ECDSA: {Name: "ECDSA", Class: ClassPublicKey, Stat: "ecdsasign", PublicStat: "ecdsaverify"},
+	RSA:   {Name: "RSA", Class: ClassPublicKey, Stat: "rsaprivate", PublicStat: "rsapublic", Private: Sign},
+	DSA:   {Name: "DSA", Class: ClassPublicKey, Stat: "dsasign", PublicStat: "dsaverify", Private: Sign, Legacy: true},
+	DH:    {Name: "DH", Class: ClassPublicKey, Stat: "dhderive", Private: Derive},
+	ECDSA: {Name: "ECDSA", Class: ClassPublicKey, Stat: "ecdsasign", PublicStat: "ecdsaverify", Private: Sign},
 	RAND:  {Name: "RAND", Class: ClassRandom, Stat: "rng"},
 
 	DESCBC:     des("DES-CBC", "des", KeyDES, 8, ModeCBC, 8),
@@ -134,6 +146,17 @@ var table = [...]Info{
 	HMACSHA256: hmac("SHA256", crypto.SHA256),
 	HMACSHA384: hmac("SHA384", crypto.SHA384),
 	HMACSHA512: hmac("SHA512", crypto.SHA512),
+
+	Ed25519: {Name: "Ed25519", Class: ClassPublicKey, Stat: "eddsasign", PublicStat: "eddsaverify", Private: Sign, SignatureSize: 64},
+	MLDSA44: mldsa("ML-DSA-44", 2420),
+	MLDSA65: mldsa("ML-DSA-65", 3309),
+	MLDSA87: mldsa("ML-DSA-87", 4627),
+	ECDH:    {Name: "ECDH", Class: ClassPublicKey, Stat: "ecdhderive", Private: Derive, Borrows: ECDSA},
+}
+
+func mldsa(name string, signatureSize int) Info {
+	return Info{Name: name, Class: ClassPublicKey, Stat: "mldsasign", PublicStat: "mldsaverify", Private: Sign,
+		SignatureSize: signatureSize, MaxContext: 255, TakesMu: true}
 }
 
 func des(name, stat string, key KeyType, keySize int, mode Mode, ivSize int) Info {
@@ -180,6 +203,12 @@ func (a Algorithm) Info() Info {
 		return Info{}
 	}
 	return table[a]
+}
+
+// Uses reports whether a works with key pairs of type t.
+func (a Algorithm) Uses(t KeyType) bool {
+	own := t.Algorithm()
+	return own != 0 && (own == a || own == a.Info().Borrows)
 }
 
 // Fits reports whether a cipher or HMAC can use a secret key. A key whose token

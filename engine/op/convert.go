@@ -1,14 +1,34 @@
 package op
 
 import (
+	"bytes"
 	"crypto"
 	"crypto/dsa" //nolint:staticcheck // DSA is offered under `legacy: true`
 	"crypto/ecdsa"
+	"crypto/ed25519"
 	"crypto/rsa"
 	"math/big"
 )
 
-// FromPublic converts an *rsa.PublicKey, *ecdsa.PublicKey or *dsa.PublicKey.
+// An MLDSAPublicKey is an ML-DSA public key, in the encoding of FIPS 204. The standard library has no type for one.
+type MLDSAPublicKey []byte
+
+// Bytes returns a copy of the encoding.
+func (k MLDSAPublicKey) Bytes() []byte { return bytes.Clone(k) }
+
+// Equal reports whether other is the same key, in this type or in an ML-DSA library's.
+func (k MLDSAPublicKey) Equal(other crypto.PublicKey) bool {
+	encoded, ok := other.(encodedKey)
+	return ok && bytes.Equal(k, encoded.Bytes())
+}
+
+// An encodedKey is a public or private key of an ML-DSA library.
+type encodedKey interface{ Bytes() []byte }
+
+const supportedPairs = "use RSA, ECDSA, Ed25519 or ML-DSA"
+
+// FromPublic converts an *rsa.PublicKey, *ecdsa.PublicKey, *dsa.PublicKey or
+// ed25519.PublicKey, or an ML-DSA key whose Bytes method gives its encoding.
 func FromPublic(public crypto.PublicKey) (Key, error) {
 	switch k := public.(type) {
 	case *rsa.PublicKey:
@@ -23,11 +43,21 @@ func FromPublic(public crypto.PublicKey) (Key, error) {
 			}
 		}
 		return Key{}, ErrUnsupported.Errorf("curve %s is not supported: use P-256, P-384 or P-521", k.Params().Name)
+	case ed25519.PublicKey:
+		return Key{Type: KeyEd25519, Bits: 8 * len(k), Public: [][]byte{bytes.Clone(k)}}, nil
+	case encodedKey:
+		encoding := k.Bytes()
+		for _, t := range []KeyType{KeyMLDSA44, KeyMLDSA65, KeyMLDSA87} {
+			if t.Takes(8 * len(encoding)) {
+				return Key{Type: t, Bits: 8 * len(encoding), Public: [][]byte{encoding}}, nil
+			}
+		}
 	}
-	return Key{}, ErrUnsupported.Errorf("keys of type %T are not supported: use RSA or ECDSA", public)
+	return Key{}, ErrUnsupported.Errorf("keys of type %T are not supported: %s", public, supportedPairs)
 }
 
-// FromPrivate converts an *rsa.PrivateKey, *ecdsa.PrivateKey or *dsa.PrivateKey.
+// FromPrivate converts an *rsa.PrivateKey, *ecdsa.PrivateKey, *dsa.PrivateKey or
+// ed25519.PrivateKey, or an ML-DSA crypto.Signer whose Bytes method gives its seed.
 func FromPrivate(private crypto.PrivateKey) (Key, error) {
 	switch k := private.(type) {
 	case *rsa.PrivateKey:
@@ -46,13 +76,38 @@ func FromPrivate(private crypto.PrivateKey) (Key, error) {
 		scalar, err := k.Bytes()
 		key.Private = [][]byte{scalar}
 		return key, err
+	case ed25519.PrivateKey:
+		if len(k) != ed25519.PrivateKeySize {
+			return Key{}, ErrInvalid.Errorf("an ed25519.PrivateKey has %d bytes, not %d", ed25519.PrivateKeySize, len(k))
+		}
+		key, err := FromPublic(k.Public())
+		key.Private = [][]byte{k.Seed()}
+		return key, err
+	case interface {
+		crypto.Signer
+		encodedKey
+	}:
+		key, err := FromPublic(k.Public())
+		if err == nil {
+			key.Private = [][]byte{k.Bytes()}
+		}
+		return key, err
 	}
-	return Key{}, ErrUnsupported.Errorf("keys of type %T are not supported: use RSA or ECDSA", private)
+	return Key{}, ErrUnsupported.Errorf("keys of type %T are not supported: %s", private, supportedPairs)
 }
 
-// PublicKey is the inverse of [FromPublic].
+// PublicKey is the inverse of [FromPublic]. The result has no place for a [PSSRule].
 func (k Key) PublicKey() (crypto.PublicKey, error) {
-	switch {
+	switch k = k.Unrestricted(); {
+	case k.Type.Seeded() && len(k.Public) == 1:
+		encoding := bytes.Clone(k.Public[0])
+		if !k.Type.Takes(8 * len(encoding)) {
+			return nil, ErrInvalid.Errorf("invalid %s public key: it has %d bytes, and needs %d", k.Type, len(encoding), k.Type.Info().MinBits/8)
+		}
+		if k.Type == KeyEd25519 {
+			return ed25519.PublicKey(encoding), nil
+		}
+		return MLDSAPublicKey(encoding), nil
 	case k.Type == KeyRSA && len(k.Public) == 2:
 		n := fromParts(k.Public)
 		if n[1].BitLen() > 62 {
@@ -75,8 +130,8 @@ func (k Key) PublicKey() (crypto.PublicKey, error) {
 	return nil, ErrInvalid.Errorf("a %s key with %d public parts has no public key", k.Type, len(k.Public))
 }
 
-// PrivateKey is the inverse of [FromPrivate]. It checks that an ECDSA scalar
-// belongs to its point; it neither validates nor precomputes an RSA key.
+// PrivateKey is the inverse of [FromPrivate]. It checks that the halves of an ECDSA or Ed25519
+// key belong together; it neither validates nor precomputes an RSA key. For ML-DSA, give the seed in Private to a library.
 func (k Key) PrivateKey() (crypto.PrivateKey, error) {
 	public, err := k.PublicKey()
 	if err != nil {
@@ -102,6 +157,16 @@ func (k Key) PrivateKey() (crypto.PrivateKey, error) {
 			}
 			return private, nil
 		}
+	case ed25519.PublicKey:
+		if len(k.Private) == 1 && len(k.Private[0]) == ed25519.SeedSize {
+			private := ed25519.NewKeyFromSeed(k.Private[0])
+			if !p.Equal(private.Public()) {
+				return nil, ErrInvalid.Errorf("invalid %s key: its private and public halves do not match", k.Type)
+			}
+			return private, nil
+		}
+	case MLDSAPublicKey:
+		return nil, ErrUnsupported.Errorf("the standard library has no type for a private %s key", k.Type)
 	}
 	return nil, ErrInvalid.Errorf("the %s key's private parts are missing or malformed", k.Type)
 }

@@ -7,16 +7,16 @@ import (
 	"strings"
 )
 
-// A Key is key material, as big-endian unsigned integers.
+// A Key is key material, as big-endian unsigned integers unless its type is [KeyType.Seeded].
 // Printing one shows its type and size only.
 type Key struct {
 	Type    KeyType
-	Bits    int // of the modulus, curve or secret
+	Bits    int // of the modulus, curve, public key or secret
 	Public  [][]byte
 	Private [][]byte // empty for a public key, and for a key that the caller only names
 }
 
-// Size returns the width in bytes of the key's modulus, field or secret.
+// Size returns the width in bytes of the key's modulus, field, public key or secret.
 func (k Key) Size() int { return (k.Bits + 7) / 8 }
 
 // PublicOnly returns k without its private parts.
@@ -26,9 +26,12 @@ func (k Key) PublicOnly() Key {
 }
 
 // SamePublic reports whether two keys have one type, size and public value,
-// whatever their leading zeros. It cannot tell two secret keys of one size apart.
+// whatever their numbers' leading zeros. A [PSSRule] is part of that value. It cannot tell two secret keys of one size apart.
 func (k Key) SamePublic(other Key) bool {
 	return k.Type == other.Type && k.Bits == other.Bits && slices.EqualFunc(k.Public, other.Public, func(a, b []byte) bool {
+		if k.Type.Seeded() {
+			return bytes.Equal(a, b)
+		}
 		return bytes.Equal(bytes.TrimLeft(a, "\x00"), bytes.TrimLeft(b, "\x00"))
 	})
 }
@@ -41,8 +44,11 @@ func (k Key) Wipe() {
 }
 
 func (k Key) String() string {
-	if k.Type.Curve() != nil || k.Type.Secret() && k.Bits == 0 {
+	if k.Type.Curve() != nil || k.Type.Seeded() || k.Type.Secret() && k.Bits == 0 {
 		return k.Type.String()
+	}
+	if _, restricted := k.PSS(); restricted {
+		return fmt.Sprintf("RSA-PSS-%d", k.Bits)
 	}
 	return fmt.Sprintf("%s-%d", k.Type, k.Bits)
 }
@@ -56,7 +62,7 @@ type Uses uint8
 // The uses.
 const (
 	UseSign    Uses = 1 << iota // signatures and HMAC
-	UseDecrypt                  // padded RSA decryption, DH, and ciphers in both directions
+	UseDecrypt                  // padded RSA decryption, DH, ECDH, and ciphers in both directions
 	UseRaw                      // the RSA private operation on any block
 
 	DefaultUses = UseSign | UseDecrypt
@@ -97,8 +103,8 @@ func (u Uses) String() string { return strings.Join(u.Names(), ", ") }
 // KeyInfo is what a caller may know about a named key.
 type KeyInfo struct {
 	Name string
-	// ID tells this key from any other that has had the name. For RSA and
-	// ECDSA it is the SHA-256 of SPKI.
+	// ID tells this key from any other that has had the name. It is the
+	// SHA-256 of SPKI, if there is one.
 	ID          []byte
 	Uses        Uses
 	Key         Key    // public parts only

@@ -3,6 +3,7 @@ package op
 import (
 	"crypto/elliptic"
 	"fmt"
+	"slices"
 	"strings"
 )
 
@@ -11,17 +12,21 @@ type KeyType uint8
 
 // The key types. The parts are listed as public; private.
 const (
-	KeyRSA  KeyType = iota + 1 // n, e; d, p, q, then any further primes
+	KeyRSA  KeyType = iota + 1 // n, e, and perhaps a [PSSRule]; d, p, q, then any further primes
 	KeyP256                    // uncompressed point; scalar
 	KeyP384
 	KeyP521
 	KeyDSA // p, q, g, y; x
 	KeyDH  // p, g; x
-	KeyAES // nothing; the key's bytes, as for all below
+	KeyAES // nothing; the key's bytes, as for the next four
 	KeyDES
 	KeyDES3
 	KeyRC4
 	KeyHMAC
+	KeyEd25519 // the public key's bytes; the seed, as for all below
+	KeyMLDSA44
+	KeyMLDSA65
+	KeyMLDSA87
 )
 
 // KeyTypeInfo describes a key type. Sizes are in bits.
@@ -31,6 +36,10 @@ type KeyTypeInfo struct {
 	Curve     elliptic.Curve
 	// PublicParts and PrivateParts count a whole key's parts. RSA may have more primes.
 	PublicParts, PrivateParts int
+	// SeedSize, in bytes, is set for a pair that is worked out from a seed. Its parts are
+	// strings of bytes, whose leading zeros count, and its size is that of its public part.
+	SeedSize int
+	OID      string // of such a pair, in key files and certificates
 
 	// The daemon takes keys from MinBits to MaxBits, in steps of StepBits.
 	MinBits, MaxBits, StepBits int
@@ -54,6 +63,17 @@ var keyTypes = [...]KeyTypeInfo{
 	KeyDES3: {Name: "3DES", PrivateParts: 1, MinBits: 192, MaxBits: 192, StepBits: 8, DefaultBits: 192, Legacy: true},
 	KeyRC4:  {Name: "RC4", PrivateParts: 1, MinBits: 8, MaxBits: 2048, StepBits: 8, DefaultBits: 128, Legacy: true},
 	KeyHMAC: {Name: "HMAC", PrivateParts: 1, MaxBits: 32768, StepBits: 8, DefaultBits: 512},
+
+	KeyEd25519: seeded(Ed25519, "1.3.101.112", 32),
+	KeyMLDSA44: seeded(MLDSA44, "2.16.840.1.101.3.4.3.17", 1312),
+	KeyMLDSA65: seeded(MLDSA65, "2.16.840.1.101.3.4.3.18", 1952),
+	KeyMLDSA87: seeded(MLDSA87, "2.16.840.1.101.3.4.3.19", 2592),
+}
+
+func seeded(a Algorithm, oid string, publicSize int) KeyTypeInfo {
+	bits := 8 * publicSize
+	return KeyTypeInfo{Name: a.String(), Algorithm: a, PublicParts: 1, PrivateParts: 1, SeedSize: 32, OID: oid,
+		MinBits: bits, MaxBits: bits, StepBits: 1, DefaultBits: bits}
 }
 
 func curve(c elliptic.Curve) KeyTypeInfo {
@@ -81,11 +101,17 @@ func ParseKeyType(name string) (KeyType, bool) {
 	return 0, false
 }
 
+// KeyTypes returns the types of key pair that a uses.
+func (a Algorithm) KeyTypes() []KeyType {
+	return slices.DeleteFunc(KeyTypes(), func(t KeyType) bool { return !a.Uses(t) })
+}
+
 // KeyType returns the type of key pair that a uses at this size. If a has
 // only one type, that is returned whatever the size.
 func (a Algorithm) KeyType(bits int) (KeyType, bool) {
-	for _, t := range KeyTypes() {
-		if info := t.row(); a != 0 && info.Algorithm == a && (info.MinBits != info.MaxBits || info.MinBits == bits) {
+	types := a.KeyTypes()
+	for _, t := range types {
+		if len(types) == 1 || t.Takes(bits) {
 			return t, true
 		}
 	}
@@ -114,6 +140,9 @@ func (t KeyType) Algorithm() Algorithm { return t.row().Algorithm }
 
 // Curve returns the curve of an ECDSA key type, or nil.
 func (t KeyType) Curve() elliptic.Curve { return t.row().Curve }
+
+// Seeded reports whether a pair of this type is worked out from a seed.
+func (t KeyType) Seeded() bool { return t.row().SeedSize > 0 }
 
 // Secret reports whether t is a type of secret key. An unknown type is not.
 func (t KeyType) Secret() bool { return t.row().Name != "" && t.row().Algorithm == 0 }

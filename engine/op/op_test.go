@@ -25,6 +25,7 @@ func TestEveryAlgorithmRowIsWhole(t *testing.T) {
 		switch info.Class {
 		case op.ClassPublicKey:
 			_, whole = a.KeyType(256)
+			whole = whole && info.Private != 0
 		case op.ClassRandom:
 			whole = info.Secret == 0
 		case op.ClassCipher:

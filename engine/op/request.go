@@ -10,15 +10,16 @@ type Verb uint8
 
 // The verbs.
 const (
-	Sign     Verb = iota + 1 // RSA, ECDSA, DSA
-	Verify                   // RSA, ECDSA, DSA
+	Sign     Verb = iota + 1 // RSA, ECDSA, DSA, Ed25519, ML-DSA
+	Verify                   // RSA, ECDSA, DSA, Ed25519, ML-DSA
 	Encrypt                  // RSA, ciphers
 	Decrypt                  // RSA, ciphers
-	Derive                   // DH
+	Derive                   // DH, ECDH
 	Digest                   // digests and HMAC
 	Generate                 // RAND
 	// Prehash is Digest for a message that is about to be signed or verified. The
 	// daemon's own processor does it, and it counts as no provider's work.
+	// With ML-DSA and a key, it gives the message's [Mu].
 	Prehash
 )
 
@@ -50,10 +51,21 @@ func (p Padding) String() string {
 // fits and verifies a salt of any length.
 const SaltAuto = -1
 
+// Deterministic as the Size of an ML-DSA request signs with no randomness.
+const Deterministic = 1
+
 // Limits on one request, in bytes.
 const (
-	MaxGCM    = 16 << 20 // GCM input, which cannot be streamed
-	MaxRandom = 1 << 20  // random bytes
+	MaxGCM     = 16 << 20 // GCM input, which cannot be streamed
+	MaxRandom  = 1 << 20  // random bytes
+	MaxMessage = 1 << 20  // a message that is signed or verified whole
+)
+
+// Mu, as the Hash of an ML-DSA signature, says that Input is FIPS 204's message representative, of MuSize bytes. It
+// covers the public key, the context and a message of any length. The number is the one that Go 1.27 gives crypto.MLDSAMu.
+const (
+	Mu     crypto.Hash = 20
+	MuSize             = 64
 )
 
 // A Request is one operation, less the key that it runs on.
@@ -64,17 +76,17 @@ type Request struct {
 	Padding   Padding
 
 	// Hash made the digest that an RSA signature covers, or is OAEP's hash.
-	// With PadPKCS1, zero signs Input as it is.
+	// With PadPKCS1, zero signs Input as it is. For ML-DSA it is zero or [Mu].
 	Hash crypto.Hash
 	// MGFHash is the hash in PSS's or OAEP's mask function. Zero means Hash.
 	MGFHash crypto.Hash
 	// Size is the length of a PSS salt, of the GCM tag to make, or of the
-	// random bytes wanted.
+	// random bytes wanted. For ML-DSA it is zero or [Deterministic].
 	Size int
 
-	// Input is the digest, block, message or ciphertext, or the peer's DH value.
+	// Input is the digest, block, message or ciphertext, or the peer's DH value or ECDH point.
 	Input []byte
-	// Extra is OAEP's label or GCM's additional data. For PadTLS it is the
+	// Extra is OAEP's label, GCM's additional data or ML-DSA's context. For PadTLS it is the
 	// two-byte version the secret must start with, then optionally a second.
 	Extra []byte
 	IV    []byte

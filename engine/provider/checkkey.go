@@ -8,6 +8,7 @@ import (
 
 	"github.com/p11accel/p11accel/engine/keyfile"
 	"github.com/p11accel/p11accel/engine/op"
+	"github.com/p11accel/p11accel/engine/seeded"
 )
 
 // A pairCheck is what differs between the kinds of key pair.
@@ -19,10 +20,19 @@ type pairCheck struct {
 }
 
 var pairChecks = map[op.Algorithm]pairCheck{
-	op.RSA:   {measureModulus, nil, hasPublicKey, checkRSA},
-	op.ECDSA: {measureCurve, completePoint, hasPublicKey, hasPrivateKey},
+	op.RSA:   {measureModulus, nil, checkPublicRSA, checkRSA},
+	op.ECDSA: {measureFixed, completePoint, hasPublicKey, hasPrivateKey},
 	op.DSA:   {measureModulus, completeDSA, checkDSA, hasPrivateKey},
 	op.DH:    {measureModulus, nil, checkDH, checkDH},
+}
+
+// pairCheckFor reports false for a type that has no checks.
+func pairCheckFor(t op.KeyType) (pairCheck, bool) {
+	if t.Seeded() {
+		return pairCheck{measureFixed, seeded.Complete, hasPublicKey, seeded.Check}, true
+	}
+	c, known := pairChecks[t.Algorithm()]
+	return c, known
 }
 
 // CheckKey validates a key from outside, and returns a copy with its size
@@ -33,7 +43,8 @@ func CheckKey(k op.Key, legacy bool) (op.Key, error) {
 	}
 	checked, err := CheckParsed(k, legacy)
 	if err == nil && len(checked.Private) > 0 && !checked.Type.Secret() {
-		if err = pairChecks[checked.Type.Algorithm()].private(checked); err != nil {
+		c, _ := pairCheckFor(checked.Type)
+		if err = c.private(checked); err != nil {
 			checked.Wipe()
 			return op.Key{}, err
 		}
@@ -46,7 +57,10 @@ func CheckKey(k op.Key, legacy bool) (op.Key, error) {
 func CheckParsed(k op.Key, legacy bool) (op.Key, error) {
 	checked := op.Key{Type: k.Type}
 	for _, part := range k.Public {
-		checked.Public = append(checked.Public, bytes.Clone(trimZeros(part)))
+		if !k.Type.Seeded() {
+			part = trimZeros(part)
+		}
+		checked.Public = append(checked.Public, bytes.Clone(part))
 	}
 	for _, part := range k.Private {
 		checked.Private = append(checked.Private, bytes.Clone(part))
@@ -71,7 +85,7 @@ func checkSecret(k *op.Key, legacy bool) error {
 }
 
 func checkPair(k *op.Key, legacy bool) (err error) {
-	c, known := pairChecks[k.Type.Algorithm()]
+	c, known := pairCheckFor(k.Type)
 	if !known {
 		return op.ErrUnsupported.Errorf("%s is unknown to this daemon", k.Type)
 	}
@@ -130,7 +144,7 @@ func CheckOffered(k op.Key, legacy bool) error {
 
 func trimZeros(number []byte) []byte { return bytes.TrimLeft(number, "\x00") }
 
-func measureCurve(k op.Key) (int, error) { return k.Type.Info().MaxBits, nil }
+func measureFixed(k op.Key) (int, error) { return k.Type.Info().MaxBits, nil }
 
 func measureModulus(k op.Key) (int, error) {
 	for _, parts := range [][][]byte{k.Public, k.Private} {
@@ -151,6 +165,15 @@ func hasPublicKey(k op.Key) error {
 func hasPrivateKey(k op.Key) error {
 	_, err := k.PrivateKey()
 	return err
+}
+
+func checkPublicRSA(k op.Key) error {
+	if rule, restricted := k.PSS(); restricted {
+		if err := keyfile.CheckPSSRule(rule, k.Bits); err != nil {
+			return err
+		}
+	}
+	return hasPublicKey(k)
 }
 
 func checkRSA(k op.Key) error {

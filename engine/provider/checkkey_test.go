@@ -8,7 +8,7 @@ import (
 
 func TestEveryKeyTypeHasItsChecks(t *testing.T) {
 	for _, kind := range op.KeyTypes() {
-		if _, ok := pairChecks[kind.Algorithm()]; ok == kind.Secret() {
+		if _, ok := pairCheckFor(kind); ok == kind.Secret() {
 			t.Errorf("%s: checks for a pair: %v", kind, ok)
 		}
 	}

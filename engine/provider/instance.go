@@ -112,7 +112,7 @@ func (p *Instance) Load(ctx context.Context, source KeySource) (Key, KeyFacts, e
 		return nil, KeyFacts{}, err
 	}
 	defer p.Leave()
-	key, err := p.provider.Load(ctx, source)
+	key, err := p.provider.Load(ctx, source.unrestricted())
 	if err != nil {
 		return nil, KeyFacts{}, checkError(err, 0)
 	}

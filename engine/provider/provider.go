@@ -21,6 +21,8 @@ import (
 //     the modulus. Only a key without [Raw] gets other forms (see [Forms]).
 //   - ECDSA and DSA: Sign or Verify a digest already cut to the order's width.
 //   - DH: Derive from a full-width peer value.
+//   - ECDH: Derive from an uncompressed point that is on the curve.
+//   - Ed25519 and ML-DSA: Sign or Verify a whole message. Only a provider on the host gets [op.Mu].
 //   - ECB, CBC and CTR: no padding, and whole blocks except at the end of CTR.
 //     The low 32 bits of a CTR counter do not wrap within one task.
 //   - GCM: the whole message, with a tag of 12 to 16 bytes.
@@ -99,6 +101,7 @@ type KeySource struct {
 	// Material is a validated key to hold in memory or as a session object.
 	// It has no private parts if only public operations are wanted.
 	// The provider may keep it until the key is closed, and does not change it.
+	// It has no [op.PSSRule], which is for the daemon to enforce.
 	Material *op.Key
 	// Locator finds a key that the provider stores, such as a pkcs11: URI.
 	Locator string
@@ -107,6 +110,13 @@ type KeySource struct {
 	MaxAge time.Duration
 	// Generate asks for a throwaway key, gone when it is closed.
 	Generate *KeySpec
+}
+
+func (s KeySource) unrestricted() KeySource {
+	if s.Material != nil {
+		s.Material = new(s.Material.Unrestricted())
+	}
+	return s
 }
 
 // A KeySpec describes a key to generate.

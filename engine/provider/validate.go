@@ -76,7 +76,7 @@ func checkFacts(source KeySource, given KeyFacts) (facts KeyFacts, err error) {
 	case len(k.Private) > 0 || len(given.Mark) > maxMark:
 		err = op.ErrFailed.Errorf("it has parts that no description has")
 	case source.Material != nil:
-		if facts.Public = source.Material.PublicOnly(); !k.SamePublic(facts.Public) {
+		if facts.Public = source.Material.PublicOnly(); !k.SamePublic(facts.Public.Unrestricted()) {
 			err = op.ErrFailed.Errorf("it is not the key that was sent")
 		}
 	case source.Generate != nil && k.Type != source.Generate.Type:

@@ -27,7 +27,7 @@ func (w Workload) Stat() string {
 
 func (w Workload) String() string {
 	name := w.Algorithm.String()
-	if w.Bits > 0 {
+	if w.Bits > 0 && w.Algorithm.Info().SignatureSize == 0 { // or else the name says the size
 		name = fmt.Sprintf("%s-%d", name, w.Bits)
 	}
 	if w.Public {

@@ -24,6 +24,9 @@ func oaepOf(r *op.Request) pad.OAEP {
 func (rsaScheme) accept(o *Operation) (bool, error) {
 	size := o.Grant.Key.Public.Size()
 	o.block = slices.Grow(o.block[:0], size)[:size]
+	if err := keepToRule(o); err != nil {
+		return false, err
+	}
 	switch r := &o.Request; r.Verb {
 	case op.Sign:
 		return false, acceptSign(o)

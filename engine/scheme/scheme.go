@@ -32,10 +32,16 @@ func schemeFor(a op.Algorithm, info *op.Info) scheme {
 		return dsaScheme{}
 	case op.DH:
 		return dhScheme{}
+	case op.ECDH:
+		return ecdhScheme{}
 	case op.RAND:
 		return randomScheme{}
 	}
 	switch info.Class {
+	case op.ClassPublicKey:
+		if info.SignatureSize > 0 {
+			return messageScheme{}
+		}
 	case op.ClassDigest, op.ClassMAC:
 		return statefulScheme{}
 	case op.ClassCipher:
@@ -105,8 +111,11 @@ func (o *Operation) Accept() (done bool, err error) {
 	o.Work = provider.Workload{Algorithm: r.Algorithm}
 	switch info.Class {
 	case op.ClassPublicKey:
-		if key == nil || key.Public.Type.Algorithm() != r.Algorithm {
-			return false, op.ErrInvalid.Errorf("%s needs the handle of a key for %[1]s", r.Algorithm)
+		if err := o.checkPair(); err != nil {
+			return false, err
+		}
+		if r.Verb == op.Prehash && info.TakesMu {
+			return true, o.hashToMu()
 		}
 		if o.Work.Bits, o.Work.Public = key.Public.Bits, r.Verb.Public(); !o.Work.Public && key.PublicOnly() {
 			return false, op.ErrInvalid.Errorf("cannot %s with a public key", r.Verb)
@@ -117,6 +126,13 @@ func (o *Operation) Accept() (done bool, err error) {
 		o.Bulk, o.Bytes = true, len(r.Input)
 	}
 	return o.scheme.accept(o)
+}
+
+func (o *Operation) checkPair() error {
+	if key := o.Grant.Key; key == nil || !o.Request.Algorithm.Uses(key.Public.Type) {
+		return op.ErrInvalid.Errorf("%s needs the handle of a key for %[1]s", o.Request.Algorithm)
+	}
+	return nil
 }
 
 // Prepare makes o.Task, for a provider to run.

@@ -1,6 +1,7 @@
 package scheme
 
 import (
+	"cmp"
 	"fmt"
 
 	"github.com/p11accel/p11accel/engine/op"
@@ -37,4 +38,31 @@ func checkSignable(o *Operation) error {
 
 func (o *Operation) errCouldDecrypt(what string) error {
 	return op.ErrDenied.Errorf("key %q is for %s only, and signing %s could decrypt: add `decrypt` or `raw` to its `uses` to allow this", o.Grant.Name(), o.Grant.Uses, what)
+}
+
+// keepToRule holds a key that is restricted to PSS to that, whatever its uses.
+func keepToRule(o *Operation) error {
+	r, key := &o.Request, o.Grant.Key.Public
+	rule, restricted := key.PSS()
+	if !restricted {
+		return nil
+	}
+	if r.Verb == op.Sign && r.Padding == op.PadPSS {
+		pss, err := pssOf(r).Resolve(key.Bits, r.Input)
+		if err != nil {
+			return err
+		}
+		r.Size = pss.Salt
+	}
+	if !rule.Allows(r) {
+		return op.ErrDenied.Errorf("the key is restricted to %s, so it cannot %s with %s", rule, r.Verb, describePadding(r))
+	}
+	return nil
+}
+
+func describePadding(r *op.Request) string {
+	if r.Padding != op.PadPSS {
+		return r.Padding.String() + " padding"
+	}
+	return fmt.Sprintf("%s, MGF1 with %s and a salt of %d bytes", r.Hash, cmp.Or(r.MGFHash, r.Hash), r.Size)
 }

@@ -3,15 +3,17 @@ package scheme
 import (
 	"bytes"
 	"context"
+	"crypto/sha3"
 
 	"github.com/p11accel/p11accel/engine/op"
 	"github.com/p11accel/p11accel/engine/provider"
 )
 
-// A Stream is what a cipher, digest or HMAC carries from one piece to the next. It must be closed.
+// A Stream is what a cipher, digest, HMAC or mu carries from one piece to the next. It must be closed.
 type Stream struct {
 	request op.Request
-	chain   // for block ciphers
+	chain               // for block ciphers
+	mu      *sha3.SHAKE // for ML-DSA
 
 	// For the rest, once a provider has had a piece.
 	state provider.Stream
@@ -22,6 +24,9 @@ type Stream struct {
 // OpenStream is [Operation.Accept] for a request whose input will come in pieces.
 func (o *Operation) OpenStream() (*Stream, error) {
 	r := o.Request
+	if r.Verb == op.Prehash && r.Algorithm.Info().TakesMu {
+		return o.openMu()
+	}
 	switch schemeFor(r.Algorithm, new(r.Algorithm.Info())).(type) {
 	case blockScheme, statefulScheme:
 	default:
@@ -36,6 +41,9 @@ func (o *Operation) OpenStream() (*Stream, error) {
 	return s, nil
 }
 
+// NeedsProvider is false for a stream that the daemon computes itself.
+func (s *Stream) NeedsProvider() bool { return s.mu == nil }
+
 func newStream(r op.Request) *Stream {
 	r.IV, r.Secret = bytes.Clone(r.IV), bytes.Clone(r.Secret)
 	return &Stream{request: r}
@@ -44,6 +52,9 @@ func newStream(r op.Request) *Stream {
 // Copy returns a second stream in the same state.
 func (s *Stream) Copy(ctx context.Context) (*Stream, error) {
 	twin := newStream(s.request)
+	if s.mu != nil {
+		twin.mu = new(*s.mu)
+	}
 	if twin.chain, twin.fed = s.chain, s.fed; s.state != nil {
 		state, err := s.site.Provider.CopyStream(ctx, s.state)
 		if err != nil {

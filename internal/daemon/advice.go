@@ -10,7 +10,7 @@ import (
 // flags is the policy that libraries are told, when they connect and when they ask for advice.
 // Read it before the algorithms, so that a list which lacks a provider's is never called settled.
 func (d *daemon) flags(cfg *config.Config) ipc.Flags {
-	flags := ipc.Prehash | ipc.Advises
+	flags := ipc.Prehash | ipc.Advises | ipc.MakesPairs
 	if cfg.RequireHardware {
 		flags |= ipc.RequireHardware
 	}

@@ -16,6 +16,7 @@ import (
 type connection struct {
 	daemon  *daemon
 	session *engine.Session
+	takes   ipc.Takes
 }
 
 // Connect implements [server.Handler].
@@ -35,7 +36,7 @@ func (d *daemon) Connect(peer server.Peer) (server.Session, ipc.Welcome, error) 
 	if err != nil {
 		return nil, welcome, err
 	}
-	return &connection{d, session}, welcome, nil
+	return &connection{d, session, peer.Takes}, welcome, nil
 }
 
 func (c *connection) Start(w *server.Work) {
@@ -56,8 +57,9 @@ func (c *connection) Answer(ctx context.Context, request ipc.Request) (ipc.Messa
 func (c *connection) answer(ctx context.Context, request ipc.Request) (ipc.Message, error) {
 	switch r := request.(type) {
 	case *ipc.OpenKey:
-		id, info, err := c.session.OpenKey(ctx, r.Name, r.ID)
-		return &ipc.OpenedKey{Handle: id, Info: info}, err
+		return c.openKey(ctx, r)
+	case *ipc.MakePair:
+		return c.daemon.makePair(r)
 	case *ipc.LoadKey:
 		return handle(c.session.LoadKey(ctx, r.Key))
 	case *ipc.Release:
@@ -81,11 +83,20 @@ func (c *connection) answer(ctx context.Context, request ipc.Request) (ipc.Messa
 
 func handle(id uint32, err error) (ipc.Message, error) { return &ipc.Handle{Value: id}, err }
 
+func (c *connection) openKey(ctx context.Context, r *ipc.OpenKey) (ipc.Message, error) {
+	id, info, err := c.session.OpenKey(ctx, r.Name, r.ID)
+	if err == nil && !c.takes.Key(info.Key) {
+		_ = c.session.Release(id) // it has just been opened
+		return nil, op.ErrUnsupported.Errorf("key %q is %s, which this program's p11accel library is too old for: upgrade the library, and restart the program", r.Name, info.Key)
+	}
+	return &ipc.OpenedKey{Handle: id, Info: info}, err
+}
+
 func (c *connection) listKeys() *ipc.KeyList {
 	<-c.daemon.settled
 	list := new(ipc.KeyList)
 	for _, k := range c.daemon.engine.Keys.List(c.session.Caller()) {
-		if k.Info.ID != nil {
+		if k.Info.ID != nil && c.takes.Key(k.Info.Key) {
 			list.Keys = append(list.Keys, k.Info)
 		}
 	}

@@ -70,10 +70,14 @@ func exercise(ctx context.Context, probe engine.Probe, handle uint32, public op.
 	return refusal
 }
 
-// trialSignature signs a message that says what it is.
+// trialMessage says what it is.
+func trialMessage() []byte {
+	return fmt.Appendf(nil, "p11accel is trying this key. This message means nothing else. %x", randomBytes(16))
+}
+
 func trialSignature(a op.Algorithm, padding op.Padding, h crypto.Hash) op.Request {
 	sum := h.New()
-	fmt.Fprintf(sum, "p11accel is trying this key. This message means nothing else. %x", randomBytes(16))
+	sum.Write(trialMessage())
 	r := op.Request{Algorithm: a, Verb: op.Sign, Padding: padding, Hash: h, Input: sum.Sum(nil)}
 	if padding == op.PadPSS {
 		r.Size = h.Size()
@@ -85,15 +89,21 @@ func trialSignature(a op.Algorithm, padding op.Padding, h crypto.Hash) op.Reques
 // them. A provider need offer only one of them, and may tie a key to one hash.
 func trialsOf(k op.Key) (trials []op.Request) {
 	hashes := []crypto.Hash{crypto.SHA256, crypto.SHA384, crypto.SHA512}
+	if k.Type.Seeded() {
+		return []op.Request{{Algorithm: k.Type.Algorithm(), Verb: op.Sign, Input: trialMessage()}}
+	}
 	switch a := k.Type.Algorithm(); a {
 	case op.RSA:
+		if rule, restricted := k.PSS(); restricted {
+			return trialsUnder(rule, hashes)
+		}
 		for _, h := range hashes {
 			trials = append(trials, trialSignature(a, op.PadPKCS1, h), trialSignature(a, op.PadPSS, h))
 		}
 		return append(trials, trialDecryptions(k)...)
 	case op.ECDSA:
 		fitting := slices.IndexFunc(hashes, func(h crypto.Hash) bool { return 8*h.Size() >= min(k.Bits, 512) })
-		return []op.Request{trialSignature(a, op.PadNone, hashes[fitting])}
+		return []op.Request{trialSignature(a, op.PadNone, hashes[fitting]), {Algorithm: op.ECDH, Verb: op.Derive, Input: k.Public[0]}}
 	case op.DSA:
 		return []op.Request{trialSignature(a, op.PadNone, crypto.SHA256)}
 	case op.DH:
@@ -107,6 +117,18 @@ func trialsOf(k op.Key) (trials []op.Request) {
 			}
 			trials = append(trials, r)
 		}
+	}
+	return trials
+}
+
+func trialsUnder(rule op.PSSRule, hashes []crypto.Hash) (trials []op.Request) {
+	if rule.Hash != 0 {
+		hashes = []crypto.Hash{rule.Hash}
+	}
+	for _, h := range hashes {
+		r := trialSignature(op.RSA, op.PadPSS, h)
+		r.MGFHash, r.Size = rule.MGFHash, max(r.Size, int(rule.MinSalt))
+		trials = append(trials, r)
 	}
 	return trials
 }

@@ -69,7 +69,7 @@ func New(ctx context.Context, conn *net.UnixConn, client string) (*Link, error) 
 		return nil, err
 	}
 	go func() { l.fail(l.readReplies(l.raw)) }()
-	hello := &ipc.Hello{MinVersion: ipc.MinVersion, MaxVersion: ipc.MaxVersion, Client: client, Takes: ipc.TakesChains}
+	hello := &ipc.Hello{MinVersion: ipc.MinVersion, MaxVersion: ipc.MaxVersion, Client: client, Takes: ipc.TakesChains | ipc.TakesAnyKey}
 	if err := l.Call(ctx, hello, &l.Welcome); err != nil {
 		l.Close()
 		return nil, err

@@ -50,11 +50,14 @@ func (c *conn) answerInTurn(header ipc.Header, cost charge, request ipc.Request)
 	}
 	user.answering.Add(-1)
 	c.finished(header, cost, reply, err)
+	if pair, ok := reply.(*ipc.Pair); ok {
+		pair.Key.Wipe()
+	}
 }
 
 func (c *conn) greet(header ipc.Header, hello *ipc.Hello) error {
 	c.mu.Lock()
-	c.peer.Client = hello.Client[:min(len(hello.Client), 32)]
+	c.peer.Client, c.peer.Takes = hello.Client[:min(len(hello.Client), 32)], hello.Takes
 	c.mu.Unlock()
 	c.takes = hello.Takes
 

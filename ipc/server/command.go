@@ -32,12 +32,12 @@ func (l *lane) wake() {
 
 func (l *lane) leave() { <-l.running }
 
-// laneFor returns nil for a request whose reply is small.
+// laneFor returns nil for a request whose reply is small and quick.
 func (u *usage) laneFor(t ipc.Type) *lane {
 	if t == ipc.TypeControl {
 		return &u.commands
 	}
-	if t == ipc.TypeListKeys {
+	if t == ipc.TypeListKeys || t == ipc.TypeMakePair { // a pair is small, but can take seconds to make
 		return &u.listings
 	}
 	return nil

@@ -12,6 +12,7 @@ type Peer struct {
 	UID    uint32
 	Groups []uint32 // primary and supplementary
 	Client string   // what it calls itself; untrusted
+	Takes  ipc.Takes
 }
 
 // A Handler gives meaning to requests.

@@ -23,7 +23,7 @@ func (p *policy) takes(t ipc.Type) bool {
 	switch t {
 	case ipc.TypeWorker, ipc.TypeBatch:
 		return p.worker
-	case ipc.TypeAdvise:
+	case ipc.TypeAdvise, ipc.TypeMakePair:
 		return !p.worker
 	}
 	return ipc.TypeHello <= t && t <= ipc.TypeControl

@@ -58,9 +58,10 @@ func fromIdentifier(name string) string {
 	return strings.ToUpper(wordBreak.ReplaceAllString(name, "${1}_$2"))
 }
 
-// fromTitle turns AES-128-CBC into AES128_CBC.
+// fromTitle turns AES-128-CBC into AES128_CBC, and ML-DSA-44 into MLDSA44.
 func fromTitle(name string) string {
-	return separators.ReplaceAllString(sizeBreak.ReplaceAllString(strings.ToUpper(name), "$1$2"), "_")
+	name = strings.Replace(strings.ToUpper(name), "ML-", "ML", 1)
+	return separators.ReplaceAllString(sizeBreak.ReplaceAllString(name, "$1$2"), "_")
 }
 
 // readEnums returns the enums by their Go type's name. Constants' names exist only in the source.
@@ -75,7 +76,7 @@ func readEnums(folder string) (map[string]enum, error) {
 		if !ok || !c.Exported() {
 			continue
 		}
-		if named, ok := c.Type().(*types.Named); ok && c.Val().Kind() == constant.Int {
+		if named, ok := c.Type().(*types.Named); ok && named.Obj().Pkg() == c.Pkg() && c.Val().Kind() == constant.Int {
 			value, _ := constant.Int64Val(c.Val())
 			kind := named.Obj().Name()
 			enums[kind] = append(enums[kind], member{prefix + fromIdentifier(name), int(value)})

@@ -22,9 +22,10 @@ type tables struct {
 	// Lists has the constants of the digests of fixed size, and of each mode's ciphers.
 	Lists map[string][]string
 
-	MaxKey, MaxBlock, MaxDigest, MaxCurveBits int
-	MaxGCM, MaxRandom, SaltAuto               int
-	curves                                    []string
+	MaxKey, MaxBlock, MaxDigest, MaxCurveBits           int
+	MaxGCM, MaxRandom, SaltAuto                         int
+	MaxSignature, MaxMessage, Mu, MuSize, Deterministic int
+	curves                                              []string
 }
 
 // A row is one element of a C array of structs.
@@ -50,7 +51,8 @@ func (r row) Fields() string {
 }
 
 func newTables(enums map[string]enum) (*tables, error) {
-	t := &tables{Enums: enums, Lists: map[string][]string{}, MaxGCM: op.MaxGCM, MaxRandom: op.MaxRandom, SaltAuto: op.SaltAuto}
+	t := &tables{Enums: enums, Lists: map[string][]string{}, MaxGCM: op.MaxGCM, MaxRandom: op.MaxRandom, SaltAuto: op.SaltAuto,
+		MaxMessage: op.MaxMessage, Mu: int(op.Mu), MuSize: op.MuSize, Deterministic: op.Deterministic}
 	for _, a := range op.Algorithms() {
 		if err := t.addAlgorithm(a, a.Info()); err != nil {
 			return nil, err
@@ -82,6 +84,12 @@ func (t *tables) addAlgorithm(a op.Algorithm, info op.Info) error {
 		r.set("digest_size", info.Hash.Size())
 	}
 	r.set("legacy", info.Legacy)
+	r.set("private_verb", t.Enums["Verb"].name(int(info.Private)))
+	r.set("borrows", t.Enums["Algorithm"].name(int(info.Borrows)))
+	r.set("signature_size", info.SignatureSize)
+	r.set("max_context", info.MaxContext)
+	r.set("takes_mu", info.TakesMu)
+	t.MaxSignature = max(t.MaxSignature, info.SignatureSize)
 	t.Algorithms = append(t.Algorithms, r)
 
 	if mode := t.Enums["Mode"].name(int(info.Mode)); mode != "" {
@@ -110,17 +118,31 @@ func (t *tables) addKeyType(kind op.KeyType, info op.KeyTypeInfo) error {
 		if err != nil {
 			return fmt.Errorf("%s: %w", info.Name, err)
 		}
-		var text strings.Builder
-		for _, b := range oid {
-			fmt.Fprintf(&text, `\x%02x`, b)
-		}
 		r.set("curve_bits", info.Curve.Params().BitSize)
-		r.set("curve", fmt.Sprintf(`{(const uint8_t *)"%s", %d}`, &text, len(oid)))
+		r.set("curve", cBytes(oid))
 		t.MaxCurveBits = max(t.MaxCurveBits, info.Curve.Params().BitSize)
 		t.curves = append(t.curves, info.Name)
 	}
+	if kind.Seeded() {
+		oid, err := x509.ParseOID(info.OID)
+		if err != nil {
+			return fmt.Errorf("%s: %w", info.Name, err)
+		}
+		content, _ := oid.MarshalBinary() // it never fails
+		r.set("seed_size", info.SeedSize)
+		r.set("oid", cBytes(append([]byte{asn1.TagOID, byte(len(content))}, content...)))
+	}
 	t.KeyTypes = append(t.KeyTypes, r)
 	return nil
+}
+
+// cBytes spells a struct p11a_bytes.
+func cBytes(data []byte) string {
+	var text strings.Builder
+	for _, b := range data {
+		fmt.Fprintf(&text, `\x%02x`, b)
+	}
+	return fmt.Sprintf(`{(const uint8_t *)"%s", %d}`, &text, len(data))
 }
 
 func (t *tables) addHashes() {

@@ -42,6 +42,11 @@ struct p11a_algorithm_info {
     enum p11a_hash hash;
     uint8_t key_size, iv_size, block_size, digest_size;
     bool legacy; /* offered only with `legacy: true` */
+    enum p11a_verb private_verb; /* what a pair's private half does; RSA's also decrypts */
+    enum p11a_algorithm borrows; /* whose keys it uses, if it has none of its own */
+    uint16_t signature_size; /* set if it signs a whole message, and not a digest */
+    uint8_t max_context;
+    bool takes_mu;
 };
 
 /* One row of the key type table. docs/protocol.md lists each type's parts. */
@@ -53,6 +58,8 @@ struct p11a_key_type_info {
     uint32_t legacy_below; /* keys of fewer bits need `legacy: true` too */
     uint32_t curve_bits;
     struct p11a_bytes curve; /* its object identifier, in DER */
+    uint8_t seed_size; /* set if its parts are a public key of max_bits / 8 bytes and a seed: leading zeros count */
+    struct p11a_bytes oid; /* of such a key, in DER */
 };
 
 struct p11a_hash_info {

@@ -5,16 +5,16 @@ _Static_assert(P11A_MAX_BLOCK >= 16, "every cipher's block and IV must fit");
 
 const struct p11a_algorithm_info p11a_algorithms[P11A_ALGORITHM_END] = {
     [P11A_RSA] = {
-        .name = "RSA", .class = P11A_CLASS_PUBLIC_KEY,
+        .name = "RSA", .class = P11A_CLASS_PUBLIC_KEY, .private_verb = P11A_SIGN,
     },
     [P11A_DSA] = {
-        .name = "DSA", .class = P11A_CLASS_PUBLIC_KEY, .legacy = true,
+        .name = "DSA", .class = P11A_CLASS_PUBLIC_KEY, .legacy = true, .private_verb = P11A_SIGN,
     },
     [P11A_DH] = {
-        .name = "DH", .class = P11A_CLASS_PUBLIC_KEY,
+        .name = "DH", .class = P11A_CLASS_PUBLIC_KEY, .private_verb = P11A_DERIVE,
     },
     [P11A_ECDSA] = {
-        .name = "ECDSA", .class = P11A_CLASS_PUBLIC_KEY,
+        .name = "ECDSA", .class = P11A_CLASS_PUBLIC_KEY, .private_verb = P11A_SIGN,
     },
     [P11A_RAND] = {
         .name = "RAND", .class = P11A_CLASS_RANDOM,
@@ -130,6 +130,24 @@ const struct p11a_algorithm_info p11a_algorithms[P11A_ALGORITHM_END] = {
         .name = "HMAC-SHA512", .class = P11A_CLASS_MAC, .secret = P11A_KEY_HMAC, .hash = P11A_HASH_SHA512,
         .digest_size = 64,
     },
+    [P11A_ED25519] = {
+        .name = "Ed25519", .class = P11A_CLASS_PUBLIC_KEY, .private_verb = P11A_SIGN, .signature_size = 64,
+    },
+    [P11A_MLDSA44] = {
+        .name = "ML-DSA-44", .class = P11A_CLASS_PUBLIC_KEY, .private_verb = P11A_SIGN, .signature_size = 2420,
+        .max_context = 255, .takes_mu = true,
+    },
+    [P11A_MLDSA65] = {
+        .name = "ML-DSA-65", .class = P11A_CLASS_PUBLIC_KEY, .private_verb = P11A_SIGN, .signature_size = 3309,
+        .max_context = 255, .takes_mu = true,
+    },
+    [P11A_MLDSA87] = {
+        .name = "ML-DSA-87", .class = P11A_CLASS_PUBLIC_KEY, .private_verb = P11A_SIGN, .signature_size = 4627,
+        .max_context = 255, .takes_mu = true,
+    },
+    [P11A_ECDH] = {
+        .name = "ECDH", .class = P11A_CLASS_PUBLIC_KEY, .private_verb = P11A_DERIVE, .borrows = P11A_ECDSA,
+    },
 };
 
 const struct p11a_key_type_info p11a_key_types[P11A_KEY_TYPE_END] = {
@@ -175,6 +193,22 @@ const struct p11a_key_type_info p11a_key_types[P11A_KEY_TYPE_END] = {
     },
     [P11A_KEY_HMAC] = {
         .name = "HMAC", .max_bits = 32768, .step_bits = 8, .default_bits = 512,
+    },
+    [P11A_KEY_ED25519] = {
+        .name = "Ed25519", .algorithm = P11A_ED25519, .min_bits = 256, .max_bits = 256,
+        .step_bits = 1, .default_bits = 256, .seed_size = 32, .oid = {(const uint8_t *)"\x06\x03\x2b\x65\x70", 5},
+    },
+    [P11A_KEY_MLDSA44] = {
+        .name = "ML-DSA-44", .algorithm = P11A_MLDSA44, .min_bits = 10496, .max_bits = 10496,
+        .step_bits = 1, .default_bits = 10496, .seed_size = 32, .oid = {(const uint8_t *)"\x06\x09\x60\x86\x48\x01\x65\x03\x04\x03\x11", 11},
+    },
+    [P11A_KEY_MLDSA65] = {
+        .name = "ML-DSA-65", .algorithm = P11A_MLDSA65, .min_bits = 15616, .max_bits = 15616,
+        .step_bits = 1, .default_bits = 15616, .seed_size = 32, .oid = {(const uint8_t *)"\x06\x09\x60\x86\x48\x01\x65\x03\x04\x03\x12", 11},
+    },
+    [P11A_KEY_MLDSA87] = {
+        .name = "ML-DSA-87", .algorithm = P11A_MLDSA87, .min_bits = 20736, .max_bits = 20736,
+        .step_bits = 1, .default_bits = 20736, .seed_size = 32, .oid = {(const uint8_t *)"\x06\x09\x60\x86\x48\x01\x65\x03\x04\x03\x13", 11},
     },
 };
 

@@ -38,7 +38,12 @@ enum p11a_algorithm {
     P11A_HMAC_SHA256 = 32,
     P11A_HMAC_SHA384 = 33,
     P11A_HMAC_SHA512 = 34,
-    P11A_ALGORITHM_END = 35,
+    P11A_ED25519 = 35,
+    P11A_MLDSA44 = 36,
+    P11A_MLDSA65 = 37,
+    P11A_MLDSA87 = 38,
+    P11A_ECDH = 39,
+    P11A_ALGORITHM_END = 40,
 };
 
 enum p11a_class {
@@ -69,7 +74,11 @@ enum p11a_key_type {
     P11A_KEY_DES3 = 9,
     P11A_KEY_RC4 = 10,
     P11A_KEY_HMAC = 11,
-    P11A_KEY_TYPE_END = 12,
+    P11A_KEY_ED25519 = 12,
+    P11A_KEY_MLDSA44 = 13,
+    P11A_KEY_MLDSA65 = 14,
+    P11A_KEY_MLDSA87 = 15,
+    P11A_KEY_TYPE_END = 16,
 };
 
 enum p11a_use {
@@ -117,6 +126,7 @@ enum p11a_hash {
     P11A_HASH_SHA512_224 = 14,
     P11A_HASH_SHA512_256 = 15,
     P11A_HASH_END = 16,
+    P11A_HASH_MU = 20, /* ML-DSA's message representative. It has no row in p11a_hashes. */
 };
 
 /* The kind of a failure. */
@@ -144,11 +154,15 @@ enum p11a_code {
 
 enum {
     P11A_SALT_AUTO = -1, /* a PSS size: the longest salt to sign, any to verify */
+    P11A_DETERMINISTIC = 1, /* an ML-DSA size: sign with no randomness */
     P11A_MAX_INPUT = 16777216, /* of one request; longer input needs a stream */
     P11A_MAX_RANDOM = 1048576,
     P11A_MAX_KEY = 32, /* of a cipher whose key has a fixed size */
     P11A_MAX_DIGEST = 64,
     P11A_MAX_CURVE_BITS = 521,
+    P11A_MAX_MESSAGE = 1048576, /* that is signed or verified whole */
+    P11A_MAX_SIGNATURE = 4627, /* of such a message */
+    P11A_MU_SIZE = 64,
 };
 
 #define P11A_CURVE_NAMES "P-256, P-384 or P-521"
