@@ -53,6 +53,7 @@ func newRootCommand() *cobra.Command {
 		newKeyCommand(g),
 		newProviderCommand(g),
 		newConfigCommand(g),
+		newCACommand(g),
 		newVersionCommand(g),
 		newManualCommand(),
 		newWorkerCommand(),
