@@ -8,6 +8,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/p11accel/p11accel/cmd/p11accel/internal/doctor"
+	"github.com/p11accel/p11accel/cmd/p11accel/internal/rehearse"
 	"github.com/p11accel/p11accel/internal/plain"
 )
 
@@ -74,5 +75,15 @@ func newTryModuleCommand() *cobra.Command {
 		Hidden: true,
 		Args:   argsAsInUse,
 		RunE:   func(*cobra.Command, []string) error { return doctor.TryModule() },
+	}
+}
+
+func newRehearseCommand() *cobra.Command {
+	return &cobra.Command{
+		Use:    rehearse.Command,
+		Short:  "Use keys as a proxy would for doctor and key adopt, which start this themselves",
+		Hidden: true,
+		Args:   argsAsInUse,
+		RunE:   func(*cobra.Command, []string) error { return rehearse.Act() },
 	}
 }

@@ -49,7 +49,7 @@ func newRootCommand() *cobra.Command {
 		newStatusCommand(g),
 		newTopCommand(g),
 		newDoctorCommand(g),
-		newListTokensCommand(), newTryModuleCommand(),
+		newListTokensCommand(), newTryModuleCommand(), newRehearseCommand(),
 		newKeyCommand(g),
 		newProviderCommand(g),
 		newConfigCommand(g),

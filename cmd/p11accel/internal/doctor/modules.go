@@ -2,9 +2,11 @@ package doctor
 
 import (
 	"context"
+	"os"
 	"slices"
 	"time"
 
+	"github.com/p11accel/p11accel/cmd/p11accel/internal/apart"
 	"github.com/p11accel/p11accel/hsm/ossl"
 	"github.com/p11accel/p11accel/hsm/token"
 )
@@ -35,7 +37,7 @@ func ListTokens() error {
 			module.Close()
 		}
 	}()
-	return answer(func(settings moduleSettings) (list tokenList, err error) {
+	return apart.Answer(func(settings moduleSettings) (list tokenList, err error) {
 		if settings.OpenSSL != nil {
 			list.OpenSSL, err = inspect(*settings.OpenSSL)
 			return list, err
@@ -58,7 +60,7 @@ func listTokens(ctx context.Context, settings moduleSettings, env []string) ([]t
 }
 
 func askModule(ctx context.Context, settings moduleSettings, env []string, limit time.Duration) (tokenList, error) {
-	return ask[moduleSettings, tokenList](ctx, limit, ListCommand, settings.Module, settings, slices.Concat(env, []string{"P11ACCEL_INSIDE_DAEMON=1"}))
+	return apart.Ask[moduleSettings, tokenList](ctx, limit, ListCommand, settings.Module, settings, slices.Concat(os.Environ(), env, []string{"P11ACCEL_INSIDE_DAEMON=1"}))
 }
 
 // tokenSetting is the label, or a URI if that would not tell t from the others.

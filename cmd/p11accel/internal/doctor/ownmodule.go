@@ -16,6 +16,7 @@ import (
 
 	"github.com/eclipse-keypont/crypto11"
 
+	"github.com/p11accel/p11accel/cmd/p11accel/internal/apart"
 	"github.com/p11accel/p11accel/engine/op"
 )
 
@@ -45,7 +46,7 @@ func (e *exam) checkOwnModule() {
 		return
 	}
 	try := func(trial moduleTrial) error {
-		_, err := ask[moduleTrial, bool](e.ctx, patience, TryCommand, path, trial, []string{"P11ACCEL_SOCKET=" + e.socket, "P11ACCEL_OPTIONAL=no"})
+		_, err := apart.Ask[moduleTrial, bool](e.ctx, patience, TryCommand, path, trial, append(os.Environ(), "P11ACCEL_SOCKET="+e.socket, "P11ACCEL_OPTIONAL=no"))
 		return err
 	}
 	if err := try(moduleTrial{Module: path}); err != nil {
@@ -92,7 +93,7 @@ func findOwnModule() string {
 
 // TryModule reads a trial from standard input, and answers how it went.
 func TryModule() error {
-	return answer(func(trial moduleTrial) (bool, error) {
+	return apart.Answer(func(trial moduleTrial) (bool, error) {
 		err := trial.run()
 		return err == nil, err
 	})

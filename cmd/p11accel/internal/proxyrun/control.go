@@ -64,6 +64,7 @@ func (s *Service) Test(ctx context.Context) error {
 		return strings.HasPrefix(setting, "HAPROXY_") || strings.HasPrefix(setting, "NGINX=") || strings.HasPrefix(setting, "NOTIFY_SOCKET=")
 	})
 	cmd.Dir, cmd.WaitDelay = s.Dir, time.Second
+	cmd.SysProcAttr = &syscall.SysProcAttr{Setsid: true} // so that it cannot ask the terminal for a passphrase
 	if out, err := cmd.CombinedOutput(); err != nil {
 		return fmt.Errorf("`%s %s` failed: %s", s.Binary, strings.Join(args, " "), cmp.Or(strings.TrimSpace(string(out)), err.Error()))
 	}

@@ -95,7 +95,7 @@ func (p process) sees(path string) bool {
 var nginxFlag = regexp.MustCompile(` (-[cpge]) `)
 
 func (p process) service(program proxyconf.Program) *Service {
-	s := &Service{Program: program, PID: p.pid, Binary: cmp.Or(procLink(p.pid, "exe"), installed(program)), Dir: procLink(p.pid, "cwd"), Env: os.Environ()}
+	s := &Service{Program: program, PID: p.pid, UID: p.uid, Binary: cmp.Or(procLink(p.pid, "exe"), installed(program)), Dir: procLink(p.pid, "cwd"), Env: os.Environ()}
 	line := strings.TrimRight(procFile(p.pid, "cmdline"), "\x00")
 	if title, retitled := strings.CutPrefix(line, "nginx: "); retitled {
 		// The title has the arguments with spaces between them, and is written over the environment.

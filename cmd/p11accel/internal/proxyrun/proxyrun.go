@@ -33,6 +33,7 @@ type Service struct {
 	Configs []string // the main file, then HAProxy's further files and folders
 	Unit    string   // empty if systemd does not start it
 	PID     int      // of the master; 0 if it is not running
+	UID     int      // of the master, or who would start it
 
 	Binary string   // empty if it is not installed
 	Args   []string // without the program's own name
@@ -106,12 +107,13 @@ func services(ctx context.Context, program proxyconf.Program) (known, strangers 
 }
 
 func plain(program proxyconf.Program, path string, strangers []*Service) *Service {
-	s := &Service{Program: program, Configs: []string{path}, Binary: installed(program), Env: os.Environ()}
+	s := &Service{Program: program, Configs: []string{path}, UID: os.Geteuid(), Binary: installed(program), Env: os.Environ()}
+	// Its user is not believed either: keys are allowed to whoever that is.
 	if i := slices.IndexFunc(strangers, func(other *Service) bool { return other.Has(path) }); i >= 0 {
 		s.PID = strangers[i].PID
 	}
 	if s.Packaged() {
-		s.Dir = "/"
+		s.Dir, s.UID = "/", 0
 	}
 	return s.withEnvvars()
 }

@@ -20,6 +20,7 @@ import (
 type unit struct {
 	name, dir string
 	mainPID   int
+	uid       int
 	reloads   bool
 	command   []string
 	env       []string
@@ -53,7 +54,7 @@ func readUnit(ctx context.Context, name string) (u unit, found bool) {
 	if _, err := os.Stat("/run/systemd/system"); err != nil || name == "" {
 		return u, false
 	}
-	shown, err := systemctl(ctx, "show", "--property=LoadState,MainPID,CanReload,WorkingDirectory,ExecStart,Environment,EnvironmentFiles", "--", name)
+	shown, err := systemctl(ctx, "show", "--property=LoadState,MainPID,User,CanReload,WorkingDirectory,ExecStart,Environment,EnvironmentFiles", "--", name)
 	manager, _ := systemctl(ctx, "show-environment") // it seldom has more than PATH
 	u, found = parseUnit(name, manager, shown)
 	return u, found && err == nil
@@ -87,6 +88,10 @@ func parseUnit(name, manager, shown string) (u unit, loaded bool) {
 			loaded = value == "loaded"
 		case "MainPID":
 			u.mainPID, _ = strconv.Atoi(value) // none is 0
+		case "User":
+			if who, err := UserAccount(value); err == nil {
+				u.uid = who.UID
+			}
 		case "CanReload":
 			u.reloads = value == "yes"
 		case "WorkingDirectory":
@@ -124,7 +129,7 @@ func settings(text string) (env []string) {
 
 // service is the unit while it is stopped. If a script starts the program, its configuration is taken to be the usual one.
 func (u unit) service(program proxyconf.Program, usual string) *Service {
-	s := &Service{Program: program, Configs: []string{usual}, Unit: u.name, Binary: installed(program), Dir: u.dir, Env: u.env, EnvFrom: u.name}
+	s := &Service{Program: program, Configs: []string{usual}, Unit: u.name, UID: u.uid, Binary: installed(program), Dir: u.dir, Env: u.env, EnvFrom: u.name}
 	if len(u.command) > 0 && slices.Contains(binaries[program], filepath.Base(u.command[0])) {
 		s.Binary, s.Args = u.command[0], u.command[1:]
 		if named := configs(program, s.Args, s.Dir); len(named) > 0 {

@@ -1,4 +1,6 @@
-package doctor
+// Package apart runs code that loads a library in a process of its own, since
+// a library may crash or hang. A command calls [Ask], and the hidden command that this starts calls [Answer].
+package apart
 
 import (
 	"bytes"
@@ -9,7 +11,6 @@ import (
 	"io"
 	"os"
 	"os/exec"
-	"slices"
 	"time"
 )
 
@@ -21,8 +22,8 @@ type reply[Out any] struct {
 	Error  string
 }
 
-// answer is the whole of a hidden command: it reads a question from standard input, and replies with what f makes of it.
-func answer[In, Out any](f func(In) (Out, error)) error {
+// Answer is the whole of a hidden command: it reads a question from standard input, and replies with what f makes of it.
+func Answer[In, Out any](f func(In) (Out, error)) error {
 	var question In
 	if err := json.NewDecoder(os.Stdin).Decode(&question); err != nil {
 		return err
@@ -35,8 +36,8 @@ func answer[In, Out any](f func(In) (Out, error)) error {
 	return json.NewEncoder(os.NewFile(answerFD, "answer")).Encode(r)
 }
 
-// ask runs a hidden command that loads a module. A module may crash or hang, so it gets a process of its own.
-func ask[In, Out any](ctx context.Context, limit time.Duration, command, module string, question In, env []string) (out Out, err error) {
+// Ask runs a hidden command that loads a module, with env as its whole environment.
+func Ask[In, Out any](ctx context.Context, limit time.Duration, command, module string, question In, env []string) (out Out, err error) {
 	ctx, cancel := context.WithTimeout(ctx, limit)
 	defer cancel()
 	encoded, err := json.Marshal(question)
@@ -49,7 +50,7 @@ func ask[In, Out any](ctx context.Context, limit time.Duration, command, module 
 	}
 	defer answers.Close()
 	cmd := exec.CommandContext(ctx, "/proc/self/exe", command)
-	cmd.Env = slices.Concat(os.Environ(), env)
+	cmd.Env = append([]string{}, env...)
 	cmd.Stdin, cmd.ExtraFiles = bytes.NewReader(encoded), []*os.File{theirs}
 	err = cmd.Start()
 	if theirs.Close(); err != nil {
@@ -57,7 +58,7 @@ func ask[In, Out any](ctx context.Context, limit time.Duration, command, module 
 	}
 	defer context.AfterFunc(ctx, func() { answers.Close() })()
 	var r reply[Out]
-	unanswered := json.NewDecoder(io.LimitReader(answers, 1<<20)).Decode(&r) != nil
+	unanswered := json.NewDecoder(io.LimitReader(answers, 16<<20)).Decode(&r) != nil
 	switch ending := cmd.Wait(); {
 	case unanswered && ctx.Err() != nil:
 		return out, fmt.Errorf("module %q did not answer within %s", module, limit)
