@@ -49,6 +49,7 @@ func newRootCommand() *cobra.Command {
 		newStatusCommand(g),
 		newTopCommand(g),
 		newDoctorCommand(g),
+		newSetupCommand(g), newExplainRemovalCommand(),
 		newListTokensCommand(), newTryModuleCommand(), newRehearseCommand(),
 		newKeyCommand(g),
 		newProviderCommand(g),

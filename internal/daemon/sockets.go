@@ -47,7 +47,12 @@ func (s *sockets) inherit() error {
 		if info, err := os.Lstat(one.Path); err == nil && info.Mode().Type() == fs.ModeSocket {
 			one.file, one.Mode, one.Group = info, info.Mode().Perm(), fmt.Sprint(info.Sys().(*syscall.Stat_t).Gid)
 		}
-		s.open = append(s.open, one)
+		// Several units pass their sockets in no fixed order, and the first is the daemon's name.
+		if one.Path == ipc.DefaultSocket {
+			s.open = slices.Insert(s.open, 0, one)
+		} else {
+			s.open = append(s.open, one)
+		}
 	}
 	s.publish()
 	return nil

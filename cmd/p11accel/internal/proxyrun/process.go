@@ -67,13 +67,17 @@ var (
 // masters returns the program's processes that are no other's workers, and in no container.
 func masters(program proxyconf.Program) (found []process) {
 	all := slices.DeleteFunc(processes(), func(p process) bool { return !slices.Contains(binaries[program], p.name) })
+	for i, p := range all {
+		if match := realUID.FindStringSubmatch(procFile(p.pid, "status")); match != nil {
+			all[i].uid, _ = strconv.Atoi(match[1]) // it is digits
+		}
+	}
 	for _, p := range all {
 		space := procLink(p.pid, "ns/pid")
-		if slices.ContainsFunc(all, func(parent process) bool { return parent.pid == p.parent }) || space != "" && space != procLink(os.Getpid(), "ns/pid") {
+		worker := slices.ContainsFunc(all, func(parent process) bool { return parent.pid == p.parent && !p.succeeds(parent) })
+		succeeded := slices.ContainsFunc(all, func(child process) bool { return child.succeeds(p) })
+		if worker || succeeded || space != "" && space != procLink(os.Getpid(), "ns/pid") {
 			continue
-		}
-		if match := realUID.FindStringSubmatch(procFile(p.pid, "status")); match != nil {
-			p.uid, _ = strconv.Atoi(match[1]) // it is digits
 		}
 		if match := systemUnit.FindStringSubmatch(procFile(p.pid, "cgroup")); match != nil {
 			p.unit = match[1]
@@ -81,6 +85,11 @@ func masters(program proxyconf.Program) (found []process) {
 		found = append(found, p)
 	}
 	return found
+}
+
+// succeeds holds after an upgrade of nginx's binary: the new master is a child of the old one until that ends.
+func (p process) succeeds(old process) bool {
+	return p.parent == old.pid && p.uid == old.uid && isNginxMaster(p.pid) && len((&Service{PID: p.pid}).Workers()) > 0
 }
 
 func (p process) believed() bool { return p.uid == 0 || p.uid == os.Geteuid() }

@@ -1,0 +1,77 @@
+package proxyrun
+
+import (
+	"context"
+	"fmt"
+	"slices"
+	"strings"
+	"syscall"
+	"time"
+
+	"github.com/p11accel/p11accel/cmd/p11accel/internal/proxyconf"
+)
+
+const nginxMaster = "nginx: master process "
+
+func isNginxMaster(pid int) bool { return strings.HasPrefix(procFile(pid, "cmdline"), nginxMaster) }
+
+// Binary returns the path of the program, or "" if it is not installed.
+func Binary(program proxyconf.Program) string { return installed(program) }
+
+// ReplacesItself reports whether [Service.Replace] keeps the running proxy's connections.
+func (s *Service) ReplacesItself() bool {
+	switch s.Program {
+	case proxyconf.HAProxy: // whose master runs its own program again at each reload
+		return s.PID != 0 && s.masterWorker()
+	case proxyconf.Nginx: // whose successor is run without a search of PATH, and without the environment
+		matters := func(setting string) bool {
+			return slices.ContainsFunc([]string{"OPENSSL_", "P11ACCEL_", "LD_"}, func(prefix string) bool { return strings.HasPrefix(setting, prefix) })
+		}
+		return strings.HasPrefix(procFile(s.PID, "cmdline"), nginxMaster+"/") && (s.Unit == "" || !slices.ContainsFunc(s.Env, matters))
+	}
+	return false
+}
+
+// Replace gives a running proxy a new master process, which loads OpenSSL's
+// configuration and libraries afresh. It restarts one that has no gentler way.
+func (s *Service) Replace(ctx context.Context) error {
+	switch {
+	case !s.ReplacesItself():
+		return s.Restart(ctx)
+	case s.Program == proxyconf.HAProxy:
+		return s.Reload(ctx)
+	}
+	// This is nginx's upgrade of its binary. The old master is told to go only once the new one has workers.
+	if err := syscall.Kill(s.PID, syscall.SIGUSR2); err != nil {
+		return fmt.Errorf("signalling %s: %w", s, err)
+	}
+	ctx, cancel := context.WithTimeout(ctx, reloadPatience)
+	defer cancel()
+	for {
+		for _, pid := range s.Workers() {
+			if next := (&Service{PID: pid}); isNginxMaster(pid) && len(next.Workers()) > 0 {
+				old := s.PID
+				s.PID = pid
+				return retire(ctx, old)
+			}
+		}
+		select {
+		case <-ctx.Done():
+			return fmt.Errorf("%s started no new master. If an earlier one is still finishing its connections, restart nginx; otherwise see %s", s, s.log())
+		case <-time.After(50 * time.Millisecond):
+		}
+	}
+}
+
+// retire waits a little for the master to end. Long connections may keep it, and do no harm.
+func retire(ctx context.Context, master int) error {
+	if err := syscall.Kill(master, syscall.SIGQUIT); err != nil {
+		return fmt.Errorf("signalling nginx's old master: %w", err)
+	}
+	ctx, cancel := context.WithTimeout(ctx, 5*time.Second)
+	defer cancel()
+	for _, alive := readProcess(master); alive && ctx.Err() == nil; _, alive = readProcess(master) {
+		time.Sleep(20 * time.Millisecond)
+	}
+	return nil
+}
