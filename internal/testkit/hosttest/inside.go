@@ -18,7 +18,7 @@ const path = "PATH=/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
 
 // Command prepares a program to run in the host, as root and with no special environment.
 func (h *Host) Command(args ...string) *exec.Cmd {
-	cmd := exec.Command("nsenter", append([]string{"--target", strconv.Itoa(h.PID), "--mount", "--pid", "--net", "--uts", "--ipc", "--"}, args...)...)
+	cmd := exec.Command("nsenter", append([]string{"--target", strconv.Itoa(h.PID), "--mount", "--pid", "--net", "--uts", "--ipc", "--cgroup", "--"}, args...)...)
 	cmd.Env = []string{path, "HOME=/root", "LANG=C.UTF-8"}
 	return cmd
 }

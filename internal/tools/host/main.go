@@ -34,7 +34,7 @@ func run(args []string) error {
 	if err != nil {
 		return err
 	}
-	fmt.Fprintf(os.Stderr, "The host is up until this command ends. From another terminal: nsenter -t %d -m -p -n -u -i\n", h.PID)
+	fmt.Fprintf(os.Stderr, "The host is up until this command ends. From another terminal: nsenter -t %d -m -p -n -u -i -C\n", h.PID)
 	if len(args) == 0 {
 		args = []string{"bash"}
 		signal.Ignore(syscall.SIGINT) // it is meant for a program in the shell

@@ -181,14 +181,15 @@ func (p *plan) renewSockets(ctx context.Context) error {
 	if !p.restartsDaemon || !hasSystemd() {
 		return nil
 	}
-	if err := run(ctx, "systemctl", "daemon-reload"); err != nil {
-		return err
-	}
+	// A socket is stopped while systemd still knows its unit, which removes the file.
 	for _, d := range p.changed() {
 		if filepath.Dir(d.path) == unitFolder && !d.hasBlock() {
 			_ = run(ctx, "systemctl", "stop", "--", filepath.Base(d.path)) // it may never have started
 			_ = run(ctx, "systemctl", "reset-failed", "--", filepath.Base(d.path))
 		}
+	}
+	if err := run(ctx, "systemctl", "daemon-reload"); err != nil {
+		return err
 	}
 	if run(ctx, "systemctl", "is-active", "--quiet", "p11accel.socket") != nil {
 		return nil //nolint:nilerr // the operator has stopped it, and its start will bring the other sockets

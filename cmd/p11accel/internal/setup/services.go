@@ -49,13 +49,15 @@ func takeUpText(s *proxyrun.Service) string {
 	return fmt.Sprintf("Restart %s, which ends its connections", s)
 }
 
+const byHand = "%s goes on as before until you restart it."
+
 // takeUp returns the services that it has touched, even if it fails.
 func (p *plan) takeUp(ctx context.Context) (touched []*proxyrun.Service, err error) {
 	for _, s := range p.running() {
 		was := *s // a failed restart forgets that it ran
 		switch err = s.Replace(ctx); {
 		case errors.Is(err, proxyrun.ErrByHand):
-			p.note("%s goes on as before until you restart it.", s)
+			p.note(byHand, s)
 			continue
 		case err != nil:
 			return append(touched, &was), err

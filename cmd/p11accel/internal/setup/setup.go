@@ -53,7 +53,11 @@ func Do(ctx context.Context, o Options) error {
 	}
 	check := func() error {
 		for i, s := range p.services {
-			if s := proxyrun.Find(ctx, s.Program, s.Configs[0]); usesTLS(configs[i]) && (s.Unit != "" || s.ReplacesItself()) && lacksProvider(s) {
+			switch s := proxyrun.Find(ctx, s.Program, s.Configs[0]); {
+			case !usesTLS(configs[i]) || !lacksProvider(s):
+			case s.Unit == "" && !s.ReplacesItself():
+				p.note(byHand, s)
+			default:
 				return fmt.Errorf("%s is running without the provider: run `p11accel doctor %s` for the cause", s, s.Configs[0])
 			}
 		}
