@@ -84,8 +84,18 @@ test-system: setup-test
 	$(GO) test -tags system -vet=off -count=1 -run Release $(TESTFLAGS) ./internal/release
 	$(GO) test -tags system -vet=off -count=1 -run System $(TESTFLAGS) ./ipc/c/tests/pkcs11 ./ipc/c/tests/guest ./internal/daemon ./hsm/ossl
 	$(GO) test -tags system -vet=off -count=1 -run Contract $(TESTFLAGS) ./internal/contract
-	@if command -v $(MICROMAMBA) >/dev/null; then $(MAKE) test-conda; else \
-		echo "== micromamba is not installed, so the newest nginx and OpenSSL were not tested"; fi
+	@if command -v $(MICROMAMBA) >/dev/null; then $(MAKE) test-conda test-kubernetes; else \
+		echo "== micromamba is not installed, so the newest nginx and OpenSSL, and Kubernetes, were not tested"; fi
+
+# The manifests, against a control plane from conda-forge.
+.PHONY: test-kubernetes conda-kubernetes
+test-kubernetes: conda-kubernetes
+	$(GO) test -tags conda -vet=off -count=1 -run Conda $(TESTFLAGS) ./configs/kubernetes
+
+conda-kubernetes: $(CONDA)/kubernetes/bin/kube-apiserver
+
+$(CONDA)/kubernetes/bin/kube-apiserver:
+	$(CONDA_CREATE) $(abspath $(CONDA)/kubernetes) kubernetes-server=1.34 kubernetes-client=1.34 etcd
 
 # Debian's kernel and the drivers of QEMU's crypto device, for a virtual machine.
 guest-kernel: $(BUILD)/kernel/vmlinuz
