@@ -52,17 +52,18 @@ type daemonSet struct {
 	}
 }
 
-func freeAddress(t *testing.T) string {
-	// Other tests use 127.0.0.1, so none of them takes the port once it is let go.
-	l, err := net.Listen("tcp", "127.0.96.11:0")
-	if err != nil {
-		t.Fatal(err)
+func freeAddresses(t *testing.T, n int) (addresses []string) {
+	// Other tests use 127.0.0.1, so none of them takes a port once it is let go.
+	for range n {
+		l, err := net.Listen("tcp", "127.0.96.11:0")
+		check(t, err)
+		defer l.Close()
+		addresses = append(addresses, l.Addr().String())
 	}
-	defer l.Close()
-	return l.Addr().String()
+	return addresses
 }
 
-// No cluster is at hand, so this checks what the manifest asks of p11accel.
+// No kubelet is at hand, so this checks what the manifest asks of p11accel.
 func TestTheDaemonSetAgreesWithTheDaemon(t *testing.T) {
 	file, err := os.Open("daemonset.yaml")
 	if err != nil {
@@ -81,7 +82,7 @@ func TestTheDaemonSetAgreesWithTheDaemon(t *testing.T) {
 	container := pod.Containers[0]
 	configFile := container.Args[len(container.Args)-1]
 
-	address := freeAddress(t)
+	address := freeAddresses(t, 1)[0]
 	d := daemontest.New(t, daemontest.Options{
 		Config: "metrics: {listen: '" + address + "'}",
 		Files:  map[string][]byte{"pod.yaml": []byte(configMap.Data[filepath.Base(configFile)])},
