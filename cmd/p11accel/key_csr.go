@@ -1,6 +1,7 @@
 package main
 
 import (
+	"context"
 	"crypto"
 	"crypto/rand"
 	"crypto/rsa"
@@ -13,7 +14,9 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/p11accel/p11accel/engine/keyfile"
 	"github.com/p11accel/p11accel/engine/op"
+	"github.com/p11accel/p11accel/ipc/client"
 )
 
 func newKeyCSRCommand(g *globals) *cobra.Command {
@@ -45,7 +48,7 @@ func newKeyCSRCommand(g *globals) *cobra.Command {
 			if err := checkSigningKey(args[0], signer.Info().Key); err != nil {
 				return err
 			}
-			der, err := signRequest(request, signer)
+			der, err := makeRequest(cmd.Context(), request, c, signer)
 			if err != nil {
 				return err
 			}
@@ -56,6 +59,18 @@ func newKeyCSRCommand(g *globals) *cobra.Command {
 	cmd.Flags().StringSliceVar(&request.DNSNames, "dns", nil, "a host `NAME` for the certificate; may be repeated")
 	cmd.Flags().IPSliceVar(&request.IPAddresses, "ip", []net.IP(nil), "an `ADDRESS` for the certificate; may be repeated")
 	return cmd
+}
+
+// makeRequest leaves to crypto/x509 the keys that it knows.
+func makeRequest(ctx context.Context, request x509.CertificateRequest, c *client.Client, key *client.Key) ([]byte, error) {
+	public := key.Info().Key
+	if _, restricted := public.PSS(); !restricted && !public.Type.Seeded() {
+		return signRequest(request, key)
+	}
+	return keyfile.CertificateRequest(&request, public, func(r op.Request) ([]byte, error) {
+		result, err := c.Do(ctx, key, r)
+		return result.Output, err
+	})
 }
 
 // signRequest signs in the usual way, or else in one that the key's token allows.

@@ -168,7 +168,7 @@ func (a *Auditor) Expect() {
 				stored++
 			}
 			if w.settings.RequireHardware && !k.Public.Type.Secret() && (!k.Stored || stored <= mostExpected) {
-				w.recordFor(keyWork(k, Kind(provider.PrivateWork(k.Public))), 0, soon)
+				w.recordFor(keyWork(k, kindsOf(k)[0]), 0, soon)
 			}
 		}
 		if w.settings.RequireHardware {

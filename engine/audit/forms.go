@@ -1,6 +1,7 @@
 package audit
 
 import (
+	"context"
 	"crypto"
 	"crypto/rand"
 	"crypto/rsa"
@@ -46,6 +47,7 @@ func always(r op.Request) form { return func() (op.Request, error) { return r, n
 // oldest cards have. It calls do if a form needs a result to start from.
 func formsFor(kind Kind, key engine.ProbeKey, bytes int, do func(op.Request) (op.Result, error)) ([]form, error) {
 	r := op.Request{Algorithm: kind.Algorithm}
+	rule, restricted := key.Public.PSS()
 	switch info := r.Algorithm.Info(); {
 	case info.Class == op.ClassRandom:
 		r.Verb, r.Size = op.Generate, bytes
@@ -68,6 +70,18 @@ func formsFor(kind Kind, key engine.ProbeKey, bytes int, do func(op.Request) (op
 		peer := generator.Exp(generator, derive("peer", 160), modulus)
 		r.Verb, r.Input = op.Derive, peer.FillBytes(make([]byte, key.Public.Size()))
 		return []form{always(r)}, nil
+	case r.Algorithm == op.ECDH:
+		peer, err := ProbeKey(context.Background(), kind.KeySpec())
+		if err != nil {
+			return nil, err
+		}
+		r.Verb, r.Input = op.Derive, peer.Public[0]
+		return []form{always(r)}, nil
+	case restricted:
+		r = rule.Request()
+		return signing(kind, r, r.Hash.Size(), do)
+	case info.SignatureSize > 0:
+		return signing(kind, r, 64, do)
 	case r.Algorithm == op.RSA && kind.Public:
 		r.Verb, r.Padding = op.Encrypt, op.PadPKCS1
 		return []form{with(r, 48)}, nil
@@ -79,15 +93,20 @@ func formsFor(kind Kind, key engine.ProbeKey, bytes int, do func(op.Request) (op
 		if r.Algorithm == op.ECDSA {
 			length = min((kind.Bits+7)/8, crypto.SHA512.Size())
 		}
-		if r.Verb = op.Sign; !kind.Public {
-			return []form{with(r, length)}, nil
-		}
-		r.Input = message(length)
-		signed, err := do(r)
-		r.Verb, r.Tag = op.Verify, signed.Output
-		return []form{always(r)}, err
+		return signing(kind, r, length, do)
 	}
 	return nil, op.ErrUnsupported.Errorf("there is no probe for %s", r.Algorithm)
+}
+
+// signing has r sign input of this length, or for public work verify a signature that it makes first.
+func signing(kind Kind, r op.Request, length int, do func(op.Request) (op.Result, error)) ([]form, error) {
+	if r.Verb = op.Sign; !kind.Public {
+		return []form{with(r, length)}, nil
+	}
+	r.Input = message(length)
+	signed, err := do(r)
+	r.Verb, r.Tag = op.Verify, signed.Output
+	return []form{always(r)}, err
 }
 
 // rsaForms signs only with a key that may. Another decrypts what the probe has itself just encrypted.

@@ -13,6 +13,7 @@ import (
 
 	"github.com/p11accel/p11accel/engine/op"
 	"github.com/p11accel/p11accel/engine/provider"
+	"github.com/p11accel/p11accel/engine/seeded"
 )
 
 // Finding an RSA-4096 key can take longer than a whole verification may. A
@@ -47,6 +48,8 @@ func ProbeKey(ctx context.Context, spec provider.KeySpec) (op.Key, error) {
 			return op.Key{}, err
 		}
 		return op.FromPrivate(private)
+	case t.Seeded():
+		return seeded.Generate(t)
 	case t.Secret():
 		return op.Key{Type: t, Bits: spec.Bits, Private: [][]byte{randomBytes(spec.Bits / 8)}}, nil
 	}

@@ -23,19 +23,28 @@ func pairPrefix(a op.Algorithm) (prefix string, isPair bool) {
 		return "ffdh", true
 	case op.ECDSA:
 		return "ecdsap", true
+	case op.ECDH:
+		return "ecdhp", true
+	}
+	if hasOneSize(a) {
+		return strings.ToLower(strings.ReplaceAll(a.String(), "-", "")), true
 	}
 	return strings.ToLower(a.String()), a.Info().Class == op.ClassPublicKey
 }
+
+// hasOneSize reports whether an algorithm's name says the size of its keys.
+func hasOneSize(a op.Algorithm) bool { return a.Info().SignatureSize > 0 }
+
+// familyNames stand for every algorithm that adds to one statistic.
+var familyNames = map[string]op.Algorithm{"eddsa": op.Ed25519, "mldsa": op.MLDSA44, "ml-dsa": op.MLDSA44}
 
 // otherUsualBits are sizes in common use besides a key type's default.
 var otherUsualBits = map[op.KeyType][]int{op.KeyRSA: {1024, 3072, 4096}, op.KeyDSA: {1024}}
 
 // usualBits are the sizes that a bare name such as "rsa" stands for.
 func usualBits(a op.Algorithm) (sizes []int) {
-	for _, t := range op.KeyTypes() {
-		if t.Algorithm() == a {
-			sizes = append(append(sizes, t.Info().DefaultBits), otherUsualBits[t]...)
-		}
+	for _, t := range a.KeyTypes() {
+		sizes = append(append(sizes, t.Info().DefaultBits), otherUsualBits[t]...)
 	}
 	slices.Sort(sizes)
 	return sizes
@@ -43,18 +52,18 @@ func usualBits(a op.Algorithm) (sizes []int) {
 
 // String returns a name such as rsa2048, rsa2048-public or aes-128-cbc.
 func (k Kind) String() string {
-	prefix, isPair := pairPrefix(k.Algorithm)
-	switch {
-	case !isPair:
-		return prefix
-	case k.Public:
-		return prefix + strconv.Itoa(k.Bits) + publicSuffix
+	name, isPair := pairPrefix(k.Algorithm)
+	if isPair && !hasOneSize(k.Algorithm) {
+		name += strconv.Itoa(k.Bits)
 	}
-	return prefix + strconv.Itoa(k.Bits)
+	if k.Public {
+		name += publicSuffix
+	}
+	return name
 }
 
-// parseKinds reads a name that [Kind.String] gives. "rsa", "ecdsa", "dsa" and
-// "dh" stand for their usual sizes, "aes" for each of its sizes and modes, and
+// parseKinds reads a name that [Kind.String] gives. "rsa", "ecdsa", "ecdh", "dsa",
+// "dh" and "mldsa" stand for their usual sizes, "aes" for each of its sizes and modes, and
 // "all" for everything.
 func parseKinds(name string) ([]Kind, error) {
 	lower := strings.ToLower(name)
@@ -62,7 +71,8 @@ func parseKinds(name string) ([]Kind, error) {
 	for _, a := range op.Algorithms() {
 		prefix, isPair := pairPrefix(a)
 		switch {
-		case lower == "all", lower == strings.ToLower(a.String()), lower == prefix && isPair, !isPair && lower == a.Info().Stat:
+		case lower == "all", lower == strings.ToLower(a.String()), lower == prefix && isPair, !isPair && lower == a.Info().Stat,
+			familyNames[lower].Info().Stat == a.Info().Stat:
 			if !isPair {
 				kinds = append(kinds, Kind{Algorithm: a})
 			}
@@ -72,13 +82,16 @@ func parseKinds(name string) ([]Kind, error) {
 		case isPair && strings.HasPrefix(lower, prefix):
 			size, public := strings.CutSuffix(lower[len(prefix):], publicSuffix)
 			bits, _ := strconv.Atoi(size)
+			if hasOneSize(a) {
+				bits = usualBits(a)[0]
+			}
 			if k := (Kind{Algorithm: a, Bits: bits, Public: public}); k.valid() && k.String() == lower {
 				return []Kind{k}, nil
 			}
 		}
 	}
 	if len(kinds) == 0 {
-		return nil, op.ErrInvalid.Errorf("unknown algorithm %q: use a name such as rsa2048, rsa2048-public, ecdsap256, aes-128-cbc, sha256, hmac-sha256 or all", name)
+		return nil, op.ErrInvalid.Errorf("unknown algorithm %q: use a name such as rsa2048, rsa2048-public, ecdsap256, ecdhp256, ed25519, mldsa65, aes-128-cbc, sha256, hmac-sha256 or all", name)
 	}
 	return kinds, nil
 }

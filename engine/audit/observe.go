@@ -99,7 +99,7 @@ func (a *Auditor) Since(ctx context.Context, who keyring.Principal, b Baseline, 
 		o, listed := observed[w], a.listingOf(ctx, w)
 		k, _ := w.key(who, scope.Key) // without it, no work of this provider's is that key's
 		for _, work := range sortWork(maps.Keys(o.sent)) {
-			isKeys := keyWork(k, work.Kind).Key.Name == work.Key.Name && k.Name != "" && slices.Contains(kindsOf(k.Public), work.Kind)
+			isKeys := keyWork(k, work.Kind).Key.Name == work.Key.Name && k.Name != "" && slices.Contains(kindsOf(k), work.Kind)
 			if (wanted == nil || slices.Contains(wanted, work.Kind)) && (scope.Key == "" || isKeys) {
 				results = append(results, o.result(work, listed))
 			}

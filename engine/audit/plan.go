@@ -100,7 +100,7 @@ func (w *watch) storedChecks(who keyring.Principal, kinds []Kind, idleToo bool) 
 	tallied := w.tallied()
 	var works []Work
 	for _, k := range w.provider.Keys(who) {
-		for i, kind := range kindsOf(k.Public) {
+		for i, kind := range kindsOf(k) {
 			work := keyWork(k, kind)
 			used := tallied[work] > 0 && slices.Contains(kinds, kind)
 			if k.Stored && w.gauges[kind.stat()] != nil && (used || idleToo && i == 0 && !work.bulk()) {
@@ -151,7 +151,7 @@ func planKey(watches []*watch, who keyring.Principal, scope Scope, named []Kind)
 
 // kindsFor picks a key's work: what was named, or what a secret key has done, or the usual.
 func (w *watch) kindsFor(k keyring.Named, named []Kind) []Kind {
-	kinds := kindsOf(k.Public)
+	kinds := kindsOf(k)
 	if len(named) > 0 || len(kinds) == 0 {
 		return slices.DeleteFunc(kinds, func(kind Kind) bool { return !slices.Contains(named, kind) })
 	}

@@ -49,7 +49,7 @@ func (a *Auditor) Verify(ctx context.Context, who keyring.Principal, check Check
 		if err != nil {
 			return Result{}, err
 		}
-		if !slices.Contains(kindsOf(k.Public), check.Kind) {
+		if !slices.Contains(kindsOf(k), check.Kind) {
 			return Result{}, op.ErrInvalid.Errorf("key %q is %s, which cannot do %s", k.Name, k.Public, check.Kind)
 		}
 		e.work, e.key = keyWork(k, check.Kind), k.Ref
@@ -61,7 +61,7 @@ func (a *Auditor) Verify(ctx context.Context, who keyring.Principal, check Check
 	// On a provider that takes no keys but its own, those are all that can do the work.
 	if errors.Is(keyErr, errNoThrowaway) {
 		keys := w.provider.Keys(who)
-		if i := slices.IndexFunc(keys, func(k keyring.Named) bool { return k.Stored && slices.Contains(kindsOf(k.Public), check.Kind) }); i >= 0 {
+		if i := slices.IndexFunc(keys, func(k keyring.Named) bool { return k.Stored && slices.Contains(kindsOf(k), check.Kind) }); i >= 0 {
 			e.work, e.key = keyWork(keys[i], check.Kind), keys[i].Ref
 			f, _ = w.verify(ctx, e)
 		}

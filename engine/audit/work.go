@@ -65,10 +65,10 @@ func (w Work) compare(other Work) int {
 func sortWork(works iter.Seq[Work]) []Work { return slices.SortedFunc(works, Work.compare) }
 
 // kindsOf returns what a key can do, the usual first.
-func kindsOf(k op.Key) (kinds []Kind) {
+func kindsOf(named keyring.Named) (kinds []Kind) {
+	k := named.Public
 	if !k.Type.Secret() {
-		private := Kind(provider.PrivateWork(k))
-		return slices.DeleteFunc([]Kind{private, {Algorithm: private.Algorithm, Bits: private.Bits, Public: true}}, func(k Kind) bool { return !k.valid() })
+		return kindsOfPair(k, named.Uses)
 	}
 	for _, a := range op.Algorithms() {
 		if info := a.Info(); info.Secret != k.Type || info.KeySize != 0 && info.KeySize != k.Size() {
@@ -81,4 +81,19 @@ func kindsOf(k op.Key) (kinds []Kind) {
 		}
 	}
 	return kinds
+}
+
+func kindsOfPair(k op.Key, uses op.Uses) (kinds []Kind) {
+	for _, a := range op.Algorithms() {
+		if !a.Uses(k.Type) {
+			continue
+		}
+		both := []Kind{{Algorithm: a, Bits: k.Bits}, {Algorithm: a, Bits: k.Bits, Public: true}}
+		if a.Info().Private == op.Derive && uses == op.UseDecrypt { // an EC key that may not sign
+			kinds = append(both, kinds...)
+		} else {
+			kinds = append(kinds, both...)
+		}
+	}
+	return slices.DeleteFunc(kinds, func(k Kind) bool { return !k.valid() })
 }

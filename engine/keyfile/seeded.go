@@ -2,6 +2,7 @@ package keyfile
 
 import (
 	"bytes"
+	"crypto/sha3"
 	"crypto/x509/pkix"
 	"encoding/asn1"
 	"strconv"
@@ -67,7 +68,7 @@ func fromSeeded(t op.KeyType, der []byte) (op.Key, error) {
 func fromBoth(t op.KeyType, seed, expanded []byte) (op.Key, error) {
 	const hashAt = 64 // after rho and K
 	k, err := seeded.FromSeed(t, seed)
-	if err != nil || len(expanded) < hashAt || !bytes.HasPrefix(expanded[hashAt:], seeded.PublicHash(k)) {
+	if err != nil || len(expanded) < hashAt || !bytes.HasPrefix(expanded[hashAt:], sha3.SumSHAKE256(k.Public[0], 64)) {
 		k.Wipe()
 		return op.Key{}, errDamaged(t)
 	}

@@ -44,6 +44,7 @@ func (e *Entry) MayHold(provider string) bool { return e.key != nil && e.key.May
 type Named struct {
 	Ref
 	Public op.Key
+	Uses   op.Uses
 	Stored bool // under a locator, and not handed over by the daemon
 }
 
@@ -52,7 +53,7 @@ func (r *Ring) On(provider string, who Principal) (list []Named) {
 	r.mu.Lock()
 	for _, n := range r.names {
 		if v := n.current; v != nil && n.def.permits(who) && v.own.permits(who) && v.key.MayHold(provider) {
-			list = append(list, Named{Ref{n.label, v.key.serial}, v.key.Public, v.key.source.Locator != ""})
+			list = append(list, Named{Ref{n.label, v.key.serial}, v.key.Public, n.def.Uses, v.key.source.Locator != ""})
 		}
 	}
 	r.mu.Unlock()

@@ -55,6 +55,15 @@ func (rule PSSRule) Allows(r *Request) bool {
 		r.Hash == rule.Hash && cmp.Or(r.MGFHash, r.Hash) == rule.MGFHash && (r.Size == SaltAuto || r.Size >= int(rule.MinSalt))
 }
 
+// Request returns the usual signature under the rule, less its Input.
+func (rule PSSRule) Request() Request {
+	r := Request{Algorithm: RSA, Verb: Sign, Padding: PadPSS, Hash: rule.Hash, MGFHash: rule.MGFHash, Size: int(rule.MinSalt)}
+	if rule.Hash == 0 {
+		r.Hash, r.MGFHash, r.Size = crypto.SHA256, crypto.SHA256, crypto.SHA256.Size()
+	}
+	return r
+}
+
 func (rule PSSRule) String() string {
 	if rule.Hash == 0 {
 		return "PSS signatures"

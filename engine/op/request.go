@@ -61,13 +61,6 @@ const (
 	MaxMessage = 1 << 20  // a message that is signed or verified whole
 )
 
-// Mu, as the Hash of an ML-DSA signature, says that Input is FIPS 204's message representative, of MuSize bytes. It
-// covers the public key, the context and a message of any length. The number is the one that Go 1.27 gives crypto.MLDSAMu.
-const (
-	Mu     crypto.Hash = 20
-	MuSize             = 64
-)
-
 // A Request is one operation, less the key that it runs on.
 // Fields that an algorithm does not use stay zero.
 type Request struct {

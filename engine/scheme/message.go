@@ -44,17 +44,7 @@ func checkMessage(r *op.Request, info *op.Info) error {
 	case len(r.Input) > op.MaxMessage:
 		return op.ErrInvalid.Errorf("%s takes a message of at most %d bytes, not %d", r.Algorithm, op.MaxMessage, len(r.Input))
 	}
-	return checkContext(r, info)
-}
-
-func checkContext(r *op.Request, info *op.Info) error {
-	switch {
-	case len(r.Extra) <= info.MaxContext:
-		return nil
-	case info.MaxContext == 0:
-		return op.ErrInvalid.Errorf("%s takes no context string", r.Algorithm)
-	}
-	return op.ErrInvalid.Errorf("%s takes a context string of at most %d bytes, not %d", r.Algorithm, info.MaxContext, len(r.Extra))
+	return r.Algorithm.CheckContext(r.Extra)
 }
 
 func (messageScheme) prepare(o *Operation) error {
@@ -86,10 +76,11 @@ func (o *Operation) openMu() (*Stream, error) {
 	if err := o.checkPair(); err != nil {
 		return nil, err
 	}
-	if err := checkContext(r, new(r.Algorithm.Info())); err != nil {
+	mu, err := o.Grant.Key.Public.StartMu(r.Extra)
+	if err != nil {
 		return nil, err
 	}
-	return &Stream{request: op.Request{Algorithm: r.Algorithm, Verb: r.Verb}, mu: seeded.StartMu(o.Grant.Key.Public, r.Extra)}, nil
+	return &Stream{request: op.Request{Algorithm: r.Algorithm, Verb: r.Verb}, mu: mu}, nil
 }
 
 // hashToMu takes a whole message, or the next piece of one.

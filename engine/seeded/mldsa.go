@@ -3,7 +3,6 @@ package seeded
 import (
 	"bytes"
 	"crypto"
-	"crypto/sha3"
 
 	"filippo.io/mldsa"
 
@@ -57,15 +56,3 @@ func (s mldsaSigner) Sign(r *op.Request) ([]byte, error) {
 }
 
 func (s mldsaSigner) Wipe() { *s.key = mldsa.PrivateKey{} }
-
-// PublicHash is FIPS 204's tr, which an expanded private key also holds.
-func PublicHash(k op.Key) []byte { return sha3.SumSHAKE256(k.Public[0], 64) }
-
-// StartMu returns the hash that gives [op.Mu] once the message has been written to it. The context has at most 255 bytes.
-func StartMu(k op.Key, context []byte) *sha3.SHAKE {
-	h := sha3.NewSHAKE256()
-	for _, part := range [][]byte{PublicHash(k), {0, byte(len(context))}, context} {
-		_, _ = h.Write(part) // a hash never fails
-	}
-	return h
-}

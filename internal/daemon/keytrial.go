@@ -95,7 +95,9 @@ func trialsOf(k op.Key) (trials []op.Request) {
 	switch a := k.Type.Algorithm(); a {
 	case op.RSA:
 		if rule, restricted := k.PSS(); restricted {
-			return trialsUnder(rule, hashes)
+			r := rule.Request()
+			r.Input = trialSignature(a, op.PadPSS, r.Hash).Input
+			return []op.Request{r}
 		}
 		for _, h := range hashes {
 			trials = append(trials, trialSignature(a, op.PadPKCS1, h), trialSignature(a, op.PadPSS, h))
@@ -117,18 +119,6 @@ func trialsOf(k op.Key) (trials []op.Request) {
 			}
 			trials = append(trials, r)
 		}
-	}
-	return trials
-}
-
-func trialsUnder(rule op.PSSRule, hashes []crypto.Hash) (trials []op.Request) {
-	if rule.Hash != 0 {
-		hashes = []crypto.Hash{rule.Hash}
-	}
-	for _, h := range hashes {
-		r := trialSignature(op.RSA, op.PadPSS, h)
-		r.MGFHash, r.Size = rule.MGFHash, max(r.Size, int(rule.MinSalt))
-		trials = append(trials, r)
 	}
 	return trials
 }

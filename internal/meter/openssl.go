@@ -30,6 +30,9 @@ const (
 // alive until their processor time has been read.
 const lastTest = "ffdh8192"
 
+// OpenSSL 3.5 runs ML-DSA later still, but before SLH-DSA, and times key generation first.
+const lastAfterMLDSA = "SLH-DSA-SHAKE-256f"
+
 // OpenSSL is a way to run `openssl speed`.
 type OpenSSL struct {
 	Binary string // "openssl" by default
@@ -43,6 +46,11 @@ type OpenSSL struct {
 // A public-key test has a phase for the private key and then one for the public
 // key; any other has one. Speed returns the first few phases, and skips the rest.
 func (o OpenSSL) Speed(ctx context.Context, d time.Duration, phases int, args ...string) ([]Timing, error) {
+	last, unwanted := lastTest, 0
+	if len(args) > 0 && strings.HasPrefix(args[len(args)-1], "ML-DSA") {
+		last, unwanted = lastAfterMLDSA, 1
+	}
+	phases += unwanted
 	seconds := int(math.Ceil(d.Seconds()))
 	flags := []string{"speed", "-mr", "-elapsed", "-seconds", strconv.Itoa(seconds)}
 	if o.Processes > 1 {
@@ -50,7 +58,7 @@ func (o OpenSSL) Speed(ctx context.Context, d time.Duration, phases int, args ..
 	}
 	bounded, stop := context.WithTimeout(ctx, time.Duration(phases*seconds)*time.Second+patience)
 	defer stop()
-	cmd := exec.CommandContext(bounded, cmp.Or(o.Binary, "openssl"), slices.Concat(flags, args, []string{lastTest})...)
+	cmd := exec.CommandContext(bounded, cmp.Or(o.Binary, "openssl"), slices.Concat(flags, args, []string{last})...)
 	cmd.Env = slices.Concat(os.Environ(), []string{"OPENSSL_CONF=" + os.DevNull}, o.Env)
 	cmd.SysProcAttr = &syscall.SysProcAttr{Setpgid: true, Pdeathsig: syscall.SIGKILL}
 	cmd.Cancel = func() error { return syscall.Kill(-cmd.Process.Pid, syscall.SIGKILL) }
@@ -70,7 +78,7 @@ func (o OpenSSL) Speed(ctx context.Context, d time.Duration, phases int, args ..
 	if err != nil {
 		return nil, cmp.Or(ctx.Err(), fmt.Errorf("openssl speed %s: %w", strings.Join(args, " "), err))
 	}
-	return timings, nil
+	return timings[unwanted:], nil
 }
 
 // A phase gathers one result from each process.

@@ -14,7 +14,7 @@ const gcmTagSize = 16
 
 // Do runs one operation. key is nil for a digest, for random bytes, and for a
 // cipher or HMAC whose key is r.Secret. Input may be of any length, except
-// that GCM takes at most [op.MaxGCM] bytes. A signature that does not verify
+// that GCM takes at most [op.MaxGCM] bytes, and Ed25519 and ML-DSA [op.MaxMessage]. A signature that does not verify
 // is [op.ErrBadSignature].
 func (c *Client) Do(ctx context.Context, key *Key, r op.Request) (op.Result, error) {
 	return c.do(ctx, nil, key, &r)

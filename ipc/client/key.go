@@ -12,8 +12,8 @@ import (
 	"github.com/p11accel/p11accel/ipc"
 )
 
-// A Key is a key that the daemon holds for this client. An RSA, ECDSA or DSA
-// key is a [crypto.Signer], and [Key.Decrypter] lets an RSA key decrypt.
+// A Key is a key that the daemon holds for this client. A key that signs is a
+// [crypto.Signer]. [Key.Decrypter] lets an RSA key decrypt, and [Key.KeyExchanger] lets an EC key do ECDH.
 // It is safe for concurrent use.
 //
 // A Key is always the same key: if its name is given to another, it goes on
@@ -84,8 +84,7 @@ func (c *Client) LoadKey(ctx context.Context, key op.Key) (*Key, error) {
 	return c.newKey(op.KeyInfo{Key: key, Uses: op.AllUses}, l), nil
 }
 
-// LoadPrivateKey is [Client.LoadKey] for an *rsa.PrivateKey, *ecdsa.PrivateKey
-// or *dsa.PrivateKey.
+// LoadPrivateKey is [Client.LoadKey] for a key that [op.FromPrivate] converts.
 func (c *Client) LoadPrivateKey(ctx context.Context, private crypto.PrivateKey) (*Key, error) {
 	key, err := op.FromPrivate(private)
 	if err != nil {
@@ -114,8 +113,8 @@ func cloneParts(parts [][]byte) [][]byte {
 // Name, ID, SPKI, Certificate or Chain.
 func (k *Key) Info() op.KeyInfo { return k.info }
 
-// Public returns an *rsa.PublicKey, *ecdsa.PublicKey or *dsa.PublicKey, or nil
-// for a DH or secret key.
+// Public returns an *rsa.PublicKey, *ecdsa.PublicKey, *dsa.PublicKey,
+// ed25519.PublicKey or [op.MLDSAPublicKey], or nil for a DH or secret key.
 func (k *Key) Public() crypto.PublicKey { return k.public }
 
 // Close lets go of the key. The garbage collector does the same for a Key

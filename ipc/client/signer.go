@@ -23,8 +23,15 @@ func (k *Key) Sign(_ io.Reader, digest []byte, opts crypto.SignerOpts) ([]byte, 
 // SignContext signs digest as the standard library would: RSA with PSS if opts
 // is an *rsa.PSSOptions and otherwise with PKCS #1 v1.5, and ECDSA and DSA as
 // an ASN.1 sequence.
+//
+// For Ed25519 and ML-DSA, digest is the message itself, and opts names no hash.
+// ML-DSA's context string goes in a [MessageOptions], or in an ML-DSA library's own options.
+// With the hash [op.Mu], digest is mu. A message of over [op.MaxMessage] bytes is sent as mu.
 func (k *Key) SignContext(ctx context.Context, digest []byte, opts crypto.SignerOpts) ([]byte, error) {
 	r := op.Request{Algorithm: k.info.Key.Type.Algorithm(), Verb: op.Sign, Input: digest}
+	if k.info.Key.Type.Seeded() {
+		return k.signMessage(ctx, r, opts)
+	}
 	switch r.Algorithm {
 	case op.RSA:
 		r.Padding = op.PadPKCS1
@@ -32,7 +39,8 @@ func (k *Key) SignContext(ctx context.Context, digest []byte, opts crypto.Signer
 			r.Hash = opts.HashFunc()
 		}
 		if pss, ok := opts.(*rsa.PSSOptions); ok {
-			r.Padding, r.Size = op.PadPSS, pss.SaltLength
+			rule, _ := k.info.Key.PSS() // the options have no say in the mask's hash
+			r.Padding, r.MGFHash, r.Size = op.PadPSS, rule.MGFHash, pss.SaltLength
 			switch pss.SaltLength {
 			case rsa.PSSSaltLengthAuto:
 				r.Size = op.SaltAuto

@@ -36,16 +36,19 @@ var pairs = []struct {
 	{op.RSA, "rsa", map[int]int{512: 0, 1024: 1, 2048: 2, 3072: 3, 4096: 4}},
 	{op.DSA, "dsa", map[int]int{1024: 1, 2048: 2}},
 	{op.ECDSA, "ecdsa", map[int]int{256: 3, 384: 4, 521: 5}},
+	{op.ECDH, "ecdh", map[int]int{256: 3, 384: 4, 521: 5}},
+	{op.Ed25519, "eddsa", nil},
 	{op.DH, "ffdh", map[int]int{2048: 0, 3072: 1, 4096: 2}},
+	{op.MLDSA44, "mldsa", nil},
+	{op.MLDSA65, "mldsa", nil},
+	{op.MLDSA87, "mldsa", nil},
 }
 
 // keyTests has a test of each of a's key types at its default size, and at OpenSSL's sizes.
 func keyTests(a op.Algorithm, numbers map[int]int) (tests []test) {
 	sizes := slices.Collect(maps.Keys(numbers))
-	for _, t := range op.KeyTypes() {
-		if t.Algorithm() == a {
-			sizes = append(sizes, t.Info().DefaultBits)
-		}
+	for _, t := range a.KeyTypes() {
+		sizes = append(sizes, t.Info().DefaultBits)
 	}
 	slices.Sort(sizes)
 	for _, bits := range slices.Compact(sizes) {
@@ -116,7 +119,9 @@ func findTest(name string) (test, bool) {
 	all := catalogue()
 	i := slices.IndexFunc(all, func(t test) bool { return t.name == name })
 	if i < 0 {
-		i = slices.IndexFunc(all, func(t test) bool { return t.isBulk() && strings.EqualFold(t.algorithm.String(), name) })
+		i = slices.IndexFunc(all, func(t test) bool {
+			return (t.isBulk() || t.key.Type.Seeded()) && strings.EqualFold(t.algorithm.String(), name)
+		})
 	}
 	if i < 0 {
 		return test{}, false
@@ -181,10 +186,13 @@ func Names() string {
 
 // opensslArgs selects the same test in `openssl speed`.
 func (t test) opensslArgs(size int, decrypt bool) []string {
+	info := t.algorithm.Info()
+	if info.TakesMu {
+		return []string{info.Name}
+	}
 	if !t.isBulk() {
 		return []string{t.name}
 	}
-	info := t.algorithm.Info()
 	args := []string{"-bytes", fmt.Sprint(size)}
 	if info.Legacy && info.Class == op.ClassCipher {
 		args = append(args, "-provider", "default", "-provider", "legacy")
@@ -205,7 +213,7 @@ func (t test) opensslArgs(size int, decrypt bool) []string {
 // verbs lists what the test times, in order.
 func (t test) verbs(decrypt bool) []op.Verb {
 	switch class := t.algorithm.Info().Class; {
-	case t.algorithm == op.DH:
+	case t.algorithm.Info().Private == op.Derive:
 		return []op.Verb{op.Derive}
 	case class == op.ClassPublicKey:
 		return []op.Verb{op.Sign, op.Verify}

@@ -18,25 +18,42 @@ type layout struct {
 
 var layouts = []layout{
 	{test.isBulk, bulkHeading, bulkFigures, bulkMachine},
-	signatureLayout(op.RSA, 18, "+F2", "rsa %4d bits", 6),
-	signatureLayout(op.DSA, 18, "+F3", "dsa %4d bits", 6),
-	signatureLayout(op.ECDSA, 30, "+F4", "%4[1]d bits ecdsa (nistp%[1]d)", 4),
-	{
-		func(t test) bool { return t.algorithm == op.DH },
-		func(Row) string { return fmt.Sprintf("%23sop     op/s", "") },
-		func(r Row) string {
-			return fmt.Sprintf("%4d bits ffdh %8.4fs %8.1f", r.test.key.Bits, 1/r.Points[0].Rate, r.Points[0].Rate)
-		},
-		func(r Row) string {
-			return fmt.Sprintf("+F8:%d:%d:%f:%f", r.test.number, r.test.key.Bits, r.Points[0].Rate, 1/r.Points[0].Rate)
-		},
-	},
+	signatureLayout(op.RSA, 18, bitsIn("rsa %4d bits"), numbered("+F2"), 6),
+	signatureLayout(op.DSA, 18, bitsIn("dsa %4d bits"), numbered("+F3"), 6),
+	signatureLayout(op.ECDSA, 30, bitsIn("%4[1]d bits ecdsa (nistp%[1]d)"), numbered("+F4"), 4),
+	exchangeLayout(op.ECDH, 30, bitsIn("%4[1]d bits ecdh (nistp%[1]d)"), numbered("+F5")),
+	signatureLayout(op.Ed25519, 30, fixed(" 253 bits EdDSA (Ed25519)"), fixed("+F6:0:253:Ed25519"), 4),
+	exchangeLayout(op.DH, 23, bitsIn("%4d bits ffdh"), numbered("+F8")),
+	// OpenSSL's own line has a rate of key generation, and a number that differs between builds.
+	signatureLayout(op.MLDSA44, 14, func(t test) string { return t.algorithm.String() }, func(t test) string { return "+S:" + t.algorithm.String() }, 6),
 }
 
-// signatureLayout takes the format of the bits, and the decimals of a time. A row may lack its verify point.
-func signatureLayout(a op.Algorithm, indent int, tag, name string, decimals int) layout {
+// A label starts a test's line.
+type label func(test) string
+
+func fixed(text string) label { return func(test) string { return text } }
+func bitsIn(format string) label {
+	return func(t test) string { return fmt.Sprintf(format, t.key.Bits) }
+}
+func numbered(tag string) label {
+	return func(t test) string { return fmt.Sprintf("%s:%d:%d", tag, t.number, t.key.Bits) }
+}
+
+func exchangeLayout(a op.Algorithm, indent int, name, tag label) layout {
 	return layout{
 		func(t test) bool { return t.algorithm == a },
+		func(Row) string { return strings.Repeat(" ", indent) + "op     op/s" },
+		func(r Row) string {
+			return fmt.Sprintf("%s %8.4fs %8.1f", name(r.test), 1/r.Points[0].Rate, r.Points[0].Rate)
+		},
+		func(r Row) string { return fmt.Sprintf("%s:%f:%f", tag(r.test), r.Points[0].Rate, 1/r.Points[0].Rate) },
+	}
+}
+
+// signatureLayout holds the algorithms that share a's statistic. It takes the decimals of a time. A row may lack its verify point.
+func signatureLayout(a op.Algorithm, indent int, name, tag label, decimals int) layout {
+	return layout{
+		func(t test) bool { return t.algorithm.Info().Stat == a.Info().Stat },
 		func(Row) string { return strings.Repeat(" ", indent) + "sign    verify    sign/s verify/s" },
 		func(r Row) string {
 			times := joinPoints(r, func(p Point) string { return fmt.Sprintf(" %8.*fs", decimals, 1/p.Rate) })
@@ -44,14 +61,14 @@ func signatureLayout(a op.Algorithm, indent int, tag, name string, decimals int)
 			if len(r.Points) == 1 {
 				times, rates = fmt.Sprintf("%s %9s", times, "-"), fmt.Sprintf("%s %8s", rates, "-")
 			}
-			return fmt.Sprintf(name, r.test.key.Bits) + times + rates
+			return name(r.test) + times + rates
 		},
 		func(r Row) string {
 			verify := 0.0
 			if len(r.Points) > 1 {
 				verify = r.Points[1].Rate
 			}
-			return fmt.Sprintf("%s:%d:%d:%f:%f", tag, r.test.number, r.test.key.Bits, r.Points[0].Rate, verify)
+			return fmt.Sprintf("%s:%f:%f", tag(r.test), r.Points[0].Rate, verify)
 		},
 	}
 }

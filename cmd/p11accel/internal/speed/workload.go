@@ -131,6 +131,12 @@ func (w *workload) request(ctx context.Context, verb op.Verb, size int) (op.Requ
 	switch r.Algorithm {
 	case op.RSA:
 		r.Padding, r.Input = op.PadPKCS1, randomBytes(36) // as long as OpenSSL's
+		if rule, restricted := first.key.Info().Key.PSS(); restricted {
+			r = rule.Request()
+			r.Verb, r.Input = verb, randomBytes(r.Hash.Size())
+		}
+	case op.ECDH:
+		r.Input = first.key.Info().Key.Public[0] // the key's own point costs as much as any other
 	case op.DSA, op.ECDSA:
 		r.Input = randomBytes(20)
 	case op.DH:
@@ -138,7 +144,9 @@ func (w *workload) request(ctx context.Context, verb op.Verb, size int) (op.Requ
 	case op.RAND:
 		r.Size = size
 	default:
-		if info.Class == op.ClassPublicKey {
+		if info.SignatureSize > 0 {
+			size = 20 // as long as OpenSSL's
+		} else if info.Class == op.ClassPublicKey {
 			return r, op.ErrUnsupported.Errorf("there is no test of %s", r.Algorithm)
 		}
 		if info.BlockSize > 1 && size%info.BlockSize != 0 {
