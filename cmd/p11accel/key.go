@@ -2,6 +2,7 @@ package main
 
 import (
 	"cmp"
+	"context"
 	"errors"
 	"fmt"
 	"io"
@@ -9,10 +10,9 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/p11accel/p11accel/engine/keyfile"
+	"github.com/p11accel/p11accel/cmd/p11accel/internal/named"
 	"github.com/p11accel/p11accel/engine/op"
 	"github.com/p11accel/p11accel/internal/plain"
-	"github.com/p11accel/p11accel/ipc"
 	"github.com/p11accel/p11accel/ipc/control"
 	"github.com/p11accel/p11accel/ipc/link"
 )
@@ -20,6 +20,7 @@ import (
 func newKeyCommand(g *globals) *cobra.Command {
 	cmd := &cobra.Command{Use: "key", Short: "Manage named keys"}
 	cmd.AddCommand(newKeyListCommand(g), newKeyGenerateCommand(g), newKeyImportCommand(g),
+		newKeyShowCommand(g), newKeySetCommand(g), newKeyRenewCommand(g),
 		newKeyDeleteCommand(g), newKeyCSRCommand(g), newKeyRefCommand(g))
 	return cmd
 }
@@ -45,7 +46,10 @@ func newKeyListCommand(g *globals) *cobra.Command {
 func printKeys(w io.Writer, keys []control.Key) error {
 	rows := [][]string{{"NAME", "TYPE", "USES", "LOCATION"}}
 	for _, k := range keys {
-		rows = append(rows, []string{k.Name, cmp.Or(k.Type, "?"), strings.Join(k.Uses, ","), cmp.Or(k.Location, "-")})
+		if k.Can == nil { // from a daemon that does not tell
+			k.Can = k.Uses
+		}
+		rows = append(rows, []string{k.Name, cmp.Or(k.Type, "?"), cmp.Or(strings.Join(k.Can, ","), "-"), cmp.Or(k.Location, "-")})
 	}
 	err := printTable(w, rows)
 	for _, k := range keys {
@@ -56,47 +60,26 @@ func printKeys(w io.Writer, keys []control.Key) error {
 	return err
 }
 
-func newKeyDeleteCommand(g *globals) *cobra.Command {
-	var forget bool
-	cmd := &cobra.Command{
-		Use:   "delete NAME",
-		Short: "Destroy a generated or imported key",
-		Args:  argsAsInUse,
-		RunE: func(cmd *cobra.Command, args []string) error {
-			_, err := ask(cmd.Context(), g, control.DeleteKey, control.Removal{Name: args[0], Forget: forget})
-			if err == nil {
-				_, err = fmt.Fprintln(cmd.OutOrStdout(), "deleted key", plain.Text(args[0]))
-			}
-			return inDoubt(err)
-		},
+// withKeys runs a command that has to do with files as well as the daemon.
+func (g *globals) withKeys(cmd *cobra.Command, run func(context.Context, named.Keys) error) error {
+	l, err := g.dial(cmd.Context())
+	if err != nil {
+		return err
 	}
-	cmd.Flags().BoolVar(&forget, "forget", false, "for a key on a token, drop its name but leave it there")
-	return cmd
+	defer l.Close()
+	return run(cmd.Context(), named.Keys{Link: l})
 }
 
-func newKeyRefCommand(g *globals) *cobra.Command {
-	return &cobra.Command{
-		Use:     "ref NAME",
-		Short:   "Print the PEM reference file that stands in for a key in a proxy",
-		Example: "  p11accel key ref www > /etc/ssl/www.key",
-		Args:    argsAsInUse,
-		RunE: func(cmd *cobra.Command, args []string) error {
-			l, err := g.dial(cmd.Context())
-			if err != nil {
-				return err
-			}
-			defer l.Close()
-			var key ipc.OpenedKey
-			if err := l.Call(cmd.Context(), &ipc.OpenKey{Name: args[0]}, &key); err != nil {
-				return err
-			}
-			if err := checkSigningKey(args[0], key.Info.Key); err != nil {
-				return err
-			}
-			_, err = cmd.OutOrStdout().Write(keyfile.MarshalReference(key.Info.Name, key.Info.SPKI))
-			return err
-		},
+func (g *globals) printKey(cmd *cobra.Command, key control.Key) error {
+	if g.json {
+		return printJSON(cmd.OutOrStdout(), key)
 	}
+	return printKeys(cmd.OutOrStdout(), []control.Key{key})
+}
+
+// say prints a line of which any part may be foreign text.
+func say(w io.Writer, format string, args ...any) {
+	fmt.Fprintln(w, plain.Text(fmt.Sprintf(format, args...)))
 }
 
 // checkSigningKey refuses a key that a TLS proxy could not use.

@@ -38,7 +38,8 @@ func (n *name) define(def Definition, key *Key) {
 		}
 		return
 	}
-	def.Material = nil // its Key has it
+	defer n.keep(def.Retired)
+	def.Material, def.Retired = nil, nil // their Keys have them
 	n.def, n.problem = &def, nil
 	n.doubt()
 	if key != nil {
@@ -74,9 +75,7 @@ func (n *name) install(key *Key, onToken keyfile.Certificates) {
 		n.retireCurrent()
 		n.current = v
 	}
-	if v.expiry != nil {
-		v.expiry.Stop()
-	}
+	v.stopExpiry()
 	v.own, v.expiry, n.problem = n.def, nil, nil
 	v.certify(onToken)
 	delete(n.ring.doubtful, n)
@@ -144,8 +143,7 @@ func (n *name) watch(v *Version, wasUnheld bool) {
 }
 
 func (n *name) drop(v *Version) {
-	v.expiry.Stop()
-	v.expiry = nil
+	v.stopExpiry()
 	n.discard(v.key.close())
 	n.versions = slices.DeleteFunc(n.versions, func(other *Version) bool { return other == v })
 	n.forgetIfEmpty()
@@ -167,11 +165,17 @@ func (n *name) remove() {
 	n.retireCurrent()
 	for _, v := range slices.Clone(n.versions) {
 		v.standing.Store(&standing{name: n.label})
-		if n.discard(v.key.close()); v.holds.Load() == 0 {
-			n.drop(v)
-		}
+		n.withdraw(v)
 	}
 	n.forgetIfEmpty()
+}
+
+func (n *name) withdraw(v *Version) {
+	if n.discard(v.key.close()); v.holds.Load() == 0 {
+		n.drop(v)
+	} else if v.expiry == nil {
+		n.watch(v, false)
+	}
 }
 
 // find returns the version with this id, or the current one if id is empty.

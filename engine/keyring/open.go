@@ -56,6 +56,7 @@ func (n *name) hold(who Principal, id []byte) (*Version, op.KeyInfo, error) {
 	if _, err := v.Grant(who); err != nil {
 		return nil, op.KeyInfo{}, err
 	}
+	v.opened = true
 	return v.Retain(), n.describe(v), nil
 }
 

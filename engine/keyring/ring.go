@@ -39,7 +39,8 @@ type Definition struct {
 	Rules
 	Certificates keyfile.Certificates // these override those on the token
 	Origin       Origin
-	Fault        error // for the operator to mend, whether or not the key serves meanwhile
+	Retired      []Predecessor // the ring takes them over too
+	Fault        error         // for the operator to mend, whether or not the key serves meanwhile
 }
 
 func (d *Definition) unread() bool { return d.Material == nil && d.Locator == "" }
@@ -48,6 +49,9 @@ func (d *Definition) unread() bool { return d.Material == nil && d.Locator == ""
 func (d *Definition) Wipe() {
 	if d.Material != nil {
 		d.Material.Wipe()
+	}
+	for i := range d.Retired {
+		d.Retired[i].Wipe()
 	}
 }
 

@@ -24,7 +24,8 @@ type Version struct {
 	own          *Definition // the last under which it was known to be current
 	chains       keyfile.Chains
 	miscertified bool        // own has certificates, and none is for this key
-	expiry       *time.Timer // while it is not current
+	expiry       *time.Timer // while it is neither current nor a [Predecessor]
+	opened       bool        // or held, since [Ring.Held] last looked
 }
 
 // A standing is what a request needs to know of a version. It never changes.

@@ -163,6 +163,7 @@ const (
 	PSS
 	OAEP
 	DecryptOnly // the device does not let the key sign, in any form
+	SignOnly    // the device does not let the key decrypt
 )
 
 // ServesTLS13 reports whether a key with these forms can make PSS signatures.

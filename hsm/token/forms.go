@@ -57,6 +57,8 @@ func (t *Token) findForms(s *session, k *key) (err error) {
 	k.facts.Forms, k.honoursLabel = found.forms, found.honoursLabel
 	if !k.maySign {
 		k.facts.Forms |= provider.DecryptOnly
+	} else if !k.mayDecrypt {
+		k.facts.Forms |= provider.SignOnly
 	}
 	if found.forms&(provider.Raw|provider.PKCS1) == provider.PKCS1 && k.mayDecrypt {
 		t.mayLeak.Store(true)

@@ -61,6 +61,8 @@ type Config struct {
 	Timeout         time.Duration `mapstructure:"timeout"` // of one request
 	// OutageWait is the part of a provider's outage during which requests wait for it. Zero means that they never do.
 	OutageWait time.Duration `mapstructure:"outage_wait"`
+	// KeepRetired is how long a stored key that has been replaced outlasts its last holder.
+	KeepRetired time.Duration `mapstructure:"keep_retired"`
 
 	Log     Log     `mapstructure:"log"`
 	Metrics Metrics `mapstructure:"metrics"`
@@ -174,15 +176,16 @@ type Allow struct {
 // Default returns the configuration that holds when there is no file.
 func Default() *Config {
 	return &Config{
-		Version:    formatVersion,
-		SocketMode: defaultSocketMode,
-		StateDir:   defaultStateDir(),
-		Policy:     "ordered",
-		Offload:    OffloadAlways,
-		Timeout:    15 * time.Second,
-		OutageWait: 10 * time.Second,
-		Log:        Log{Level: "info", Format: "text", KeyUse: KeyUseOff},
-		Audit:      Audit{Enabled: true, Interval: 5 * time.Second, Recheck: 10 * time.Minute, Grace: 2 * time.Minute},
+		Version:     formatVersion,
+		SocketMode:  defaultSocketMode,
+		StateDir:    defaultStateDir(),
+		Policy:      "ordered",
+		Offload:     OffloadAlways,
+		Timeout:     15 * time.Second,
+		OutageWait:  10 * time.Second,
+		KeepRetired: 24 * time.Hour,
+		Log:         Log{Level: "info", Format: "text", KeyUse: KeyUseOff},
+		Audit:       Audit{Enabled: true, Interval: 5 * time.Second, Recheck: 10 * time.Minute, Grace: 2 * time.Minute},
 		Limits: Limits{
 			Connections: 16384, ConnectionsPerUser: 8192,
 			Keys: 65536, KeysPerUser: 32768,

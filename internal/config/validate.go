@@ -48,6 +48,9 @@ func (v validator) validate(c *Config) {
 	if c.OutageWait != 0 {
 		v.duration("outage_wait", c.OutageWait)
 	}
+	if c.KeepRetired < time.Second || c.KeepRetired > 8760*time.Hour {
+		v.errorf("keep_retired", "%s is out of range: give 1s to 8760h", c.KeepRetired)
+	}
 	v.duration("audit.interval", c.Audit.Interval)
 	v.duration("audit.recheck", c.Audit.Recheck)
 	v.limits(c.Limits)

@@ -76,6 +76,7 @@ type daemon struct {
 	// keyCommand orders the commands that change the state folder and the tokens.
 	keyCommand sync.Mutex
 	sweeper    sweeper
+	retirer    waker // of expireRetired
 
 	// changing orders reloads and changes to the keyring, and guards the next two.
 	changing sync.Mutex
@@ -123,6 +124,7 @@ func Run(options Options) error {
 	d := made.Load()
 	go d.feedWatchdog(ctx)
 	go d.sweep(ctx)
+	go d.expireRetired(ctx)
 	go d.watch(ctx)
 	go func() {
 		for range hangups {
@@ -178,7 +180,7 @@ func newDaemon(options Options) (d *daemon, err error) {
 	d.auditor = audit.New(d.log)
 	d.tokens = hsm.NewFleet(d.log, cfg.StateDir)
 	d.handleCommands()
-	d.sweeper.wanted = make(chan struct{}, 1)
+	d.sweeper.waker, d.retirer = make(waker, 1), make(waker, 1)
 	d.sockets.serve = d.server.Serve
 	return d, nil
 }

@@ -7,6 +7,7 @@ import (
 	"io/fs"
 	"slices"
 	"strings"
+	"sync"
 
 	"github.com/p11accel/p11accel/engine/keyfile"
 	"github.com/p11accel/p11accel/engine/keyring"
@@ -103,6 +104,7 @@ func (d *daemon) readStored(ds *definitions, loader config.Loader) (err error) {
 		}
 		return configured[name]
 	})
+	retired := sync.OnceValue(d.state.Retired)
 	failed := func(i int, err error) reading {
 		return reading{Definition: unread(names[i], keyring.Origin{Location: d.state.RecordPath(names[i]), Stored: true}, err)}
 	}
@@ -119,6 +121,7 @@ func (d *daemon) readStored(ds *definitions, loader config.Loader) (err error) {
 		if err != nil {
 			return failed(i, err)
 		}
+		def.Retired = d.predecessors(retired()[names[i]], loader)
 		return reading{Definition: def}
 	}, failed) {
 		if ds.keys = append(ds.keys, r.Definition); err == nil && errors.Is(r.Fault, state.ErrNewer) {
@@ -181,9 +184,15 @@ func (d *daemon) define(name string, r state.Record, loader config.Loader) (def 
 	if def.Uses, err = op.ParseUses(r.Uses); err != nil {
 		return def, err
 	}
-	if len(r.Users)+len(r.Groups) > 0 {
+	if def.Rate, err = keyring.ParseRate(r.Rate); err != nil {
+		return def, err
+	}
+	if len(r.Providers) > 0 {
+		def.Providers = r.Providers
+	}
+	if r.Restricted() {
 		var faults []config.Fault
-		def.Allow, faults = loader.Allow(&config.Allow{Users: r.Users, Groups: r.Groups})
+		def.Allow, faults = loader.Allow(&config.Allow{Users: r.Users, Groups: r.Groups, Clients: r.Clients})
 		for _, f := range faults {
 			def.Fault = cmp.Or(def.Fault, f.Err)
 		}
@@ -204,8 +213,12 @@ func (d *daemon) define(name string, r state.Record, loader config.Loader) (def 
 	return def, err
 }
 
-// holdersOf is the provider that the key was made on or, if that has been renamed, any that has its token.
+// holdersOf is those of the key's own providers that have its token, or else the one that it was made on or,
+// if that has been renamed, any that has its token.
 func holdersOf(r state.Record, loader config.Loader) ([]string, error) {
+	if listed, err := loader.Holders(r.URI, r.Providers); err == nil && len(r.Providers) > 0 {
+		return listed, nil
+	}
 	if same, err := loader.Holders(r.URI, []string{r.Provider}); err == nil {
 		return same, nil
 	}

@@ -26,24 +26,28 @@ var storedName = regexp.MustCompile(`^[A-Za-z0-9][A-Za-z0-9._-]{0,63}$`)
 // its record, make it on its token, try it, and commit the record.
 type newKey struct {
 	name     string
-	provider *provider.Instance
+	store    *provider.Instance // nil for the state folder
 	spec     provider.KeySpec
 	uses     op.Uses
 	material *op.Key // nil if a token is to generate it
 	record   state.Record
 }
 
+func (k *newKey) wipe() {
+	if k.record.Wipe(); k.material != nil {
+		k.material.Wipe()
+	}
+}
+
 // addKey generates or imports a key: on a token if the provider is one, and
 // otherwise in the state folder.
-func (d *daemon) addKey(ctx context.Context, s *engine.Session, request control.NewKey) (control.Key, error) {
-	defer request.Key.Wipe()
+func (d *daemon) addKey(ctx context.Context, s *engine.Session, r control.NewKey) (control.Key, error) {
+	defer r.Key.Wipe()
 	ctx = context.WithoutCancel(ctx) // whether or not its caller stays, a command ends whole or absent
-	k, err := d.checkNewKey(request)
-	if k.material != nil {
-		defer k.material.Wipe()
-	}
-	defer k.record.Wipe()
-	if err != nil {
+	r.Provider = cmp.Or(r.Provider, d.config().Providers[0].Name)
+	k := &newKey{name: r.Name, uses: r.Uses}
+	defer k.wipe()
+	if err := d.checkNewKey(k, r); err != nil {
 		return control.Key{}, err
 	}
 
@@ -55,65 +59,93 @@ func (d *daemon) addKey(ctx context.Context, s *engine.Session, request control.
 	if err := d.checkNameFree(k.name); err != nil {
 		return control.Key{}, err
 	}
-	if err := d.state.SetPaths(k.name, state.Paths{Source: state.Source(request.Source)}); err != nil {
-		return control.Key{}, fmt.Errorf("cannot make key %q: %w", k.name, err)
+	if err := d.takeName(ctx, k.name, state.Paths{Source: state.Source(r.Source)}, func() error {
+		return d.makeKey(ctx, k, func(pending state.Pending) error { return d.commitKey(k, pending) })
+	}); err != nil {
+		return control.Key{}, fmt.Errorf("cannot make key %q on %s: %w", k.name, r.Provider, err)
 	}
-	if err := d.makeKey(ctx, &k); err != nil {
-		_ = d.state.SetPaths(k.name, state.Paths{}) // those of a name with no key mean nothing
-		return control.Key{}, fmt.Errorf("cannot make key %q on %s: %w", k.name, k.provider.Name, err)
+	d.log.Info("key added", "key", k.name, "provider", r.Provider, "by", config.UserName(s.Caller().UID()))
+	return keyRow(d.lookUp(ctx, k.name), s.Caller()), nil
+}
+
+// takeName runs add for a free name, which inherits nothing from a key that had it before.
+func (d *daemon) takeName(ctx context.Context, name string, paths state.Paths, add func() error) error {
+	if err := errors.Join(d.endRetired(ctx, d.state.Retired()[name]), d.state.SetPaths(name, paths)); err != nil {
+		return err
 	}
-	d.log.Info("key added", "key", k.name, "provider", k.provider.Name, "by", config.UserName(s.Caller().UID()))
-	if v, _, err := d.engine.Keys.Open(ctx, keyring.Daemon(), k.name, nil); err == nil { // or its row has the problem
-		v.Release()
+	err := add()
+	if err != nil {
+		_ = d.state.SetPaths(name, state.Paths{}) // those of a name with no key mean nothing
 	}
-	entry, _ := d.engine.Keys.Describe(k.name)
-	return keyRow(entry, s.Caller()), nil
+	return err
+}
+
+func checkStoredName(name string) error {
+	if !storedName.MatchString(name) {
+		return op.ErrInvalid.Errorf("%.80q cannot name a key: use up to 64 letters, digits, dots, dashes and underscores, starting with a letter or digit", name)
+	}
+	return nil
 }
 
 // checkNewKey finds every mistake in a request before anything is changed.
-func (d *daemon) checkNewKey(r control.NewKey) (k newKey, err error) {
+func (d *daemon) checkNewKey(k *newKey, r control.NewKey) error {
+	if err := checkStoredName(r.Name); err != nil {
+		return err
+	}
+	store, err := d.storeOf(r.Provider)
+	if err == nil {
+		err = d.prepareKey(k, r.Key, store)
+	}
+	if err != nil {
+		return err
+	}
+	rules := control.KeyChange{Uses: &r.Uses, Users: r.Users, Groups: r.Groups, Clients: r.Clients, Rate: &r.Rate}
+	if r.Certificate != nil {
+		rules.Certificates = append([][]byte{r.Certificate}, r.Chain...)
+	}
+	k.record, err = d.changed(k.record, rules, *cmp.Or(k.material, &op.Key{Type: k.spec.Type}))
+	return err
+}
+
+// storeOf returns the provider if it keeps keys itself, and nil if the state folder keeps them for it.
+func (d *daemon) storeOf(name string) (*provider.Instance, error) {
+	p, err := d.engine.Provider(name)
+	if err != nil || !p.Stores() {
+		return nil, err
+	}
+	return p, nil
+}
+
+// prepareKey checks a key to import, or the type of one to generate. For the state folder, it puts the key in the record.
+func (d *daemon) prepareKey(k *newKey, key op.Key, store *provider.Instance) (err error) {
 	cfg := d.config()
-	k = newKey{name: r.Name, uses: r.Uses, spec: provider.KeySpec{Type: r.Key.Type, Bits: r.Key.Bits},
-		record: state.Record{Uses: r.Uses.Names(), Users: r.Users, Groups: r.Groups, Certificate: r.Certificate, Chain: r.Chain}}
-	k.record.SetType(r.Key.Type)
-	loader := config.Loader{Config: cfg, Accounts: new(config.Accounts)}
-	if _, faults := loader.Allow(&config.Allow{Users: r.Users, Groups: r.Groups}); faults != nil {
-		return k, faults[0].Err
-	}
-	if !storedName.MatchString(r.Name) {
-		return k, op.ErrInvalid.Errorf("%.80q cannot name a key: use up to 64 letters, digits, dots, dashes and underscores, starting with a letter or digit", r.Name)
-	}
-	if len(r.Key.Private) > 0 {
-		def := keyring.Definition{Certificates: k.record.Certificates()}
-		err = loader.SetMaterial(&def, r.Key)
+	k.store, k.spec = store, provider.KeySpec{Type: key.Type, Bits: key.Bits}
+	k.record.SetType(key.Type)
+	if len(key.Private) > 0 {
+		var def keyring.Definition
+		err = config.Loader{Config: cfg}.SetMaterial(&def, key)
 		k.material = def.Material
 	} else {
 		err = provider.CheckSpec(k.spec, cfg.Legacy)
 	}
-	if err != nil {
-		return k, err
-	}
-	if useful := usefulFor(r.Key.Type); r.Uses&useful == 0 {
-		return k, op.ErrInvalid.Errorf("this %s key could do nothing with the uses %q: its type takes %q", r.Key.Type, r.Uses, useful)
-	}
-	if k.provider, err = d.engine.Provider(cmp.Or(r.Provider, cfg.Providers[0].Name)); err != nil || k.provider.Stores() {
-		return k, err
+	if err != nil || store != nil {
+		return err
 	}
 	if k.material == nil {
 		generated, err := cpu.Generate(k.spec)
 		if err != nil {
-			return k, fmt.Errorf("cannot make key %q on %s: %w", k.name, k.provider.Name, err)
+			return fmt.Errorf("cannot make key %q: %w", k.name, err)
 		}
 		k.material = &generated
 	}
 	k.record.PEM, err = keyfile.Marshal(*k.material)
-	return k, err
+	return err
 }
 
 func (d *daemon) checkNameFree(name string) error {
 	switch entry, taken := d.engine.Keys.Describe(name); {
 	case taken && entry.Origin.Stored:
-		return op.ErrExists.Errorf("key %q already exists: choose another name, or run `p11accel key delete %s` first", name, name)
+		return op.ErrExists.Errorf("key %q already exists: choose another name, or give it a new version with `p11accel key import %s FILE --replace`", name, name)
 	case taken:
 		return op.ErrExists.Errorf("key %q already exists in the configuration: choose another name", name)
 	}
@@ -124,13 +156,11 @@ func (d *daemon) checkNameFree(name string) error {
 }
 
 // makeKey leaves nothing behind if it fails, or else a pending record for [daemon.settle].
-func (d *daemon) makeKey(ctx context.Context, k *newKey) error {
-	if k.provider.Stores() {
-		if err := k.provider.WithStore(func(store provider.KeyStore) (err error) {
-			k.record.Provider = k.provider.Name
-			k.record.URI, err = store.NewLocator(ctx, k.name, k.spec.Type)
-			return err
-		}); err != nil {
+// A record that has a URI already tells of a key that is on its token.
+func (d *daemon) makeKey(ctx context.Context, k *newKey, commit func(state.Pending) error) error {
+	toMake := k.store != nil && k.record.URI == ""
+	if toMake {
+		if err := d.locate(ctx, k); err != nil {
 			return err
 		}
 	}
@@ -138,8 +168,8 @@ func (d *daemon) makeKey(ctx context.Context, k *newKey) error {
 	if err != nil {
 		return err
 	}
-	if k.provider.Stores() {
-		err = k.provider.WithStore(func(store provider.KeyStore) error {
+	if toMake {
+		err = k.store.WithStore(func(store provider.KeyStore) error {
 			if k.material != nil {
 				return store.ImportKey(ctx, k.record.URI, *k.material, k.uses)
 			}
@@ -150,7 +180,7 @@ func (d *daemon) makeKey(ctx context.Context, k *newKey) error {
 		err = d.tryKey(ctx, k)
 	}
 	if err == nil {
-		err = d.commitKey(k, pending)
+		err = commit(pending)
 	}
 	if err != nil {
 		if undo := d.undo(ctx, pending); undo != nil {
@@ -161,21 +191,47 @@ func (d *daemon) makeKey(ctx context.Context, k *newKey) error {
 	return err
 }
 
-// commitKey defines the key from its record, as the next start will.
+// locate chooses a key's place on its token. Two keys there never share a label, so a later version's has a suffix.
+func (d *daemon) locate(ctx context.Context, k *newKey) error {
+	label := k.name
+	if _, taken := d.engine.Keys.Describe(k.name); taken {
+		label = fmt.Sprintf("%.31s-%x", k.name, randomBytes(4)) // a YubiHSM takes 40 bytes
+	}
+	err := k.store.WithStore(func(store provider.KeyStore) (err error) {
+		k.record.Provider = k.store.Name
+		k.record.URI, err = store.NewLocator(ctx, label, k.spec.Type)
+		return err
+	})
+	if err != nil || len(k.record.Providers) == 0 {
+		return err
+	}
+	return d.checkHolderListed(k.record)
+}
+
 func (d *daemon) commitKey(k *newKey, pending state.Pending) error {
 	d.changing.Lock()
 	defer d.changing.Unlock()
 	if err := d.checkNameFree(k.name); err != nil { // a reload may have come meanwhile
 		return err
 	}
-	def, err := d.define(k.name, k.record, d.loader(d.config()))
-	if err = cmp.Or(err, def.Fault); err == nil {
-		err = pending.Commit()
+	return d.install(k.name, k.record, pending.Commit)
+}
+
+// install has write store a record, and then defines the key from it, as the next start will. d.changing is held.
+func (d *daemon) install(name string, r state.Record, write func() error) error {
+	if entry, known := d.engine.Keys.Describe(name); known && !entry.Origin.Stored { // a reload has come meanwhile
+		return op.ErrExists.Errorf("key %q is now in the configuration", name)
+	}
+	loader := d.loader(d.config())
+	def, err := d.define(name, r, loader)
+	if err == nil {
+		err = write()
 	}
 	if err != nil {
 		def.Wipe()
 		return err
 	}
+	def.Retired = d.predecessors(d.state.Retired()[name], loader)
 	d.engine.Keys.Set(def)
 	return nil
 }

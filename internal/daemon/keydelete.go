@@ -4,9 +4,11 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 	"time"
 
 	"github.com/p11accel/p11accel/engine"
+	"github.com/p11accel/p11accel/engine/keyring"
 	"github.com/p11accel/p11accel/engine/op"
 	"github.com/p11accel/p11accel/engine/provider"
 	"github.com/p11accel/p11accel/internal/config"
@@ -14,42 +16,81 @@ import (
 	"github.com/p11accel/p11accel/ipc/control"
 )
 
-func (d *daemon) deleteKey(ctx context.Context, s *engine.Session, r control.Removal) (none control.None, err error) {
+func (d *daemon) deleteKey(ctx context.Context, s *engine.Session, r control.Removal) (out control.Removed, err error) {
 	ctx = context.WithoutCancel(ctx) // whether or not its caller stays, a command ends whole or absent
 	d.keyCommand.Lock()
 	defer d.keyCommand.Unlock()
 	if err := d.beginKeyCommand(ctx); err != nil {
-		return none, err
+		return out, err
 	}
+	entry, err := d.deletable(r.Name)
+	if err != nil {
+		return out, err
+	}
+	out.Holders = slices.DeleteFunc(d.holders(r.Name, s.Caller()), func(h control.Holder) bool { return r.Retired && h.Current })
+	if n := len(out.Holders); r.IfUnused && n > 0 {
+		return out, op.ErrInvalid.Errorf("key %q is in use, so nothing was deleted: process %d of user %s holds it, and `p11accel key show %s` lists all %d",
+			r.Name, out.Holders[0].PID, out.Holders[0].User, r.Name, n)
+	}
+	retired := d.state.Retired()[r.Name]
+	out.Retired = len(retired)
+	for r.Forget && len(retired) > 0 { // first, for one that outlived its name would be destroyed
+		if err := d.dropRetired(retired[0], state.Retired.Forget); err != nil {
+			return out, fmt.Errorf("cannot delete key %q: %w", r.Name, err)
+		}
+		retired = retired[1:]
+	}
+	if r.Retired {
+		return out, d.endRetired(ctx, retired)
+	}
+	out.References = d.pathsOf(entry).References
+	if err := d.deleteCurrent(ctx, r); err != nil {
+		return out, err
+	}
+	d.log.Info("key deleted", "key", r.Name, "holders", len(out.Holders), "by", config.UserName(s.Caller().UID()))
+	_ = d.state.SetPaths(r.Name, state.Paths{}) // those of a name with no key mean nothing
+	if err := d.endRetired(ctx, retired); err != nil {
+		return out, fmt.Errorf("key %q is deleted, but a retired version of it cannot be removed yet: %w", r.Name, err)
+	}
+	return out, nil
+}
+
+func (d *daemon) deletable(name string) (keyring.Entry, error) {
+	switch entry, known := d.engine.Keys.Describe(name); {
+	case !known:
+		return entry, errNoKey(name)
+	case !entry.Origin.Stored:
+		return entry, op.ErrInvalid.Errorf("key %q comes from %s: remove it there and reload; its file or token is left alone", name, d.config().File)
+	default:
+		return entry, nil
+	}
+}
+
+func (d *daemon) deleteCurrent(ctx context.Context, r control.Removal) error {
 	d.changing.Lock() // a reload must not see the record away, in case it comes back
 	defer d.changing.Unlock()
-	switch entry, known := d.engine.Keys.Describe(r.Name); {
-	case !known:
-		return none, op.ErrUnknownKey.Errorf("no key named %.128q: see `p11accel key list`", r.Name)
-	case !entry.Origin.Stored:
-		return none, op.ErrInvalid.Errorf("key %q comes from %s: remove it there and reload; its file or token is left alone", r.Name, d.config().File)
+	if _, err := d.deletable(r.Name); err != nil { // a reload may have come meanwhile
+		return err
 	}
 	record, err := d.state.Read(r.Name)
 	record.Wipe()
 	switch {
 	case errors.Is(err, state.ErrNewer):
-		return none, err
+		return err
 	case r.Forget, err == nil && record.URI == "":
 		if err := d.state.Remove(r.Name); err != nil {
-			return none, fmt.Errorf("cannot delete key %q: %w", r.Name, err)
+			return fmt.Errorf("cannot delete key %q: %w", r.Name, err)
 		}
 	default:
 		if err == nil {
 			err = d.deleteFromToken(ctx, r.Name, record)
 		}
 		if err != nil {
-			return none, fmt.Errorf("cannot delete key %q: %w; --forget drops its record, and touches no token", r.Name, err)
+			return fmt.Errorf("cannot delete key %q: %w; --forget drops its record, and touches no token", r.Name, err)
 		}
 	}
 	d.engine.Keys.Remove(r.Name)
-	_ = d.state.SetPaths(r.Name, state.Paths{}) // those of a name with no key mean nothing
-	d.log.Info("key deleted", "key", r.Name, "by", config.UserName(s.Caller().UID()))
-	return none, nil
+	return nil
 }
 
 func (d *daemon) deleteFromToken(ctx context.Context, name string, record state.Record) error {

@@ -8,6 +8,7 @@ import (
 	"github.com/p11accel/p11accel/engine"
 	"github.com/p11accel/p11accel/engine/keyring"
 	"github.com/p11accel/p11accel/engine/op"
+	"github.com/p11accel/p11accel/internal/config"
 	"github.com/p11accel/p11accel/internal/daemon/state"
 	"github.com/p11accel/p11accel/ipc/control"
 )
@@ -20,21 +21,30 @@ func (d *daemon) keyPaths(context.Context, *engine.Session, control.None) (map[s
 	<-d.settled
 	all := map[string]control.Paths{}
 	for _, k := range d.engine.Keys.List(keyring.Daemon()) {
-		paths, err := d.state.Paths(k.Info.Name)
-		if !k.Origin.Stored {
-			paths.Source = state.Source{} // it is that of a stored key which this one hides
-		}
-		if row := pathsRow(paths); err != nil {
-			all[k.Info.Name] = control.Paths{Problem: err.Error()}
-		} else if row.Source.Key != "" || row.References != nil {
+		if row := d.pathsOf(k); row.Source.Key != "" || row.References != nil || row.Problem != "" {
 			all[k.Info.Name] = row
 		}
 	}
 	return all, nil
 }
 
+func (d *daemon) pathsOf(k keyring.Entry) control.Paths {
+	paths, err := d.state.Paths(k.Info.Name)
+	if err != nil && d.stateError == nil {
+		return control.Paths{Problem: err.Error()}
+	}
+	if !k.Origin.Stored {
+		paths.Source = state.Source{} // it is that of a stored key which this one hides
+	}
+	return pathsRow(paths)
+}
+
 func errNoKey(name string) error {
 	return op.ErrUnknownKey.Errorf("no key named %.128q: see `p11accel key list`", name)
+}
+
+func errConfigured(name string, cfg *config.Config) error {
+	return op.ErrInvalid.Errorf("key %q comes from %s: change it there and reload", name, cfg.File)
 }
 
 func (d *daemon) notePaths(ctx context.Context, _ *engine.Session, c control.PathChange) (before control.Paths, err error) {
@@ -43,8 +53,11 @@ func (d *daemon) notePaths(ctx context.Context, _ *engine.Session, c control.Pat
 	if err := d.beginKeyCommand(context.WithoutCancel(ctx)); err != nil {
 		return before, err
 	}
-	if _, known := d.engine.Keys.Describe(c.Name); !known {
+	switch entry, known := d.engine.Keys.Describe(c.Name); {
+	case !known:
 		return before, errNoKey(c.Name)
+	case c.Source != nil && !entry.Origin.Stored:
+		return before, errConfigured(c.Name, d.config())
 	}
 	return d.changePaths(c)
 }

@@ -2,7 +2,6 @@ package daemon
 
 import (
 	"context"
-	"encoding/hex"
 
 	"github.com/p11accel/p11accel/engine"
 	"github.com/p11accel/p11accel/engine/keyring"
@@ -21,11 +20,8 @@ func (d *daemon) listKeys(_ context.Context, s *engine.Session, _ control.None) 
 func keyRow(k keyring.Entry, caller keyring.Principal) control.Key {
 	info := k.Info
 	row := control.Key{Name: info.Name, Bits: info.Key.Bits, Uses: info.Uses.Names(), Managed: k.Origin.Stored}
-	if info.Key.Type != 0 {
-		row.Type = info.Key.String()
-	}
-	if info.SPKI != nil {
-		row.Fingerprint = hex.EncodeToString(info.ID)
+	if row.Can, row.Fingerprint = row.Uses, fingerprint(info); info.Key.Type != 0 {
+		row.Type, row.Can = info.Key.String(), append([]string{}, (info.Uses&usefulFor(info.Key.Type)&^k.Forbidden()).Names()...)
 	}
 	if caller.Admin() {
 		row.Location = k.Origin.Location

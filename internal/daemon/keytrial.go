@@ -11,9 +11,9 @@ import (
 	"time"
 
 	"github.com/p11accel/p11accel/engine"
-	"github.com/p11accel/p11accel/engine/keyfile"
 	"github.com/p11accel/p11accel/engine/op"
 	"github.com/p11accel/p11accel/engine/provider"
+	"github.com/p11accel/p11accel/internal/config"
 )
 
 // trialTimeout leaves time for the largest key on a slow token.
@@ -21,14 +21,29 @@ const trialTimeout = time.Minute
 
 // tryKey has a new key do one operation by the way that callers' will take. A
 // token may report success for a key that it did not keep, or cannot use.
-func (d *daemon) tryKey(ctx context.Context, k *newKey) error {
+func (d *daemon) tryKey(ctx context.Context, k *newKey) (err error) {
+	providers := []string{""} // any
+	if k.record.URI != "" {
+		providers, err = holdersOf(k.record, config.Loader{Config: d.config()})
+	} else if len(k.record.Providers) > 0 {
+		providers = k.record.Providers
+	}
+	for _, name := range providers {
+		if err = d.tryKeyOn(ctx, k, name); err == nil {
+			break
+		}
+	}
+	return err
+}
+
+func (d *daemon) tryKeyOn(ctx context.Context, k *newKey, providerName string) error {
 	ctx, cancel := context.WithTimeout(ctx, trialTimeout)
 	defer cancel()
 	source := provider.KeySource{Locator: k.record.URI}
 	if source.Locator == "" {
 		source.Material = k.material
 	}
-	probe, err := d.engine.NewProbe(k.record.Provider, false)
+	probe, err := d.engine.NewProbe(providerName, false)
 	if err != nil {
 		return err
 	}
@@ -41,9 +56,6 @@ func (d *daemon) tryKey(ctx context.Context, k *newKey) error {
 		return err
 	case k.material != nil && !public.Type.Secret() && !public.SamePublic(*k.material):
 		return op.ErrFailed.Errorf("the token kept another key than it was given")
-	}
-	if _, err := keyfile.Certificates(k.record.Certificates()).For(public); err != nil {
-		return err
 	}
 	if err := exercise(ctx, probe, handle, public, k.uses); err != nil {
 		return fmt.Errorf("the key does not work: %w", err)

@@ -21,14 +21,17 @@ const (
 
 // A sweeper settles, in the background, the key commands that were cut short.
 type sweeper struct {
-	wanted   chan struct{}
+	waker
 	claimed  time.Time                // when this daemon took the state folder over; keyCommand guards it
 	warnings atomic.Pointer[[]string] // about those that it could not
 }
 
-func (s *sweeper) wake() {
+// A waker has room for one call.
+type waker chan struct{}
+
+func (w waker) wake() {
 	select {
-	case s.wanted <- struct{}{}:
+	case w <- struct{}{}:
 	default:
 	}
 }
@@ -79,7 +82,7 @@ func (d *daemon) sweep(ctx context.Context) {
 		select {
 		case <-ctx.Done():
 			return
-		case <-d.sweeper.wanted:
+		case <-d.sweeper.waker:
 		}
 		select {
 		case <-ctx.Done():

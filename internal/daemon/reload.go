@@ -150,6 +150,7 @@ func (d *daemon) commit(c *change) {
 	refreshing.Wait()
 	d.findNow()
 	d.expectWork()
+	d.retirer.wake()
 	d.commitMetrics(c.metrics)
 	d.reloadError.Store(nil)
 	d.logSetup()

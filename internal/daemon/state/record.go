@@ -28,11 +28,22 @@ type Record struct {
 
 	// Each of the rest needs format 2.
 
-	Type      string   `json:"type,omitempty"`      // see [Record.SetType]
-	Chain     [][]byte `json:"chain,omitempty"`     // the certificates after the first
-	Providers []string `json:"providers,omitempty"` // those that may do its work; empty for all
-	Public    *op.Key  `json:"public,omitempty"`    // of a retired key, to know it without asking its token
+	Type      string      `json:"type,omitempty"`      // see [Record.SetType]
+	Chain     [][]byte    `json:"chain,omitempty"`     // the certificates after the first
+	Providers []string    `json:"providers,omitempty"` // those that may do its work; empty for all
+	Clients   []string    `json:"clients,omitempty"`
+	Rate      string      `json:"rate,omitempty"`
+	Retired   *Retirement `json:"retired,omitempty"`
 }
+
+// A Retirement says how a retired key is known, without asking its token. It is empty for one that was missing by then.
+type Retirement struct {
+	ID     []byte `json:"id"`
+	Public op.Key `json:"public"`
+}
+
+// Restricted reports whether the record has an allow list.
+func (r Record) Restricted() bool { return len(r.Users)+len(r.Groups)+len(r.Clients) > 0 }
 
 // firstKeyTypes are those that a release which reads only format 1 can serve.
 var firstKeyTypes = []op.KeyType{op.KeyRSA, op.KeyDSA, op.KeyDH, op.KeyP256, op.KeyP384, op.KeyP521,

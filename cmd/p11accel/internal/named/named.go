@@ -39,6 +39,9 @@ func (k Keys) Add(ctx context.Context, key control.NewKey, certificates keyfile.
 		key.Certificate, key.Chain = certificates[0], certificates[1:]
 	}
 	key.Source = lasting(key.Source)
+	if key.Clients != nil || key.Rate != "" {
+		return control.AddLimitedKey.Call(ctx, k.Link, key)
+	}
 	return control.AddKey.Call(ctx, k.Link, key)
 }
 

@@ -57,12 +57,14 @@ func (k Keys) WriteReference(ctx context.Context, key op.KeyInfo, path string, c
 		return fmt.Errorf("%s is left as it is: %w", path, err)
 	}
 	// In this order, no kill leaves a reference that a renewal would miss.
-	already, err := k.remember(ctx, key.Name, path)
-	if err != nil && !errors.Is(err, op.ErrDenied) {
-		return err
+	already, unremembered := k.remember(ctx, key.Name, path)
+	if unremembered != nil && !errors.Is(unremembered, op.ErrDenied) {
+		return unremembered
 	}
-	unremembered := err
-	if _, err = old.replace(path, text); err != nil {
+	if !bytes.Equal(old.content, text) {
+		err = write(path, text)
+	}
+	if err != nil {
 		if !already {
 			_, _ = k.Forget(ctx, key.Name, path) // a renewal passes over what is not a reference
 		}
@@ -114,23 +116,15 @@ func (r reference) with(key op.KeyInfo, certificates keyfile.Certificates) ([]by
 			return nil, keyfile.ErrOtherKey
 		}
 	case r.Certificates != nil && r.Certificates.Chains(key.Key) == nil:
-		if chain = chainOf(key); chain == nil {
+		if chain = key.Chain; len(chain) == 0 {
 			return nil, errNeedsCertificate
 		}
+	}
+	if len(chain) == 1 { // it came alone, and the file may have its issuers
+		issuers := slices.DeleteFunc(slices.Clone(r.Certificates), func(der []byte) bool { return keyfile.Certifies(der, key.Key) })
+		chain = slices.Concat(chain, issuers).Chains(key.Key).At(time.Now())
 	}
 	return r.Rewrite(key.Name, key.SPKI, chain), nil
 }
 
-func chainOf(key op.KeyInfo) keyfile.Certificates {
-	if key.Certificate == nil {
-		return nil
-	}
-	return keyfile.Certificates{key.Certificate}
-}
-
-func (r reference) replace(path string, text []byte) (changed bool, err error) {
-	if bytes.Equal(r.content, text) {
-		return false, nil
-	}
-	return true, whole.Write(path, text, whole.Mine(referenceMode))
-}
+func write(path string, text []byte) error { return whole.Write(path, text, whole.Mine(referenceMode)) }
