@@ -8,7 +8,6 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/p11accel/p11accel/engine/keyfile"
 	"github.com/p11accel/p11accel/internal/testkit/daemontest"
 	"github.com/p11accel/p11accel/internal/testkit/hsmtest"
 	"github.com/p11accel/p11accel/ipc/control"
@@ -47,8 +46,7 @@ func TestAFailedKeyCommandChangesNothing(t *testing.T) {
 	key := r.generate("www", "card0")
 	file, _ := newP256(t)
 	stranger, _ := newIdentity(t)
-	certificate, err := keyfile.ReadCertificate(stranger.CertFile)
-	ok(t, err)
+	certificate := stranger.Certificate.Raw
 	writeFile(t, r.record("unread"), "{") // it has come since the last reload
 	for _, provider := range []string{"cpu", "card0"} {
 		for _, source := range [][]byte{nil, file} {
