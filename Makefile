@@ -30,7 +30,7 @@ NFPM ?= $(TOOLS)/$(notdir $(NFPM_MODULE))/nfpm
 # Optimising a tool takes longer than it saves, but for the analysers. The standard library is already built.
 TOOL_FLAGS := -ldflags '-s -w' -gcflags 'all=-N -l -dwarf=false' -gcflags std= -gcflags honnef.co/...= -gcflags golang.org/x/...=
 
-.PHONY: build bin bin-race setup setup-test tools generate demo test test-system guest-kernel debian-root release lint \
+.PHONY: build bin bin-race setup setup-test tools generate demo test test-system guest-kernel debian-root release release-package lint \
 	fuzz timing soak bench arm64 test-arm64 install package clean
 
 build: bin libs
@@ -110,6 +110,10 @@ debian-root:
 
 release:
 	@.ci/build-release $(RELEASE) $(BUILD)/release
+
+release-package: release $(NFPM)
+	@test -d $(BUILD)/release/build/dist || MAKEFLAGS= GOFLAGS="$$GOFLAGS -buildvcs=false" \
+		make -s -C $(BUILD)/release package BUILD=build NFPM='$(NFPM)' >/dev/null || { rm -rf $(BUILD)/release/build/dist; exit 1; }
 
 lint: setup $(GOLANGCI_LINT)
 	$(GO) vet -tags $(TAGS) ./...
