@@ -38,13 +38,14 @@ type Options struct {
 	Env     []string // further NAME=value settings
 	Workers int      // processes, or HAProxy's threads; 1 by default
 	Binary  string   // in place of the system's
+	Addr    string   // in place of a free port on 127.0.0.1
 	Jail    string   // the folder for a snippet with chroot
 }
 
 // A Proxy is a running program. Its methods are for one goroutine at a time;
 // its [Client] is for any number.
 type Proxy struct {
-	Addr       string // on 127.0.0.1
+	Addr       string
 	Dir        string // temporary; Stop removes it
 	ConfigFile string
 

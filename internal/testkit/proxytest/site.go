@@ -43,8 +43,10 @@ func OpenSSLConf(snippet, lib, socket string) (string, error) {
 // build fills the proxy's folder and writes its configuration.
 func (p *Proxy) build(o Options) error {
 	s := site{dir: p.Dir, log: p.log, workers: cmp.Or(o.Workers, 1)}
-	if err := p.reservePort(); err != nil {
-		return err
+	if p.Addr = o.Addr; p.Addr == "" {
+		if err := p.reservePort(); err != nil {
+			return err
+		}
 	}
 	s.addr = p.Addr
 	if os.Geteuid() == 0 {
