@@ -21,6 +21,12 @@ func (p Place) After() Place {
 	return p
 }
 
+// Unchanged reports whether one of the configuration's files was read with this text, so that its places still hold.
+func (c *Config) Unchanged(file string, text []byte) bool {
+	read, found := c.texts[file]
+	return found && read == string(text)
+}
+
 // Apply returns one file's text with the edits made. An edit that is given
 // twice, as for a file that is included twice, is made once.
 func Apply(text []byte, edits []Edit) ([]byte, error) {

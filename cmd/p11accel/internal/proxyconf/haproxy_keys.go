@@ -112,12 +112,6 @@ func keyBeside(certificate string, deleteExtension bool) string {
 	return certificate + ".key"
 }
 
-// KeysBeside reports whether HAProxy looks for the key of NAME.pem in NAME.pem.key.
-func (c *Config) KeysBeside() bool {
-	lines := c.Directives.Named("ssl-load-extra-files")
-	return len(lines) == 0 || slices.ContainsFunc(lines[len(lines)-1].Words, func(w Word) bool { return w.Text == "all" || w.Text == "key" })
-}
-
 func (h *haproxyReader) storeLine(d Directive) {
 	switch word, named := option(d, "crt"); {
 	case d.Is("crt-base"):

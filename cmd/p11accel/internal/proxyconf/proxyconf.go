@@ -57,6 +57,8 @@ type Config struct {
 	// Who serves requests: a name or a number. User is empty if the program stays as it was started.
 	User, Group string
 	Chroot      string
+
+	texts map[string]string // of Files
 }
 
 // A Problem is a part of a configuration that could not be read.
@@ -127,7 +129,7 @@ func Read(path string, o Options) (*Config, error) {
 		}
 		o.Program = cmp.Or(o.Program, Detect(text))
 	}
-	r := &reader{Config: &Config{Program: o.Program, Path: path}, options: o, env: map[string]string{}, seen: map[string]bool{}}
+	r := &reader{Config: &Config{Program: o.Program, Path: path, texts: map[string]string{}}, options: o, env: map[string]string{}}
 	for _, setting := range o.Env {
 		name, value, _ := strings.Cut(setting, "=")
 		r.env[name] = value
@@ -146,7 +148,6 @@ type reader struct {
 	*Config
 	options Options
 	env     map[string]string
-	seen    map[string]bool
 	open    []os.FileInfo // the files that include the one being read
 	visits  int
 }
@@ -172,11 +173,11 @@ func (r *reader) visit(path string, from Place, parse func(source)) {
 		r.problem(from, err)
 		return
 	}
-	if !r.seen[path] {
-		r.seen[path], r.Files = true, append(r.Files, path)
+	if _, seen := r.texts[path]; !seen {
+		r.texts[path], r.Files = string(text), append(r.Files, path)
 	}
 	r.open = append(r.open, info)
-	parse(source{path, string(text)})
+	parse(source{path, r.texts[path]})
 	r.open = r.open[:len(r.open)-1]
 }
 

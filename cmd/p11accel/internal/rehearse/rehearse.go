@@ -36,7 +36,8 @@ type Stage struct {
 	// Borrowed says that the provider was taken from the running process, whose environment is not known.
 	Borrowed bool
 
-	env []string
+	env       []string
+	libcrypto string
 }
 
 // A Key is in a file, or has a name in our ENGINE, or has a URI.
@@ -71,12 +72,9 @@ type Outcome struct {
 // For returns the stage of a service. socket is the one that the operator named,
 // if any, and stands in only where the service's environment is not known.
 func For(s *proxyrun.Service, c *proxyconf.Config, socket string) (Stage, error) {
-	stage := Stage{env: slices.Clone(s.Env)}
+	stage := Stage{env: slices.Clone(s.Env), libcrypto: ownLibcrypto(s.Binary)}
 	if socket != "" && s.EnvFrom == "" {
 		stage.env = append(stage.env, "P11ACCEL_SOCKET="+socket)
-	}
-	if library := ownLibcrypto(s.Binary); library != "" {
-		stage.env = append(stage.env, "LD_PRELOAD="+library)
 	}
 	global := c.Directives.In("global")
 	stage.ProviderPath, stage.Query = global.Value("ssl-provider-path"), global.Value("ssl-propquery")
@@ -94,6 +92,9 @@ func For(s *proxyrun.Service, c *proxyconf.Config, socket string) (Stage, error)
 	}
 	return stage, err
 }
+
+// Env returns the environment in which the proxy is taken to start.
+func (stage Stage) Env() []string { return stage.env }
 
 // RunningProvider returns the file of our provider in the running proxy, or "". known is false if there is none to look into.
 func RunningProvider(s *proxyrun.Service) (path string, known bool) {
@@ -134,5 +135,9 @@ type script struct {
 // Run tries the keys. It fails if the proxy would not get as far as any key. It asks for no passphrase and gives no PIN.
 func (stage Stage) Run(ctx context.Context, keys []Key) (Outcome, error) {
 	limit := time.Minute + time.Duration(len(keys))*time.Second // a token may be that slow
-	return apart.Ask[script, Outcome](ctx, limit, Command, "OpenSSL", script{stage, keys}, stage.env)
+	env := stage.env
+	if stage.libcrypto != "" {
+		env = append(slices.Clip(env), "LD_PRELOAD="+stage.libcrypto)
+	}
+	return apart.Ask[script, Outcome](ctx, limit, Command, "OpenSSL", script{stage, keys}, env)
 }
