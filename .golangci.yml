@@ -32,6 +32,7 @@ linters:
             - github.com/p11accel/p11accel/engine/op$
             - golang.org/x/sys
             - golang.org/x/text
+            - golang.org/x/crypto
             - github.com/p11accel/p11accel/internal/spawn$
             - github.com/p11accel/p11accel/internal/plain$
         seeded:

@@ -4,8 +4,10 @@ import (
 	"bytes"
 	"os"
 	"path/filepath"
-	"slices"
 	"testing"
+	"unicode/utf8"
+
+	"github.com/p11accel/p11accel/engine/keyfile"
 )
 
 // FuzzLoginFiles reads each input as a PIN file and as a token's record in the ledger.
@@ -20,8 +22,7 @@ func FuzzLoginFiles(f *testing.F) {
 			t.Fatal(err)
 		}
 		if pin, err := readPIN(path); err == nil {
-			rest, ok := bytes.CutPrefix(data, pin)
-			if !ok || len(pin) == 0 || len(pin) > maxPINFile || !slices.Contains([]string{"", "\n", "\r\n"}, string(rest)) {
+			if plain := !bytes.ContainsAny(data, "\r\n\x00\x1a\uFEFF") && utf8.Valid(data); len(pin) == 0 || len(data) > keyfile.MaxPINFile || plain && !bytes.Equal(pin, data) {
 				t.Errorf("%q gave the PIN %q", data, pin)
 			}
 		}

@@ -1,7 +1,6 @@
 package hsm
 
 import (
-	"bytes"
 	"context"
 	"errors"
 	"fmt"
@@ -9,6 +8,7 @@ import (
 	"io/fs"
 	"slices"
 
+	"github.com/p11accel/p11accel/engine/keyfile"
 	"github.com/p11accel/p11accel/engine/op"
 	"github.com/p11accel/p11accel/hsm/token"
 	"github.com/p11accel/p11accel/internal/regular"
@@ -16,34 +16,27 @@ import (
 )
 
 const (
-	maxPINFile   = 1024
 	maxTokenName = 1024
 	maxTokens    = 256 // that one provider may meet in its life
 )
 
-// readPIN returns the file's content without a final LF or CRLF, or nil if there is no path.
+// readPIN returns the PIN in a file, or nil if there is no path.
 func readPIN(path string) ([]byte, error) {
 	if path == "" {
 		return nil, nil
 	}
-	pin := make([]byte, maxPINFile+1)
-	n, err := readFile(path, pin)
+	data := make([]byte, keyfile.MaxPINFile+1)
+	defer clear(data)
+	n, err := readFile(path, data)
 	if failure, ok := errors.AsType[*fs.PathError](err); ok {
 		err = failure.Err
 	}
 	if err != nil {
 		return nil, fmt.Errorf("cannot read pin_file %q: %w", path, err)
 	}
-	if n > maxPINFile {
-		clear(pin)
-		return nil, fmt.Errorf("pin_file %q has over %d bytes: it must hold only the PIN", path, maxPINFile)
-	}
-	pin, hadLF := bytes.CutSuffix(pin[:n], []byte("\n"))
-	if hadLF {
-		pin = bytes.TrimSuffix(pin, []byte("\r"))
-	}
-	if len(pin) == 0 {
-		return nil, fmt.Errorf("pin_file %q is empty: write the PIN in it, or remove the setting if the token needs none", path)
+	pin, err := keyfile.ParsePIN(data[:n])
+	if err != nil {
+		return nil, fmt.Errorf("pin_file %q %w", path, err)
 	}
 	return pin, nil
 }

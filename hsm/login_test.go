@@ -20,7 +20,7 @@ func writePIN(t *testing.T, path, content string) {
 
 func TestPINFiles(t *testing.T) {
 	path := filepath.Join(t.TempDir(), "pin")
-	for content, want := range map[string]string{"12": "12", "12\n": "12", "12\r\n": "12", "12\r": "12\r", "1 2\n\n": "1 2\n",
+	for content, want := range map[string]string{"12": "12", "12\n": "12", "12\r\n": "12", "12\r": "12", "1 2\n\n": "1 2", "\uFEFF12\r\n": "12",
 		"": "", "\r\n": "", strings.Repeat("1", 2000): ""} {
 		writePIN(t, path, content)
 		if pin, err := readPIN(path); string(pin) != want || (err != nil) != (want == "") {

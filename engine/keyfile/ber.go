@@ -19,8 +19,8 @@ const (
 	constructed = 0x20
 )
 
-// maxDepth bounds how far a file can nest its elements.
-const maxDepth = 32
+// Bounds on how far a file can nest its elements, and on how many one can hold.
+const maxDepth, maxChildren = 32, 1 << 14
 
 // An element is one value in BER. encoding/asn1 takes only DER, while OpenSSL
 // also takes the padded and open-ended lengths that NSS, Java and old CAs write.
@@ -68,7 +68,7 @@ func elementAt(data []byte, depth int) element {
 func (e element) children() (all []element) {
 	for rest := e.content; len(rest) > 0 && e.tag&constructed != 0; {
 		child := first(rest)
-		if child.tag == 0 {
+		if child.tag == 0 || len(all) == maxChildren {
 			return nil
 		}
 		all, rest = append(all, child), rest[len(child.whole):]
@@ -126,13 +126,15 @@ func (e element) appendOctets(to []byte, depth int) []byte {
 	return to
 }
 
-// der returns e with each length, integer and string as encoding/asn1 wants it.
+// der returns e with each length, integer, string and curve as the standard library wants it.
 // It leaves no other copy behind, since e may be a key.
 func (e element) der() []byte { return e.derAt(0) }
 
 func (e element) derAt(depth int) []byte {
 	content := e.content
-	switch {
+	switch name := curveName(e); {
+	case name != nil:
+		return name
 	case e.tag == 0 || depth > maxDepth:
 		return nil
 	case e.tag == tagOctets|constructed:

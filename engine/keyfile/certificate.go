@@ -1,9 +1,11 @@
 package keyfile
 
 import (
+	"cmp"
 	"crypto/elliptic"
 	"crypto/x509"
 	"encoding/asn1"
+	"encoding/pem"
 	"fmt"
 	"math/big"
 	"slices"
@@ -28,32 +30,59 @@ func ReadCertificates(path string, o Options) (Certificates, error) {
 }
 
 // ParseCertificates is [ReadCertificates] for a file's contents.
-func ParseCertificates(data []byte, _ Options) (all Certificates, err error) {
+func ParseCertificates(data []byte, o Options) (Certificates, error) {
 	blocks, err := pemBlocks(data)
+	if err == nil && len(blocks) == 0 {
+		blocks, err = bareBlocks(data)
+	}
 	if err != nil {
 		return nil, err
 	}
 	defer wipeBlocks(blocks)
-	if c, ok := parseCertificate(data); ok {
-		all = append(all, c.der)
+	u := unlocker{path: o.PassphraseFile}
+	defer u.wipe()
+	all, err := u.certificates(blocks)
+	if err == nil && len(all) == 0 {
+		err = cmp.Or(foreign(data), invalid("no certificate found: name the file that says BEGIN CERTIFICATE, or its DER, PKCS#7 or PKCS#12 form"))
 	}
-	for _, b := range blocks {
-		if !strings.HasSuffix(b.Type, "CERTIFICATE") {
-			continue
+	return all, err
+}
+
+// certificates goes by each block's contents: Microsoft's CA labels PKCS#7 as a certificate.
+func (u *unlocker) certificates(blocks []*pem.Block) (all Certificates, err error) {
+	for _, block := range blocks {
+		e, before := first(block.Bytes), len(all)
+		switch {
+		case isPKCS12(e):
+			var b bundle
+			err := u.readBundle(&b, e)
+			if b.wipe(); err != nil || b.flaw != nil {
+				return nil, cmp.Or(err, b.flaw)
+			}
+			all = append(all, b.certificates...)
+		case e.at(0).oid() == oidSignedData && e.at(1, 0, 3).tag == tagFirst:
+			all = appendCertificates(all, e.at(1, 0, 3).content)
+		default:
+			all = appendCertificates(all, block.Bytes)
 		}
-		c, ok := parseCertificate(b.Bytes)
-		if !ok {
-			return nil, invalid("certificate %d in the file is damaged: copy it again from its source", len(all)+1)
+		if len(all) == before && strings.HasSuffix(block.Type, "CERTIFICATE") {
+			return nil, damagedCertificate(before)
 		}
-		all = append(all, c.der)
-	}
-	if len(all) == 0 {
-		return nil, errNoCertificate
 	}
 	return all, nil
 }
 
-var errNoCertificate = invalid("no certificate found: name the file that says BEGIN CERTIFICATE, or its DER form")
+// appendCertificates adds those that follow one another at the start of data.
+func appendCertificates(all Certificates, data []byte) Certificates {
+	for c, ok := parseCertificate(data); ok; c, ok = parseCertificate(data) {
+		all, data = append(all, c.der), data[len(first(data).whole):]
+	}
+	return all
+}
+
+func damagedCertificate(after int) error {
+	return invalid("certificate %d in the file is damaged: copy it again from its source", after+1)
+}
 
 // ReadCertificate returns the DER of the leaf certificate in a file.
 //
@@ -95,9 +124,6 @@ func IssuerName(der []byte) []byte {
 	}
 	return c.issuer.whole
 }
-
-// ParsePublic reads a SubjectPublicKeyInfo in any of its encodings.
-func ParsePublic(ber []byte) (op.Key, bool) { return parsePublic(first(ber).der()) }
 
 // parsePublic reads a SubjectPublicKeyInfo.
 func parsePublic(der []byte) (op.Key, bool) {

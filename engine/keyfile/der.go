@@ -94,8 +94,7 @@ func parsePrivate(der []byte) (op.Key, error) {
 	return op.Key{}, errUnrecognised
 }
 
-var errCurve = op.ErrUnsupported.Errorf("the EC key is damaged or not on a named curve that is supported: use P-256, P-384 or P-521, " +
-	"and turn explicit parameters into a name with `openssl ec -param_enc named_curve`")
+var errCurve = op.ErrUnsupported.Errorf("the EC key is damaged or not on a curve that is supported: use P-256, P-384 or P-521")
 
 func fromPKCS8(info privateKeyInfo, der []byte) (op.Key, error) {
 	parameters := info.Algorithm.Parameters.FullBytes
@@ -191,11 +190,7 @@ func inRange(modulus *big.Int, numbers ...*big.Int) bool {
 // labelOfDER returns the PEM label of something that is not a private key, or
 // nothing if that is not known either.
 func labelOfDER(der []byte) string {
-	type pkcs12 struct {
-		Version int
-		Content struct{ Type asn1.ObjectIdentifier }
-	}
-	if _, err := x509.ParseCertificate(der); err == nil {
+	if _, ok := parseCertificate(der); ok {
 		return "CERTIFICATE"
 	}
 	if _, err := x509.ParseCertificateRequest(der); err == nil {
@@ -205,8 +200,8 @@ func labelOfDER(der []byte) string {
 	if numbers, ok := decode[[]*big.Int](der); isPublic || ok && len(numbers) == 2 || bytes.HasPrefix(der, []byte("ssh-")) {
 		return "PUBLIC KEY"
 	}
-	if p, ok := decode[pkcs12](der); ok && p.Version == 3 {
-		return "PKCS12"
+	if first(der).at(0).oid() == oidSignedData {
+		return "PKCS7"
 	}
 	return ""
 }

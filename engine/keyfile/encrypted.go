@@ -1,136 +1,193 @@
 package keyfile
 
 import (
-	"bytes"
-	"crypto/aes"
-	"crypto/cipher"
-	"crypto/des"
-	"crypto/pbkdf2"
-	"crypto/sha1"
-	"crypto/sha256"
-	"crypto/sha512"
-	"crypto/x509"
-	"crypto/x509/pkix"
-	"encoding/asn1"
+	"cmp"
+	"crypto"
+	"encoding/hex"
 	"encoding/pem"
 	"errors"
 	"fmt"
-	"hash"
+	"regexp"
+	"strings"
 
 	"github.com/p11accel/p11accel/engine/op"
 )
 
-// The structures and identifiers of PKCS#5 (RFC 8018).
-type (
-	encryptedKeyInfo struct {
-		Algorithm pkix.AlgorithmIdentifier
-		Data      []byte
-	}
-	pbes2Parameters  struct{ Derivation, Encryption pkix.AlgorithmIdentifier }
-	pbkdf2Parameters struct {
-		Salt       []byte
-		Iterations int
-		KeySize    int                      `asn1:"optional"`
-		PRF        pkix.AlgorithmIdentifier `asn1:"optional"`
-	}
-)
-
-var (
-	oidPBES2  = asn1.ObjectIdentifier{1, 2, 840, 113549, 1, 5, 13}
-	oidPBKDF2 = asn1.ObjectIdentifier{1, 2, 840, 113549, 1, 5, 12}
-
-	hashes = map[string]func() hash.Hash{
-		"":                    sha1.New,
-		"1.2.840.113549.2.7":  sha1.New,
-		"1.2.840.113549.2.8":  sha256.New224,
-		"1.2.840.113549.2.9":  sha256.New,
-		"1.2.840.113549.2.10": sha512.New384,
-		"1.2.840.113549.2.11": sha512.New,
-	}
-	cbcCiphers = map[string]struct {
-		newBlock           func([]byte) (cipher.Block, error)
-		keySize, blockSize int
-	}{
-		"1.2.840.113549.3.7":      {des.NewTripleDESCipher, 24, des.BlockSize},
-		"2.16.840.1.101.3.4.1.2":  {aes.NewCipher, 16, aes.BlockSize},
-		"2.16.840.1.101.3.4.1.22": {aes.NewCipher, 24, aes.BlockSize},
-		"2.16.840.1.101.3.4.1.42": {aes.NewCipher, 32, aes.BlockSize},
-	}
-)
-
-// maxIterations keeps a damaged file from stalling a reload for hours.
-const maxIterations = 10_000_000
-
-var errScheme = op.ErrUnsupported.Errorf("the key is encrypted in a way that is not supported: " +
-	"encrypt it again with `openssl pkcs8 -topk8 -v2 aes-256-cbc -in FILE -out NEW`")
-
-func parseEncryptedPKCS8(e encryptedKeyInfo, passphraseFile string) (op.Key, error) {
-	scheme, ok := decode[pbes2Parameters](e.Algorithm.Parameters.FullBytes)
-	if !ok || !e.Algorithm.Algorithm.Equal(oidPBES2) || !scheme.Derivation.Algorithm.Equal(oidPBKDF2) {
-		return op.Key{}, errScheme
-	}
-	kdf, kdfOK := decode[pbkdf2Parameters](scheme.Derivation.Parameters.FullBytes)
-	iv, ivOK := decode[[]byte](scheme.Encryption.Parameters.FullBytes)
-	newHash, hashOK := hashes[kdf.PRF.Algorithm.String()]
-	c, cipherOK := cbcCiphers[scheme.Encryption.Algorithm.String()]
-	if !kdfOK || !ivOK || !hashOK || !cipherOK || kdf.Iterations < 1 || kdf.Iterations > maxIterations {
-		return op.Key{}, errScheme
-	}
-	if len(iv) != c.blockSize || len(e.Data) == 0 || len(e.Data)%c.blockSize != 0 {
-		return op.Key{}, errUnrecognised
-	}
-	return parseEncrypted(passphraseFile, func(passphrase []byte) ([]byte, error) {
-		secret, err := pbkdf2.Key(newHash, string(passphrase), kdf.Salt, kdf.Iterations, c.keySize)
-		if err != nil {
-			return nil, err
-		}
-		defer clear(secret)
-		block, err := c.newBlock(secret)
-		if err != nil {
-			return nil, err
-		}
-		plain := make([]byte, len(e.Data))
-		cipher.NewCBCDecrypter(block, iv).CryptBlocks(plain, e.Data)
-		// Wrong padding needs no check of its own: what is left will not parse.
-		return plain[:max(0, len(plain)-int(plain[len(plain)-1]))], nil
-	})
+// A scheme is a way to encrypt with a passphrase.
+type scheme struct {
+	lock
+	cipher fileCipher
+	derive func(secret []byte) (key, iv []byte, err error)
 }
 
-func parseEncryptedPEM(block *pem.Block, passphraseFile string) (op.Key, error) {
-	return parseEncrypted(passphraseFile, func(passphrase []byte) ([]byte, error) {
-		plain, err := x509.DecryptPEMBlock(block, passphrase) //nolint:staticcheck // such files exist, and only an operator supplies them
-		if err != nil && !errors.Is(err, x509.IncorrectPasswordError) {
-			return nil, errScheme
-		}
-		return plain, nil
-	})
+const oidPBES2 = "1.2.840.113549.1.5.13"
+
+// oldSchemes are PBES1 (RFC 8018) and the schemes of PKCS#12 (RFC 7292).
+var oldSchemes = map[string]struct {
+	hash   crypto.Hash
+	cipher string
+	pkcs12 bool
+}{
+	"1.2.840.113549.1.5.3":    {crypto.MD5, "DES-CBC", false},
+	"1.2.840.113549.1.5.6":    {crypto.MD5, "RC2-64-CBC", false},
+	"1.2.840.113549.1.5.10":   {crypto.SHA1, "DES-CBC", false},
+	"1.2.840.113549.1.5.11":   {crypto.SHA1, "RC2-64-CBC", false},
+	"1.2.840.113549.1.12.1.1": {crypto.SHA1, "RC4", true},
+	"1.2.840.113549.1.12.1.2": {crypto.SHA1, "RC4-40", true},
+	"1.2.840.113549.1.12.1.3": {crypto.SHA1, "DES-EDE3-CBC", true},
+	"1.2.840.113549.1.12.1.4": {crypto.SHA1, "DES-EDE-CBC", true},
+	"1.2.840.113549.1.12.1.5": {crypto.SHA1, "RC2-CBC", true},
+	"1.2.840.113549.1.12.1.6": {crypto.SHA1, "RC2-40-CBC", true},
 }
 
-// parseEncrypted takes a plaintext that does not parse for a wrong passphrase.
-func parseEncrypted(passphraseFile string, decrypt func(passphrase []byte) ([]byte, error)) (op.Key, error) {
-	if passphraseFile == "" {
-		return op.Key{}, invalid("the key is encrypted: put its passphrase in a file, and name that with passphrase_file or --passphrase-file")
+// parseScheme reads an AlgorithmIdentifier.
+func parseScheme(algorithm element) (scheme, error) {
+	oid, parameters := algorithm.at(0).oid(), algorithm.at(1)
+	if oid == oidPBES2 {
+		return parsePBES2(parameters)
 	}
-	data, err := readFile(passphraseFile)
+	old, known := oldSchemes[oid]
+	if !known {
+		return scheme{}, unknownScheme(oid)
+	}
+	salt, rounds := parameters.at(0).octets(), parameters.at(1).number()
+	if rounds < 1 {
+		return scheme{}, errDamaged
+	}
+	c, _ := findCipher(old.cipher)
+	return scheme{lock{rounds, old.pkcs12}, c, func(secret []byte) (key, iv []byte, err error) {
+		if old.pkcs12 {
+			return derivePKCS12(old.hash, secret, salt, rounds, forKey, c.keySize), derivePKCS12(old.hash, secret, salt, rounds, forIV, c.ivSize), nil
+		}
+		sum := rehash(old.hash, rounds, secret, salt)
+		return sum[:8], sum[8:16], nil
+	}}, nil
+}
+
+func parsePBES2(parameters element) (scheme, error) {
+	d, err := parseDerivation(parameters.at(0))
 	if err != nil {
-		return op.Key{}, fmt.Errorf("reading the passphrase: %w", err)
+		return scheme{}, err
 	}
-	defer clear(data)
-	text := plainText(data)
-	defer clear(text)
-	line, _, _ := bytes.Cut(text, []byte("\n"))
-	// OpenSSL keeps the CR of a CRLF, so a key that it encrypted with this very
-	// file needs it.
-	for _, passphrase := range [][]byte{bytes.TrimSuffix(line, []byte("\r")), line} {
-		plain, err := decrypt(passphrase)
+	oid, vector := parameters.at(1, 0).oid(), parameters.at(1, 1)
+	c, known := findCipher(oid)
+	if oid == oidRC2 { // its version is a code for the key's length
+		c, known = findCipher(map[int]string{160: "RC2-40-CBC", 120: "RC2-64-CBC", 58: "RC2-CBC"}[vector.at(0).number()])
+		vector = vector.at(1)
+	}
+	if !known {
+		return scheme{}, unknownScheme(oid)
+	}
+	return scheme{d.lock, c, func(secret []byte) (key, iv []byte, err error) {
+		key, err = d.derive(secret, c.keySize)
+		return key, vector.octets(), err
+	}}, nil
+}
+
+var cipherName = regexp.MustCompile(`^[A-Z][A-Z0-9-]{1,23}$`)
+
+// parsePEMScheme reads the DEK-Info header of OpenSSL's traditional files.
+func parsePEMScheme(header string) (scheme, error) {
+	name, digits, _ := strings.Cut(strings.ToUpper(header), ",")
+	iv, err := hex.DecodeString(strings.TrimSpace(digits))
+	c, known := findCipher(name)
+	switch {
+	case !cipherName.MatchString(name):
+		return scheme{}, errDamaged
+	case !known:
+		return scheme{}, unknownScheme(name)
+	case err != nil || len(iv) < 8:
+		return scheme{}, errDamaged
+	}
+	return scheme{cipher: c, derive: func(secret []byte) (_, _ []byte, _ error) {
+		key := make([]byte, 32)
+		sum := rehash(crypto.MD5, 1, secret, iv[:8])
+		more := rehash(crypto.MD5, 1, sum, secret, iv[:8])
+		copy(key[copy(key, sum):], more)
+		wipeAll([][]byte{sum, more})
+		clear(key[c.keySize:])
+		return key[:c.keySize], iv, nil
+	}}, nil
+}
+
+// decrypt returns the one SEQUENCE that data hides. Anything else means a wrong passphrase.
+func (u *unlocker) decrypt(s scheme, data []byte) (plain []byte, err error) {
+	err = u.try(s.lock, func(secret []byte) error {
+		key, iv, err := s.derive(secret)
 		if err != nil {
-			return op.Key{}, err
+			return err
 		}
-		key, err := parsePrivate(plain)
-		clear(plain)
-		if !errors.Is(err, errUnrecognised) {
-			return key, err
+		defer clear(key)
+		if plain, err = s.cipher.decrypt(key, iv, data); err != nil {
+			return err
 		}
+		if e := first(plain); e.tag != tagSequence || len(e.whole) != len(plain) || len(e.content) > 0 && e.children() == nil {
+			clear(plain)
+			return errWrongPassphrase
+		}
+		return nil
+	})
+	return plain, err
+}
+
+// isEncryptedPKCS8 reports whether e has the shape of an EncryptedPrivateKeyInfo.
+func isEncryptedPKCS8(e element) bool {
+	return e.tag == tagSequence && e.at(0, 0).tag == tagOID && e.at(1).tag&^constructed == tagOctets
+}
+
+func (u *unlocker) encryptedPKCS8(e element) (op.Key, error) {
+	s, err := parseScheme(e.at(0))
+	if err != nil {
+		return op.Key{}, err
 	}
-	return op.Key{}, invalid("the passphrase in %s does not decrypt the key: it is the file's first line, spaces included", passphraseFile)
+	return u.decryptKey(s, e.at(1).octets())
+}
+
+func (u *unlocker) encryptedPEM(block *pem.Block) (op.Key, error) {
+	s, err := parsePEMScheme(block.Headers["DEK-Info"])
+	if err != nil {
+		return op.Key{}, err
+	}
+	return u.decryptKey(s, block.Bytes)
+}
+
+func (u *unlocker) decryptKey(s scheme, data []byte) (op.Key, error) {
+	plain, err := u.decrypt(s, data)
+	if err != nil {
+		return op.Key{}, err
+	}
+	defer clear(plain)
+	key, err := parseLenient(plain)
+	if errors.Is(err, errUnrecognised) {
+		err = errDamaged
+	}
+	return key, err
+}
+
+// A schemeError is an encryption that is not read here. The command that mends it depends on the kind of file.
+type schemeError string
+
+func (e schemeError) Error() string { return string(e) }
+
+const errCostly = schemeError("its encryption asks for more time or memory than one file is given")
+
+var otherSchemes = map[string]string{
+	"1.2.392.200011.61.1.1.1": "Camellia", "1.2.410.200046.1.1": "ARIA", "1.2.410.200004.1": "SEED", "1.2.156.10197.1.104": "SM4",
+	"1.2.840.113533.7.66": "CAST5", "2.16.840.1.101.3.4.1": "AES in a mode other than CBC",
+}
+
+func unknownScheme(id string) error {
+	if id == "" {
+		return errDamaged
+	}
+	family := id[:max(0, strings.LastIndexByte(id, '.'))]
+	return schemeError(fmt.Sprintf("it is encrypted with %s, which is not read", cmp.Or(otherSchemes[family], id)))
+}
+
+// advise adds to a schemeError the command that writes the file again in a form that is read.
+func advise(err error, command string) error {
+	if s, ok := errors.AsType[schemeError](err); ok {
+		return op.ErrUnsupported.Errorf("%s: convert it with `%s`", s, command)
+	}
+	return err
 }

@@ -17,17 +17,16 @@ import (
 	"github.com/p11accel/p11accel/engine/op"
 )
 
-// slow reports whether data asks for more rounds of PBKDF2 than a fuzzer can wait for.
-func slow(data []byte) bool {
-	blocks, _ := pemBlocks(data)
-	for _, b := range append(blocks, &pem.Block{Bytes: data}) {
-		info, _ := decode[encryptedKeyInfo](b.Bytes)
-		scheme, _ := decode[pbes2Parameters](info.Algorithm.Parameters.FullBytes)
-		if kdf, _ := decode[pbkdf2Parameters](scheme.Derivation.Parameters.FullBytes); kdf.Iterations > 10_000 {
-			return true
-		}
+// withFewRounds is Parse with no more work than a fuzzer can wait for.
+func withFewRounds(data []byte, passphraseFile string) (File, error) {
+	blocks, err := pemBlocks(data)
+	if err == nil && blocks == nil {
+		blocks, err = bareBlocks(data)
 	}
-	return false
+	if err != nil {
+		return File{}, err
+	}
+	return (&unlocker{path: passphraseFile, spent: maxFileRounds - 50_000}).file(blocks)
 }
 
 // FuzzOtherFiles reads each input as an encrypted key, a certificate, a public key and a bare secret.
@@ -45,6 +44,10 @@ func FuzzOtherFiles(f *testing.F) {
 	for _, args := range [][]string{
 		{"pkcs8", "-topk8", "-v2", "aes-128-cbc", "-iter", "1", "-outform", "DER"},
 		{"pkcs8", "-topk8", "-v2", "des3", "-iter", "1"},
+		{"pkcs8", "-topk8", "-v1", "PBE-SHA1-3DES", "-iter", "1", "-outform", "DER"},
+		{"pkcs8", "-topk8", "-scrypt", "-scrypt_N", "4", "-outform", "DER"},
+		{"pkcs12", "-export", "-nocerts", "-nomac", "-keypbe", "NONE"},
+		{"pkcs12", "-export", "-nocerts", "-legacy", "-iter", "1"},
 		{"ec", "-aes128"},
 	} {
 		cmd := exec.Command("openssl", append(args, "-passout", "file:"+passphrase)...)
@@ -60,12 +63,13 @@ func FuzzOtherFiles(f *testing.F) {
 		f.Add(seed)
 	}
 	f.Fuzz(func(t *testing.T, data []byte) {
-		if !slow(data) {
-			if key, err := Parse(bytes.Clone(data), Options{PassphraseFile: passphrase}); err == nil {
-				if written, err := Marshal(key); err == nil {
-					parsesTo(t, "written", written, Options{}, key)
-				}
+		if file, err := withFewRounds(bytes.Clone(data), passphrase); err == nil {
+			if written, err := Marshal(file.Key); err == nil {
+				parsesTo(t, "written", written, Options{}, file.Key)
 			}
+		}
+		if pin, err := ParsePIN(data); err == nil && len(pin) == 0 {
+			t.Error("an empty PIN")
 		}
 		if all, err := ParseCertificates(bytes.Clone(data), Options{}); err == nil {
 			leaf := all[0]
@@ -79,13 +83,13 @@ func FuzzOtherFiles(f *testing.F) {
 				t.Error("a certificate is for a secret key")
 			}
 		}
-		if public, ok := parsePublic(data); ok && len(public.Private) > 0 {
+		if public, ok := ParsePublic(data); ok && len(public.Private) > 0 {
 			t.Errorf("a public key has private parts: %+v", public)
 		}
 		if secret, err := parseBareSecret(bytes.Clone(data), op.KeyAES); err == nil {
-			again, err := parseBareSecret([]byte(hex.EncodeToString(secret.Private[0])), op.KeyAES)
-			if err != nil || !op.KeyAES.Takes(secret.Bits) || !bytes.Equal(again.Private[0], secret.Private[0]) {
-				t.Errorf("the secret %x reads again as %+v, %v", secret.Private[0], again, err)
+			again, err := parseBareSecret([]byte(hex.EncodeToString(secret.Key.Private[0])), op.KeyAES)
+			if err != nil || !op.KeyAES.Takes(secret.Key.Bits) || !bytes.Equal(again.Key.Private[0], secret.Key.Private[0]) {
+				t.Errorf("the secret %x reads again as %+v, %v", secret.Key.Private[0], again, err)
 			}
 		}
 	})

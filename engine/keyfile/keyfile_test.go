@@ -119,8 +119,6 @@ func TestEncryption(t *testing.T) {
 	}
 	o := Options{PassphraseFile: save(t, "pass", []byte("windows\r\n"))}
 	parsesTo(t, "the CR that OpenSSL keeps", openssl(t, "pkcs8 -topk8 -in key -passout file:pass"), o, key)
-	refuses(t, openssl(t, "pkcs8 -topk8 -scrypt -in key -passout file:pass"), o, "-v2 aes-256-cbc")
-	refuses(t, openssl(t, "pkcs8 -topk8 -v1 PBE-SHA1-3DES -in key -passout file:pass"), o, "-v2 aes-256-cbc")
 }
 
 func TestFilesAsPeopleSaveThem(t *testing.T) {
@@ -169,19 +167,20 @@ func TestWhatIsNotAKeyIsNamed(t *testing.T) {
 	plain := openssl(t, newRSA)
 	save(t, "cert", openssl(t, "req -x509 -subj /CN=a -key "+save(t, "key", plain)))
 	for args, want := range map[string]string{
-		"x509 -in cert":                                        "is a certificate,",
-		"x509 -in cert -outform der":                           "is a certificate,",
-		"req -new -subj /CN=a -key key":                        "is a certificate request",
-		"req -new -subj /CN=a -key key -outform der":           "is a certificate request",
-		"pkey -in key -pubout":                                 "is a public key",
-		"pkey -in key -pubout -outform der":                    "is a public key",
-		"rsa -in key -RSAPublicKey_out":                        "is a public key",
-		"rsa -in key -RSAPublicKey_out -outform der":           "is a public key",
-		"ecparam -name prime256v1":                             "parameters",
-		"ecparam -genkey -name secp256k1":                      "P-256, P-384 or P-521",
-		"ecparam -genkey -name secp224r1":                      "P-256, P-384 or P-521",
-		"genpkey -algorithm ed448":                             "Ed448",
-		"pkcs12 -export -in cert -inkey key -passout pass:abc": "PKCS#12",
+		"x509 -in cert":                                "is a certificate,",
+		"x509 -in cert -outform der":                   "is a certificate,",
+		"req -new -subj /CN=a -key key":                "is a certificate request",
+		"req -new -subj /CN=a -key key -outform der":   "is a certificate request",
+		"pkey -in key -pubout":                         "is a public key",
+		"pkey -in key -pubout -outform der":            "is a public key",
+		"rsa -in key -RSAPublicKey_out":                "is a public key",
+		"rsa -in key -RSAPublicKey_out -outform der":   "is a public key",
+		"ecparam -name prime256v1":                     "parameters",
+		"ecparam -genkey -name secp256k1":              "P-256, P-384 or P-521",
+		"ecparam -genkey -name secp224r1":              "P-256, P-384 or P-521",
+		"genpkey -algorithm ed448":                     "Ed448",
+		"crl2pkcs7 -nocrl -certfile cert":              "PKCS#7",
+		"crl2pkcs7 -nocrl -certfile cert -outform der": "PKCS#7",
 		"rand 32": "give its type",
 	} {
 		refuses(t, openssl(t, args), Options{}, want)
@@ -195,7 +194,7 @@ func TestWhatIsNotAKeyIsNamed(t *testing.T) {
 	refuses(t, append(openssl(t, newRSA), plain...), Options{}, "more than one")
 	refuses(t, plain, Options{Type: op.KeyHMAC}, "type is RSA")
 	refuses(t, MarshalReference("www", []byte{0x30, 0}), Options{}, "reference file")
-	refuses(t, pem.EncodeToMemory(&pem.Block{Type: "OPENSSH PRIVATE KEY", Bytes: []byte("x")}), Options{}, "ssh-keygen")
+	refuses(t, pem.EncodeToMemory(&pem.Block{Type: "OPENSSH PRIVATE KEY", Bytes: []byte("x")}), Options{}, "damaged")
 	if _, err := Read("/dev/zero", Options{}); err == nil || !strings.Contains(err.Error(), "too large") {
 		t.Error(err)
 	}
@@ -223,26 +222,6 @@ func TestSecretKeys(t *testing.T) {
 	refuses(t, []byte("c2l4dGVlbiBieXRlIGtleQ==\n"), Options{Type: op.KeyAES}, "25 bytes")
 	newer := pem.EncodeToMemory(&pem.Block{Type: secretLabel, Bytes: encode(struct{ Version, Novelty int }{2, 0})})
 	refuses(t, newer, Options{}, "format version 2")
-}
-
-func TestReadCertificateFindsTheLeaf(t *testing.T) {
-	t.Chdir(t.TempDir())
-	const req = "req -x509 -newkey ec -pkeyopt group:P-256 -noenc "
-	ca := openssl(t, req+"-subj /CN=ca -keyout ca.key")
-	leaf := openssl(t, req+"-subj /CN=leaf -set_serial -5 -keyout leaf.key -CAkey ca.key -CA "+save(t, "ca", ca))
-	want := openssl(t, "x509 -outform der -in "+save(t, "leaf", leaf))
-	key := openssl(t, "pkey -in leaf.key")
-	for i, content := range [][][]byte{{want}, {leaf}, {leaf, ca}, {key, ca, leaf}} {
-		if got, err := ReadCertificate(save(t, "given", bytes.Join(content, nil))); err != nil || !bytes.Equal(got, want) {
-			t.Errorf("file %d: not the leaf: %v", i, err)
-		}
-	}
-	if _, err := ReadCertificate("leaf.key"); err == nil || !strings.Contains(err.Error(), "leaf.key: no certificate") {
-		t.Error(err)
-	}
-	if !Certifies(want, mustParse(t, key, Options{})) || Certifies(want, mustParse(t, openssl(t, "pkey -in ca.key"), Options{})) {
-		t.Error("Certifies does not tell the leaf's key from another")
-	}
 }
 
 func TestCertificatesAreComparedByValue(t *testing.T) {

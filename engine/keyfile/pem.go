@@ -2,11 +2,10 @@ package keyfile
 
 import (
 	"bytes"
+	"encoding/base64"
 	"encoding/pem"
 	"regexp"
-
-	"golang.org/x/text/encoding/unicode"
-	"golang.org/x/text/transform"
+	"strings"
 )
 
 var beginMarker = regexp.MustCompile(`-----BEGIN ([A-Z0-9][A-Z0-9 .#]{0,40})-----`)
@@ -18,12 +17,21 @@ func pemBlocks(data []byte) ([]*pem.Block, error) {
 	text := plainText(data)
 	defer clear(text)
 	var blocks []*pem.Block
-	for _, at := range beginMarker.FindAllSubmatchIndex(text, -1) {
-		label := string(text[at[2]:at[3]])
-		body, _, closed := bytes.Cut(text[at[1]:], []byte("-----END "+label+"-----"))
+	markers := beginMarker.FindAllSubmatchIndex(text, -1)
+	for i, at := range markers {
+		label, limit := string(text[at[2]:at[3]]), len(text)
+		if i+1 < len(markers) {
+			limit = min(markers[i+1][0]+len("-----"), limit) // two markers may share their dashes
+		}
+		body, _, closed := bytes.Cut(text[at[1]:limit], []byte("-----END "+label+"-----"))
 		var block *pem.Block
-		if closed {
+		switch {
+		case strings.HasPrefix(label, "PGP "): // only its label matters
+			block = &pem.Block{Type: label}
+		case closed:
 			block = decodeBlock(label, body)
+		case limit < len(text) && len(bytes.Trim(body, "- \t\r\n")) == 0: // pasted under a marker that was there already
+			continue
 		}
 		if block == nil {
 			wipeBlocks(blocks)
@@ -70,12 +78,24 @@ func wipeBlocks(blocks []*pem.Block) {
 	}
 }
 
-// plainText returns a copy of data as UTF-8 with no byte-order mark. Data
-// with no mark is copied as it is.
-func plainText(data []byte) []byte {
-	text, _, err := transform.Bytes(unicode.BOMOverride(transform.Nop), data)
-	if err != nil {
-		return bytes.Clone(data)
+// unlabelled is the type of the one block that [bareBlocks] makes of a file that is not PEM.
+const unlabelled = ""
+
+// bareBlocks is for a file with no PEM markers. It takes off the base64 that Kubernetes and cloud vaults put around a whole file.
+func bareBlocks(data []byte) ([]*pem.Block, error) {
+	text := looseText(data)
+	defer clear(text)
+	digits := bytes.Join(bytes.Fields(text), nil)
+	defer clear(digits)
+	inner, err := base64.StdEncoding.AppendDecode(nil, digits)
+	defer clear(inner)
+	if err == nil {
+		if blocks, err := pemBlocks(inner); err != nil || blocks != nil {
+			return blocks, err
+		}
+		data = inner
+	} else if blocks, err := pemBlocks(text); err != nil || blocks != nil {
+		return blocks, err
 	}
-	return text
+	return []*pem.Block{{Type: unlabelled, Bytes: bytes.Clone(data)}}, nil
 }

@@ -1,5 +1,5 @@
 // Package keyfile reads private keys and certificates as people save them,
-// and writes key files and reference files. Start at [Read].
+// and writes key files and reference files. Start at [Load].
 //
 // Its errors never quote a file's contents.
 package keyfile
@@ -36,9 +36,11 @@ type File struct {
 	// Flaw says why there are none though the file has some: they are damaged, or
 	// for another key. The key is sound, and the caller decides whether to go on.
 	Flaw error
+	// Caution says that a secret key has another value than its file once gave.
+	Caution error
 }
 
-// Load is [Read] with the key's certificates. It reads the file once, so that may be a pipe.
+// Load returns the one private or secret key in a file, with its certificates. It reads the file once, so that may be a pipe.
 func Load(path string, o Options) (File, error) {
 	data, err := readFile(path)
 	if err != nil {
@@ -52,61 +54,57 @@ func Load(path string, o Options) (File, error) {
 	if f.Flaw != nil {
 		f.Flaw = fmt.Errorf("%s: %w", path, f.Flaw)
 	}
-	return f, nil
-}
-
-// ParseFile is [Load] for a file's contents.
-func ParseFile(data []byte, o Options) (f File, err error) {
-	if f.Key, err = Parse(data, o); err != nil || f.Key.Type.Secret() {
-		return f, err
-	}
-	if all, err := ParseCertificates(data, o); err == nil {
-		f.Certificates, f.Flaw = all.For(f.Key)
-	} else if err != errNoCertificate {
-		f.Flaw = err
+	if f.Caution != nil {
+		f.Caution = fmt.Errorf("%s: %w", path, f.Caution)
 	}
 	return f, nil
 }
 
-// Read returns the one private or secret key in a file.
+// Read is [Load] for the key alone.
 func Read(path string, o Options) (op.Key, error) {
-	data, err := readFile(path)
-	if err != nil {
-		return op.Key{}, err
-	}
-	defer clear(data)
-	key, err := Parse(data, o)
-	if err != nil {
-		return op.Key{}, fmt.Errorf("%s: %w", path, err)
-	}
-	return key, nil
+	f, err := Load(path, o)
+	return f.Key, err
 }
 
-// Parse returns the one private or secret key in a file's contents. The key
-// shares no memory with data.
+// Parse is [ParseFile] for the key alone.
 func Parse(data []byte, o Options) (op.Key, error) {
+	f, err := ParseFile(data, o)
+	return f.Key, err
+}
+
+// ParseFile is [Load] for a file's contents, with which the result shares no memory.
+func ParseFile(data []byte, o Options) (f File, err error) {
 	if len(data) == 0 {
-		return op.Key{}, invalid("the file is empty")
+		return f, invalid("the file is empty")
 	}
 	blocks, err := pemBlocks(data)
 	if err != nil {
-		return op.Key{}, err
+		return f, err
+	}
+	if len(blocks) == 0 && o.Type != 0 && !isPrivateDER(data) {
+		return parseBareSecret(data, o.Type)
+	}
+	if len(blocks) == 0 {
+		if blocks, err = bareBlocks(data); err != nil {
+			return f, err
+		}
 	}
 	defer wipeBlocks(blocks)
-	var key op.Key
-	switch {
-	case len(blocks) > 0:
-		key, err = parsePEM(blocks, o)
-	case o.Type != 0 && !isPrivateDER(data):
-		return parseBareSecret(data, o.Type)
-	default:
-		key, err = parseDER(data, o)
+	u := unlocker{path: o.PassphraseFile}
+	defer u.wipe()
+	if f, err = u.file(blocks); err != nil {
+		return File{}, err
 	}
-	if err == nil && o.Type != 0 && o.Type != key.Type {
-		key.Wipe()
-		return op.Key{}, invalid("the key's type is %s, not %s: remove the type setting, which only a bare secret key needs", key.Type, o.Type)
+	if o.Type != 0 && o.Type != f.Key.Type {
+		f.Key.Wipe()
+		return File{}, invalid("the key's type is %s, not %s: remove the type setting, which only a bare secret key needs", f.Key.Type, o.Type)
 	}
-	return key, err
+	if f.Flaw != nil || f.Key.Type.Secret() {
+		f.Certificates = nil
+	} else {
+		f.Certificates, f.Flaw = f.Certificates.For(f.Key)
+	}
+	return f, nil
 }
 
 // Exposed reports whether users other than a file's owner and group can read it.
@@ -115,49 +113,67 @@ func Exposed(path string) bool {
 	return err == nil && info.Mode().Perm()&0o004 != 0
 }
 
-func parsePEM(blocks []*pem.Block, o Options) (op.Key, error) {
+// file returns the one key in the blocks, and all their certificates.
+func (u *unlocker) file(blocks []*pem.Block) (f File, err error) {
 	var found *pem.Block
 	for _, b := range blocks {
-		if !strings.HasSuffix(b.Type, "PRIVATE KEY") && b.Type != secretLabel {
+		if !strings.HasSuffix(b.Type, "PRIVATE KEY") && b.Type != secretLabel && b.Type != "PKCS12" && b.Type != unlabelled {
 			continue
 		}
 		if found != nil && !bytes.Equal(found.Bytes, b.Bytes) {
-			return op.Key{}, invalid("the file holds more than one private key: give each its own file")
+			return f, invalid("the file holds more than one private key: give each its own file")
 		}
 		found = b
 	}
-	switch {
-	case found == nil:
-		return op.Key{}, notAKey(blocks[0].Type)
-	case found.Type == secretLabel:
-		return parseSecret(found.Bytes)
-	case found.Type == "OPENSSH PRIVATE KEY":
-		return op.Key{}, invalid("this key is in OpenSSH's format: convert a copy with `ssh-keygen -p -m PKCS8 -f COPY`")
-	case found.Headers["DEK-Info"] != "":
-		return parseEncryptedPEM(found, o.PassphraseFile)
+	if found == nil {
+		return f, notAKey(blocks[0].Type)
 	}
-	// People paste keys between the wrong markers, so the contents decide.
-	key, err := parseDER(found.Bytes, o)
-	if errors.Is(err, errUnrecognised) {
-		err = invalid("the private key is damaged, or in an unknown format: copy it again from its source")
+	if pfx := first(found.Bytes); isPKCS12(pfx) {
+		var b bundle
+		defer b.wipe()
+		if err = u.readBundle(&b, pfx); err == nil {
+			f.Key, err = u.bundledKey(&b)
+		}
+		f.Certificates, f.Flaw = b.certificates, b.flaw
+		return f, err
 	}
-	return key, err
+	if f.Key, err = u.key(found); err != nil {
+		return f, advise(err, "openssl pkey -provider default -provider legacy -aes256 -in FILE -out NEW")
+	}
+	f.Certificates, f.Flaw = u.certificates(blocks)
+	return f, nil
 }
 
-var errUnrecognised = invalid("no private key found: expected PKCS#1, PKCS#8 or SEC 1, as PEM or DER; " +
-	"for a bare secret key, give its type")
+var (
+	errUnrecognised = invalid("no private key found: expected PEM, DER, PKCS#12 or OpenSSH's format; for a bare secret key, give its type")
+	errDamaged      = invalid("the private key is damaged, or in an unknown format: copy it again from its source")
+)
 
-func parseDER(der []byte, o Options) (op.Key, error) {
-	if e, ok := decode[encryptedKeyInfo](der); ok {
-		return parseEncryptedPKCS8(e, o.PassphraseFile)
+// key goes by a block's contents, since people paste keys between the wrong markers.
+func (u *unlocker) key(block *pem.Block) (op.Key, error) {
+	switch e := first(block.Bytes); {
+	case block.Type == secretLabel:
+		return parseSecret(block.Bytes)
+	case block.Type == "TSS2 PRIVATE KEY":
+		return op.Key{}, op.ErrUnsupported.Errorf("only its TPM can open this key: name the file in `load`, with a provider of type openssl that has `provider: tpm2`")
+	case isOpenSSH(block):
+		return u.openSSH(block.Bytes)
+	case block.Headers["DEK-Info"] != "":
+		return u.encryptedPEM(block)
+	case isEncryptedPKCS8(e):
+		return u.encryptedPKCS8(e)
 	}
-	key, err := parsePrivate(der)
-	if errors.Is(err, errUnrecognised) {
-		if label := labelOfDER(der); label != "" {
-			err = notAKey(label)
-		}
+	key, err := parseLenient(block.Bytes)
+	if !errors.Is(err, errUnrecognised) {
+		return key, err
 	}
-	return key, err
+	if label := labelOfDER(block.Bytes); label != "" {
+		return key, notAKey(label)
+	}
+	if block.Type != unlabelled {
+		return key, errDamaged
+	}
+	return key, cmp.Or(foreign(block.Bytes), err)
 }
 
 func isPrivateDER(der []byte) bool {
@@ -172,8 +188,10 @@ func notAKey(label string) error {
 	switch {
 	case label == ReferenceLabel:
 		return invalid("this is a p11accel reference file, not a private key: it is for the proxy; give the daemon the key itself")
-	case label == "PKCS12":
-		return invalid("this is a PKCS#12 bundle: extract the key with `openssl pkcs12 -nocerts -in FILE -out KEY`")
+	case label == "PKCS7":
+		what = "a PKCS#7 file of certificates"
+	case strings.HasPrefix(label, "PGP "):
+		what = "an OpenPGP file"
 	case strings.HasSuffix(label, "CERTIFICATE REQUEST"):
 		what = "a certificate request"
 	case strings.HasSuffix(label, "CERTIFICATE"):

@@ -5,6 +5,8 @@ import (
 	"encoding/hex"
 	"regexp"
 	"slices"
+	"unicode"
+	"unicode/utf8"
 
 	"github.com/p11accel/p11accel/engine/op"
 )
@@ -54,23 +56,65 @@ var (
 
 // parseBareSecret reads hexadecimal text, or else the key's own bytes. An HMAC
 // key may also be one line of text, whose line end is not part of it.
-func parseBareSecret(data []byte, t op.KeyType) (op.Key, error) {
+func parseBareSecret(data []byte, t op.KeyType) (f File, err error) {
 	text := plainText(data)
 	defer clear(text)
+	if secret, ok := fromHex(text); ok {
+		defer clear(secret)
+		f.Key, err = newSecret(t, secret)
+		return f, err
+	}
+	if t == op.KeyHMAC && textLine.Match(text) {
+		f.Key, err = newSecret(t, bytes.TrimRight(text, "\r\n"))
+		return f, err
+	}
+
+	loose := looseText(data)
+	defer clear(loose)
+	line := withoutBlankLines(loose)
+	secret, isHex := fromHex(line)
+	defer clear(secret)
+	switch {
+	case isHex && !t.Takes(8*len(data)):
+		f.Key, err = newSecret(t, secret)
+	case t == op.KeyHMAC && isSavedLine(data, loose, line):
+		if !isHex {
+			secret = line
+		}
+		f.Key, err = newSecret(t, secret)
+		f.Caution = errSavedLine
+	default:
+		f.Key, err = newSecret(t, data)
+	}
+	return f, err
+}
+
+var errSavedLine = invalid("the key is the file's one line of text; the first release took its byte-order mark and line ends as part of it: " +
+	"save the line alone, with no line end, or to keep the old key write `od -An -v -tx1 FILE` to a new file")
+
+func fromHex(text []byte) (secret []byte, ok bool) {
 	digits := bytes.Join(bytes.Fields(text), nil)
 	defer clear(digits)
-	switch {
-	case hexText.Match(digits):
-		secret, err := hex.AppendDecode(nil, digits)
-		if err != nil {
-			return op.Key{}, errUnrecognised
-		}
-		defer clear(secret)
-		return newSecret(t, secret)
-	case t == op.KeyHMAC && textLine.Match(text):
-		return newSecret(t, bytes.TrimRight(text, "\r\n"))
+	if !hexText.Match(digits) {
+		return nil, false
 	}
-	return newSecret(t, data)
+	secret, err := hex.AppendDecode(nil, digits)
+	return secret, err == nil
+}
+
+// isSavedLine reports whether data is a line with an editor's additions. Random bytes must never pass for one.
+func isSavedLine(data, text, line []byte) bool {
+	const fewest = 4
+	if len(line) < fewest || bytes.Equal(line, data) || !utf8.Valid(line) ||
+		bytes.ContainsFunc(line, func(r rune) bool { return !unicode.IsGraphic(r) || r == utf8.RuneError }) {
+		return false
+	}
+	if utf8.Valid(data) && !isBinary(bytes.TrimSuffix(data, []byte(endOfFile))) {
+		return true
+	}
+	// Almost any bytes are some text in UTF-16, and some programs key their HMAC with UTF-16.
+	latin := !bytes.ContainsFunc(line, func(r rune) bool { return r > unicode.MaxLatin1 })
+	return bytes.ContainsAny(text, "\r\n") && !bytes.HasSuffix(text, line) || latin && hasMark(data)
 }
 
 func newSecret(t op.KeyType, secret []byte) (op.Key, error) {

@@ -50,7 +50,7 @@ func fromSeeded(t op.KeyType, der []byte) (op.Key, error) {
 		return seeded.FromSeed(t, seed)
 	}
 	if t == op.KeyEd25519 {
-		return op.Key{}, errDamaged(t)
+		return op.Key{}, damagedSeeded(t)
 	}
 	if both, ok := decode[struct{ Seed, Expanded []byte }](der); ok {
 		defer clear(both.Seed)
@@ -61,7 +61,7 @@ func fromSeeded(t op.KeyType, der []byte) (op.Key, error) {
 		return op.Key{}, op.ErrUnsupported.Errorf("the file holds only the expanded form of the %s key, and p11accel needs its seed, which cannot be worked out from that. "+
 			"Convert the file that the key was first written to with `openssl pkey -provparam ml-dsa.output_formats=seed-only -in FIRST -out NEW`, or make a new key with `p11accel key generate`", t)
 	}
-	return op.Key{}, errDamaged(t)
+	return op.Key{}, damagedSeeded(t)
 }
 
 // fromBoth keeps the seed, if the expanded key has the hash of the public key that the seed gives.
@@ -70,12 +70,12 @@ func fromBoth(t op.KeyType, seed, expanded []byte) (op.Key, error) {
 	k, err := seeded.FromSeed(t, seed)
 	if err != nil || len(expanded) < hashAt || !bytes.HasPrefix(expanded[hashAt:], sha3.SumSHAKE256(k.Public[0], 64)) {
 		k.Wipe()
-		return op.Key{}, errDamaged(t)
+		return op.Key{}, damagedSeeded(t)
 	}
 	return k, nil
 }
 
-func errDamaged(t op.KeyType) error {
+func damagedSeeded(t op.KeyType) error {
 	return invalid("the %s key is damaged: its parts have the wrong lengths or do not belong together; copy it again from its source", t)
 }
 

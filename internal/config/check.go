@@ -1,7 +1,6 @@
 package config
 
 import (
-	"bytes"
 	"debug/elf"
 	"errors"
 	"io/fs"
@@ -10,6 +9,7 @@ import (
 	"strings"
 
 	"github.com/p11accel/p11accel/engine/cpu"
+	"github.com/p11accel/p11accel/engine/keyfile"
 )
 
 // Check returns every problem that [Load] would, and also those of the files,
@@ -120,12 +120,18 @@ func (k checker) pin(entry setting, path string) {
 		return
 	}
 	k.faults(entry, exposure("pin_file", path))
-	pin, err := read(path)
-	defer clear(pin)
+	data, err := read(path)
+	defer clear(data)
 	if err != nil {
 		k.errorf(s, "%s: %v", path, cause(err))
-	} else if len(bytes.TrimRight(pin, "\r\n")) == 0 {
-		k.errorf(s, "%s is empty: write the PIN in it, or remove the setting if the token needs none", path)
+		return
+	}
+	pin, err := keyfile.ParsePIN(data)
+	defer clear(pin)
+	if err != nil {
+		k.errorf(s, "%s %v", path, err)
+	} else if doubt := keyfile.DoubtPIN(pin); doubt != "" {
+		k.warnf(s, "the PIN in %s has %s, and would be tried like that: unless that is meant, leave only the PIN in the file", path, doubt)
 	}
 }
 

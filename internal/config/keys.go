@@ -86,6 +86,9 @@ func (l Loader) Define(k Key) (def keyring.Definition, faults []Fault) {
 	if !sound("file", err) {
 		return def, faults
 	}
+	if file.Caution != nil {
+		faults = append(faults, Fault{Err: file.Caution, Severity: Warning, setting: "file"})
+	}
 	named := def.Certificates
 	def.Certificates = nil // a wrong one is no fault of the key's
 	if err := l.SetParsed(&def, file.Key); err != nil {
