@@ -50,3 +50,13 @@ void p11a_advance_counter(uint8_t counter[P11A_MAX_BLOCK], size_t blocks)
         counter[i] = (uint8_t)blocks;
     }
 }
+
+bool p11a_key_pss_rule(const struct p11a_key_parts *key, struct p11a_pss_rule *rule)
+{
+    const struct p11a_bytes part = key->public_parts[2];
+
+    if (key->type != P11A_KEY_RSA || key->public_count != 3 || part.len != 5 || part.data[0] != P11A_PAD_PSS)
+        return false;
+    *rule = (struct p11a_pss_rule){part.data[1], part.data[2], (uint16_t)(part.data[3] << 8 | part.data[4])};
+    return true;
+}

@@ -99,6 +99,15 @@ struct p11a_key_parts {
     struct p11a_bytes public_parts[P11A_MAX_PARTS], private_parts[P11A_MAX_PARTS];
 };
 
+/* What an RSA key that is restricted to PSS may sign with. With no hash, any parameters will do. */
+struct p11a_pss_rule {
+    enum p11a_hash hash, mgf_hash;
+    uint16_t min_salt;
+};
+
+/* Whether the key is so restricted, and if so how. */
+bool p11a_key_pss_rule(const struct p11a_key_parts *key, struct p11a_pss_rule *rule);
+
 /* What a caller may know about a named key. */
 struct p11a_key_info {
     struct p11a_bytes name; /* not NUL-terminated */

@@ -4,6 +4,7 @@
 EC_KEY_METHOD *p11a_ec_method;
 
 static ECDSA_SIG *(*host_sign)(const uint8_t *digest, int len, const BIGNUM *k_inverse, const BIGNUM *r, EC_KEY *ec);
+static int (*host_agree)(uint8_t **secret, size_t *len, const EC_POINT *peer, const EC_KEY *ec);
 static int (*host_verify)(const uint8_t *digest, int len, const ECDSA_SIG *signature, EC_KEY *ec);
 
 /* The type is 0 for a curve that is not offloaded. */
@@ -63,6 +64,18 @@ static int verify(const uint8_t *digest, int len, const ECDSA_SIG *signature, EC
     return ok ? 1 : p11a_is_rejection(&error) ? 0 : -1;
 }
 
+static int agree(uint8_t **secret, size_t *len, const EC_POINT *peer, const EC_KEY *ec)
+{
+    struct p11a_error error;
+
+    /* An ephemeral key has its private half, and is spared the look-up. */
+    if (EC_KEY_get0_private_key(ec) || !p11a_holds_named((struct p11a_holder){.ec = (EC_KEY *)ec}))
+        return host_agree(secret, len, peer, ec);
+    p11a_fail(&error, P11A_ERR_UNSUPPORTED,
+              "the ENGINE has no ECDH with a named key: use the p11accel provider or the PKCS#11 module");
+    return p11a_raise(&error);
+}
+
 bool p11a_ec_setup(void)
 {
     /* The host's DER functions call back into ours. */
@@ -77,5 +90,7 @@ bool p11a_ec_setup(void)
     EC_KEY_METHOD_set_sign(p11a_ec_method, sign_der, sign_setup, sign);
     EC_KEY_METHOD_get_verify(p11a_ec_method, &verify_der, &host_verify);
     EC_KEY_METHOD_set_verify(p11a_ec_method, verify_der, verify);
+    EC_KEY_METHOD_get_compute_key(p11a_ec_method, &host_agree);
+    EC_KEY_METHOD_set_compute_key(p11a_ec_method, agree);
     return true;
 }

@@ -6,6 +6,17 @@
 
 #define SCHEME "p11accel:"
 
+/* The name of a key's type if it is a pair that the ENGINE has no method for, or else NULL. */
+static const char *foreign_type(const struct p11a_key_parts *key)
+{
+    const struct p11a_key_type_info *type = p11a_key_type_info(key->type);
+    struct p11a_pss_rule rule;
+
+    if (p11a_key_pss_rule(key, &rule))
+        return "restricted to RSA-PSS";
+    return type && type->seed_size ? type->name : NULL;
+}
+
 /* Returns the key and sets *public_key, or raises why not. The caller frees both. */
 static struct p11a_key *open_pair(const char *name, EVP_PKEY **public_key)
 {
@@ -21,12 +32,18 @@ static struct p11a_key *open_pair(const char *name, EVP_PKEY **public_key)
         return NULL;
     }
     struct p11a_bytes spki = p11a_key_info(key)->spki;
-    *public_key = spki.len ? d2i_PUBKEY(NULL, &spki.data, (long)spki.len) : NULL;
+    const char *foreign = foreign_type(&p11a_key_info(key)->key);
+    *public_key = spki.len && !foreign ? d2i_PUBKEY(NULL, &spki.data, (long)spki.len) : NULL;
     if (*public_key)
         return key;
     p11a_key_free(key);
-    p11a_fail(&error, P11A_ERR_UNSUPPORTED, "key \"%s\" has no public half: the ENGINE loads RSA, ECDSA and DSA keys",
-              name);
+    if (foreign)
+        p11a_fail(&error, P11A_ERR_UNSUPPORTED,
+                  "key \"%s\" is %s, which the ENGINE cannot load: use the p11accel provider or the PKCS#11 module", name,
+                  foreign);
+    else
+        p11a_fail(&error, P11A_ERR_UNSUPPORTED,
+                  "key \"%s\" has no public half: the ENGINE loads RSA, ECDSA and DSA keys", name);
     p11a_raise(&error);
     return NULL;
 }

@@ -23,27 +23,32 @@ enum p11a_key_type p11a_ossl_curve_type(int nid)
     return 0;
 }
 
+static const int nids[P11A_HASH_END] = {
+    [P11A_HASH_MD5] = NID_md5,
+    [P11A_HASH_SHA1] = NID_sha1,
+    [P11A_HASH_SHA224] = NID_sha224,
+    [P11A_HASH_SHA256] = NID_sha256,
+    [P11A_HASH_SHA384] = NID_sha384,
+    [P11A_HASH_SHA512] = NID_sha512,
+    [P11A_HASH_MD5_SHA1] = NID_md5_sha1,
+    [P11A_HASH_SHA3_224] = NID_sha3_224,
+    [P11A_HASH_SHA3_256] = NID_sha3_256,
+    [P11A_HASH_SHA3_384] = NID_sha3_384,
+    [P11A_HASH_SHA3_512] = NID_sha3_512,
+    [P11A_HASH_SHA512_224] = NID_sha512_224,
+    [P11A_HASH_SHA512_256] = NID_sha512_256,
+};
+
 enum p11a_hash p11a_ossl_hash(int nid)
 {
-    static const int nids[] = {
-        [P11A_HASH_MD5] = NID_md5,
-        [P11A_HASH_SHA1] = NID_sha1,
-        [P11A_HASH_SHA224] = NID_sha224,
-        [P11A_HASH_SHA256] = NID_sha256,
-        [P11A_HASH_SHA384] = NID_sha384,
-        [P11A_HASH_SHA512] = NID_sha512,
-        [P11A_HASH_MD5_SHA1] = NID_md5_sha1,
-        [P11A_HASH_SHA3_224] = NID_sha3_224,
-        [P11A_HASH_SHA3_256] = NID_sha3_256,
-        [P11A_HASH_SHA3_384] = NID_sha3_384,
-        [P11A_HASH_SHA3_512] = NID_sha3_512,
-        [P11A_HASH_SHA512_224] = NID_sha512_224,
-        [P11A_HASH_SHA512_256] = NID_sha512_256,
-    };
-
     for (size_t hash = 0; hash < sizeof nids / sizeof *nids; hash++) {
         if (nids[hash] == nid)
             return (enum p11a_hash)hash;
     }
     return P11A_HASH_NONE;
+}
+
+int p11a_ossl_hash_nid(enum p11a_hash hash)
+{
+    return hash < P11A_HASH_END ? nids[hash] : NID_undef;
 }

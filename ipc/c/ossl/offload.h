@@ -78,6 +78,9 @@ bool p11a_ossl_decline(enum p11a_algorithm algorithm, enum p11a_verb verb, const
 /* The wire's number for a digest's NID, or P11A_HASH_NONE if it has none. */
 enum p11a_hash p11a_ossl_hash(int nid);
 
+/* The reverse: NID_undef if there is none. */
+int p11a_ossl_hash_nid(enum p11a_hash hash);
+
 /* A curve as OpenSSL knows it. */
 struct p11a_curve {
     int nid;

@@ -113,27 +113,35 @@ static void free_decoder(void *decoder)
     (void)decoder;
 }
 
-#define DECODER(name, kind)                                                                             \
-    static int name##_decode(void *decoder, OSSL_CORE_BIO *input, int selection, OSSL_CALLBACK *next,   \
+#define DECODER(name, kind)                                                                               \
+    static int name##_decode(void *decoder, OSSL_CORE_BIO *input, int selection, OSSL_CALLBACK *next,     \
                              void *argument, OSSL_PASSPHRASE_CALLBACK *passphrase, void *passphrase_argument) \
-    {                                                                                                   \
-        (void)passphrase, (void)passphrase_argument;                                                    \
-        return decode(decoder, kind, input, selection, next, argument);                                 \
-    }                                                                                                   \
-    const OSSL_DISPATCH name[] = {                                                                      \
-        P11A_FUNCTION(DECODER_NEWCTX, new_decoder),                                                     \
-        P11A_FUNCTION(DECODER_FREECTX, free_decoder),                                                   \
-        P11A_FUNCTION(DECODER_DOES_SELECTION, wants_private),                                           \
-        P11A_FUNCTION(DECODER_DECODE, name##_decode),                                                   \
-        P11A_FUNCTION(DECODER_EXPORT_OBJECT, p11a_pkey_export_object),                                  \
-        {0, NULL},                                                                                      \
+    {                                                                                                     \
+        (void)passphrase, (void)passphrase_argument;                                                      \
+        return decode(decoder, kind, input, selection, next, argument);                                   \
+    }
+#define FUNCTIONS(name)                                                \
+    {                                                                  \
+        P11A_FUNCTION(DECODER_NEWCTX, new_decoder),                    \
+        P11A_FUNCTION(DECODER_FREECTX, free_decoder),                  \
+        P11A_FUNCTION(DECODER_DOES_SELECTION, wants_private),          \
+        P11A_FUNCTION(DECODER_DECODE, name##_decode),                  \
+        P11A_FUNCTION(DECODER_EXPORT_OBJECT, p11a_pkey_export_object), \
+        {0, NULL},                                                     \
     }
 
-DECODER(p11a_pem_decoder_functions, NULL);
-DECODER(p11a_rsa_decoder_functions, &p11a_kinds[P11A_KIND_RSA]);
-DECODER(p11a_ec_decoder_functions, &p11a_kinds[P11A_KIND_EC]);
+DECODER(pem, NULL)
+const OSSL_DISPATCH p11a_pem_decoder_functions[] = FUNCTIONS(pem);
 
-const OSSL_DISPATCH *const p11a_der_decoder_functions[P11A_KIND_COUNT] = {
-    [P11A_KIND_RSA] = p11a_rsa_decoder_functions,
-    [P11A_KIND_EC] = p11a_ec_decoder_functions,
-};
+/* A decoder is not told which kind it serves, so each kind has the slot of its number. */
+#define SLOT(n) DECODER(slot_##n, &p11a_kinds[n % P11A_KIND_COUNT])
+P11A_16_SLOTS(SLOT)
+_Static_assert(P11A_KIND_COUNT <= 16, "each kind needs a slot");
+
+const OSSL_DISPATCH *p11a_der_decoder_functions(const struct p11a_kind *kind)
+{
+#define ROW(n) FUNCTIONS(slot_##n),
+    static const OSSL_DISPATCH slots[][6] = {P11A_16_SLOTS(ROW)};
+
+    return slots[kind - p11a_kinds];
+}

@@ -59,7 +59,7 @@ static bool write_reference(const struct encoder *e, const struct p11a_pkey *key
         return p11a_pkey_withhold(key);
     if (e->encrypts || has_property(e, "structure=EncryptedPrivateKeyInfo"))
         return p11a_raise("a named key is written as a reference, which holds no secret: leave out the cipher");
-    if (p11a_der_decoder_functions[key->kind - p11a_kinds] == NULL)
+    if (!key->kind->has_reference)
         return p11a_pkey_withhold(key);
     return p11a_reference_write(info, pem, output) || p11a_raise("cannot write the key's reference");
 }

@@ -1,15 +1,17 @@
 /*
- * DH, which can be offloaded, and ECDH, which never is. ECDH is here because
- * ephemeral keys are ours too, and would otherwise be exported in each handshake.
+ * DH, which can be offloaded, and ECDH, which is only for a named key. Ephemeral
+ * EC keys pass through here too, or they would be exported in each handshake.
  */
 #include <string.h>
 
+#include "agree.h"
 #include "operations.h"
 
 #define HOST(mirror, name, ID) P11A_HOST((mirror)->host, keyexch_##name, KEYEXCH_##ID)
 
 struct exchange {
     const struct p11a_mirror *mirror;
+    const struct p11a_host *host;
     struct p11a_host_operation *inner;
     struct p11a_pkey *key, *peer;
     unsigned padded; /* DH keeps the secret's leading zeros; this cannot be read back from inner */
@@ -66,8 +68,8 @@ static int set_params(struct exchange *e, const OSSL_PARAM params[])
 
 static int init(struct exchange *e, struct p11a_pkey *key, const OSSL_PARAM params[])
 {
-    if (key == NULL || key->named != NULL)
-        return p11a_raise("key agreement needs a transparent key: a named one only signs and decrypts");
+    if (key == NULL)
+        return p11a_raise_reason(PROV_R_NO_KEY_SET);
     p11a_pkey_hold(&e->key, key);
     return HOST(e->mirror, init, INIT)(e->inner, key->inner, params) && note_padding(e, params);
 }
@@ -109,6 +111,8 @@ static bool offload_dh(struct exchange *e, struct p11a_result *result, struct p1
 
 static int derive(struct exchange *e, uint8_t *secret, size_t *len, size_t room)
 {
+    if (e->key != NULL && e->key->named != NULL)
+        return p11a_agree(&(struct p11a_agreement){e->host, e->key, e->peer, e->inner, e->mirror->host}, secret, len, room);
     if (e->mirror->kind->algorithm == P11A_DH && secret != NULL && e->peer != NULL &&
         p11a_pkey_offloads(e->key, P11A_DERIVE)) {
         struct p11a_error error;
@@ -128,7 +132,8 @@ static const struct p11a_mirror *mirrors[8];
 #define SLOT(n)                                                                                                \
     static struct exchange *new_##n(const struct p11a_host *host)                                              \
     {                                                                                                          \
-        return wrap((struct exchange){.mirror = mirrors[n], .inner = HOST(mirrors[n], newctx, NEWCTX)(host->context)}); \
+        return wrap((struct exchange){                                                                         \
+            .mirror = mirrors[n], .host = host, .inner = HOST(mirrors[n], newctx, NEWCTX)(host->context)});    \
     }                                                                                                          \
     static const OSSL_PARAM *gettable_##n(struct exchange *e, const struct p11a_host *host)                    \
     {                                                                                                          \

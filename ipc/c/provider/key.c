@@ -23,10 +23,16 @@ static bool from_named(const struct p11a_host *host, const char *name, struct p1
                        struct p11a_error *error)
 {
     const struct p11a_key_parts *parts = &p11a_key_info(named)->key;
-    const struct p11a_kind *kind = p11a_kind_of(parts->type);
+    const struct p11a_kind *kind = p11a_kind_of(parts);
 
-    if (kind == NULL || kind->keymgmt == NULL)
-        return p11a_fail(error, P11A_ERR_UNSUPPORTED, "key \"%s\" is not an RSA, ECDSA or DSA key", name);
+    if (kind == NULL)
+        return p11a_fail(error, P11A_ERR_UNSUPPORTED,
+                         "key \"%s\" is not an RSA, ECDSA, DSA, Ed25519 or ML-DSA key: the PKCS#11 module takes it", name);
+    if (kind->keymgmt == NULL)
+        return p11a_fail(error, P11A_ERR_UNSUPPORTED,
+                         "key \"%s\" is %s, which this program's OpenSSL %s lacks: "
+                         "use a program with OpenSSL %s or later, the PKCS#11 module or the Go client",
+                         name, kind->name, OpenSSL_version(OPENSSL_VERSION_STRING), kind->since ? kind->since : "3.0");
     if (kind->algorithm == P11A_DSA && !p11a_ossl_offloads(P11A_DSA, P11A_SIGN))
         return p11a_fail(error, P11A_ERR_UNSUPPORTED, "key \"%s\" is a DSA key: add dsa to P11ACCEL_OFFLOAD", name);
 

@@ -11,11 +11,17 @@
 struct p11a_kind {
     const char *name;
     const char *signature_name, *cipher_name, *exchange_name;
+    bool has_family; /* from 3.4 its signature comes with each digest too, as in RSA-SHA2-256 */
+    bool has_reference;
+    const char *since; /* the release of OpenSSL that brought it, if that is after 3.0 */
     enum p11a_algorithm algorithm;
     const OSSL_ALGORITHM *keymgmt, *signature;
 };
 
-enum { P11A_KIND_RSA, P11A_KIND_RSA_PSS, P11A_KIND_EC, P11A_KIND_DSA, P11A_KIND_DH, P11A_KIND_COUNT };
+enum {
+    P11A_KIND_RSA, P11A_KIND_RSA_PSS, P11A_KIND_EC, P11A_KIND_DSA, P11A_KIND_DH,
+    P11A_KIND_ED25519, P11A_KIND_MLDSA44, P11A_KIND_MLDSA65, P11A_KIND_MLDSA87, P11A_KIND_COUNT,
+};
 
 /* Read-only after p11a_kinds_start, which is thread-safe and may be repeated. */
 extern struct p11a_kind p11a_kinds[P11A_KIND_COUNT];
@@ -60,6 +66,11 @@ int p11a_pkey_int(const struct p11a_pkey *key, const char *name);
 /* Writes a big-endian parameter of the key, without leading zeros. Returns its length, or 0 if it has none. */
 size_t p11a_pkey_number(const struct p11a_pkey *key, const char *name, uint8_t number[P11A_MAX_MODULUS]);
 
+enum { P11A_MAX_POINT = 1 + P11A_MAX_PAIR };
+
+/* Writes an EC key's point, uncompressed. Returns its length, or 0 if it has none. */
+size_t p11a_pkey_point(const struct p11a_pkey *key, uint8_t point[P11A_MAX_POINT]);
+
 /* Whether this work on this key is meant for the daemon. */
 bool p11a_pkey_offloads(const struct p11a_pkey *key, enum p11a_verb verb);
 
@@ -90,8 +101,8 @@ int p11a_pkey_export_object(void *context, struct p11a_pkey *const *object, size
 
 /* Between the daemon's parts and the default provider's keys; in parts.c. */
 
-/* NULL for a type that OpenSSL has no key pair for, or that cannot be named. */
-const struct p11a_kind *p11a_kind_of(enum p11a_key_type type);
+/* NULL for a key that is no pair to OpenSSL, or that cannot be named. This OpenSSL may still lack the kind. */
+const struct p11a_kind *p11a_kind_of(const struct p11a_key_parts *parts);
 
 /* Fills an empty key from public parts. */
 bool p11a_parts_import(const struct p11a_kind *kind, struct p11a_host_key *inner, const struct p11a_key_parts *parts);

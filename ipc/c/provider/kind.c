@@ -4,12 +4,23 @@
 #include <pthread.h>
 #include <string.h>
 
+/* A kind that signs whole messages, under its own name. */
+#define WHOLE(ID, text, release) \
+    [P11A_KIND_##ID] = {.name = text, .algorithm = P11A_##ID, .signature_name = text, .has_reference = true, .since = release}
+
 struct p11a_kind p11a_kinds[P11A_KIND_COUNT] = {
-    [P11A_KIND_RSA] = {.name = "RSA", .algorithm = P11A_RSA, .signature_name = "RSA", .cipher_name = "RSA"},
-    [P11A_KIND_RSA_PSS] = {.name = "RSA-PSS", .algorithm = P11A_RSA}, /* OpenSSL signs with RSA's functions */
-    [P11A_KIND_EC] = {.name = "EC", .algorithm = P11A_ECDSA, .signature_name = "ECDSA", .exchange_name = "ECDH"},
-    [P11A_KIND_DSA] = {.name = "DSA", .algorithm = P11A_DSA, .signature_name = "DSA"},
+    [P11A_KIND_RSA] = {.name = "RSA", .algorithm = P11A_RSA, .signature_name = "RSA", .cipher_name = "RSA",
+                       .has_family = true, .has_reference = true},
+    /* OpenSSL signs with RSA's functions. */
+    [P11A_KIND_RSA_PSS] = {.name = "RSA-PSS", .algorithm = P11A_RSA, .has_reference = true},
+    [P11A_KIND_EC] = {.name = "EC", .algorithm = P11A_ECDSA, .signature_name = "ECDSA", .exchange_name = "ECDH",
+                      .has_family = true, .has_reference = true},
+    [P11A_KIND_DSA] = {.name = "DSA", .algorithm = P11A_DSA, .signature_name = "DSA", .has_family = true},
     [P11A_KIND_DH] = {.name = "DH", .algorithm = P11A_DH, .exchange_name = "DH"},
+    WHOLE(ED25519, "ED25519", NULL),
+    WHOLE(MLDSA44, "ML-DSA-44", "3.5"),
+    WHOLE(MLDSA65, "ML-DSA-65", "3.5"),
+    WHOLE(MLDSA87, "ML-DSA-87", "3.5"),
 };
 
 static void find_kinds(void)
@@ -42,7 +53,6 @@ static const char *name_for(const struct p11a_kind *kind, int operation)
     }
 }
 
-/* From 3.4, a signature comes with each digest too, as in RSA-SHA2-256. */
 static bool is_in_family(const OSSL_ALGORITHM *signature, const char *name)
 {
     size_t len = strlen(name);
@@ -56,7 +66,8 @@ const struct p11a_kind *p11a_kind_served_by(int operation, const OSSL_ALGORITHM 
         const char *name = name_for(kind, operation);
 
         if (kind->keymgmt != NULL && name != NULL &&
-            (p11a_host_is_a(algorithm, name) || (operation == OSSL_OP_SIGNATURE && is_in_family(algorithm, name))))
+            (p11a_host_is_a(algorithm, name) ||
+             (operation == OSSL_OP_SIGNATURE && kind->has_family && is_in_family(algorithm, name))))
             return kind;
     }
     return NULL;

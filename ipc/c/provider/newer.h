@@ -24,6 +24,13 @@
 #define OSSL_SIGNATURE_PARAM_NONCE_TYPE "nonce-type"
 #define OSSL_ASYM_CIPHER_PARAM_IMPLICIT_REJECTION "implicit-rejection"
 #endif
+#ifndef OSSL_SIGNATURE_PARAM_CONTEXT_STRING
+#define OSSL_SIGNATURE_PARAM_CONTEXT_STRING "context-string"
+#define OSSL_SIGNATURE_PARAM_INSTANCE "instance"
+#define OSSL_CAPABILITY_TLS_SIGALG_NAME "tls-sigalg-name"
+#define OSSL_CAPABILITY_TLS_SIGALG_SIG_NAME "tls-sigalg-sig-name"
+#define OSSL_CAPABILITY_TLS_SIGALG_KEYTYPE "tls-sigalg-keytype"
+#endif
 
 /* 3.4 */
 #ifndef OSSL_FUNC_SIGNATURE_QUERY_KEY_TYPES
@@ -42,6 +49,14 @@
 P11A_NEWER_FUNCTION(int, keymgmt_gen_get_params, (void *generator, OSSL_PARAM params[]))
 P11A_NEWER_FUNCTION(const OSSL_PARAM *, keymgmt_gen_gettable_params, (void *generator, void *provider))
 P11A_NEWER_FUNCTION(int, signature_verify_message_final, (void *operation))
+#endif
+
+/* 3.5 */
+#ifndef OSSL_SIGNATURE_PARAM_MU
+#define OSSL_SIGNATURE_PARAM_MU "mu"
+#define OSSL_SIGNATURE_PARAM_DETERMINISTIC "deterministic"
+#define OSSL_SIGNATURE_PARAM_MESSAGE_ENCODING "message-encoding"
+#define OSSL_SIGNATURE_PARAM_TEST_ENTROPY "test-entropy"
 #endif
 
 /* 4.0 */

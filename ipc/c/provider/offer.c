@@ -31,7 +31,7 @@ bool p11a_offers_kind(const struct p11a_kind *kind)
         return p11a_ossl_offloads(P11A_DH, P11A_DERIVE);
     if (kind->algorithm == P11A_DSA)
         return p11a_ossl_offloads(P11A_DSA, P11A_SIGN) || p11a_ossl_offloads(P11A_DSA, P11A_VERIFY);
-    return true; /* named keys need RSA and ECDSA whatever is offloaded */
+    return true; /* named keys need the rest whatever is offloaded */
 }
 
 static void add_mirrors(struct offer *offer, const struct p11a_operation *mirrored)
@@ -45,9 +45,9 @@ static void add_mirrors(struct offer *offer, const struct p11a_operation *mirror
 static void add_decoders(struct offer *offer)
 {
     for (int i = 0; i < P11A_KIND_COUNT; i++) {
-        if (p11a_der_decoder_functions[i] != NULL && p11a_offers_kind(&p11a_kinds[i]))
+        if (p11a_kinds[i].has_reference && p11a_offers_kind(&p11a_kinds[i]))
             add(offer, p11a_kinds[i].keymgmt->algorithm_names, P11A_PROPERTIES ",input=der,structure=P11AccelKey",
-                p11a_der_decoder_functions[i]);
+                p11a_der_decoder_functions(&p11a_kinds[i]));
     }
     add(offer, "DER", P11A_PROPERTIES ",input=pem", p11a_pem_decoder_functions);
 }

@@ -7,8 +7,7 @@
 extern const struct p11a_operation p11a_keymgmt_operation, p11a_signature_operation, p11a_rsa_cipher_operation,
     p11a_exchange_operation, p11a_encoder_operation;
 
-/* By kind of key; NULL for one that has no reference file. */
-extern const OSSL_DISPATCH *const p11a_der_decoder_functions[P11A_KIND_COUNT];
+const OSSL_DISPATCH *p11a_der_decoder_functions(const struct p11a_kind *kind);
 
 /* By algorithm; each is in one of these at most. */
 extern const OSSL_DISPATCH *const p11a_mode_functions[P11A_ALGORITHM_END];

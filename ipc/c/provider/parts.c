@@ -1,8 +1,12 @@
 /* Converts between OpenSSL's key parameters and the parts that the protocol lists for each type. */
+#include <openssl/objects.h>
 #include <openssl/param_build.h>
 #include <string.h>
 
 #include "key.h"
+
+/* A kind whose PEM keys stay on the host, so that only a public key is ever converted. */
+#define NAMED_ONLY(ID) [P11A_##ID] = {P11A_KIND_##ID, P11A_KEY_##ID, 1, {OSSL_PKEY_PARAM_PUB_KEY}, {NULL}}
 
 /* The parameters that hold the parts of an algorithm's keys, in the protocol's order. */
 static const struct layout {
@@ -19,9 +23,8 @@ static const struct layout {
                   {OSSL_PKEY_PARAM_FFC_P, OSSL_PKEY_PARAM_FFC_Q, OSSL_PKEY_PARAM_FFC_G, OSSL_PKEY_PARAM_PUB_KEY},
                   {OSSL_PKEY_PARAM_PRIV_KEY}},
     [P11A_DH] = {P11A_KIND_DH, P11A_KEY_DH, 1, {OSSL_PKEY_PARAM_FFC_P, OSSL_PKEY_PARAM_FFC_G}, {OSSL_PKEY_PARAM_PRIV_KEY}},
+    NAMED_ONLY(ED25519), NAMED_ONLY(MLDSA44), NAMED_ONLY(MLDSA65), NAMED_ONLY(MLDSA87),
 };
-
-enum { MAX_POINT = 1 + P11A_MAX_PAIR };
 
 /* NULL for a type that is not handled. */
 static const struct layout *layout_of(enum p11a_key_type type)
@@ -34,12 +37,33 @@ static const struct layout *layout_of(enum p11a_key_type type)
     return (layout->type != 0 ? layout->type == type : p11a_ossl_curve(type) != NULL) ? layout : NULL;
 }
 
-const struct p11a_kind *p11a_kind_of(enum p11a_key_type type)
+const struct p11a_kind *p11a_kind_of(const struct p11a_key_parts *parts)
 {
-    const struct layout *layout = layout_of(type);
+    const struct layout *layout = layout_of(parts->type);
+    struct p11a_pss_rule rule;
 
     /* The daemon does not know a DH key's public value. */
-    return layout != NULL && type != P11A_KEY_DH ? &p11a_kinds[layout->kind] : NULL;
+    if (layout == NULL || parts->type == P11A_KEY_DH)
+        return NULL;
+    return &p11a_kinds[p11a_key_pss_rule(parts, &rule) ? P11A_KIND_RSA_PSS : layout->kind];
+}
+
+static bool push_digest(OSSL_PARAM_BLD *builder, const char *name, enum p11a_hash hash)
+{
+    int nid = p11a_ossl_hash_nid(hash);
+
+    return nid != NID_undef && OSSL_PARAM_BLD_push_utf8_string(builder, name, OBJ_nid2sn(nid), 0);
+}
+
+static bool push_restriction(OSSL_PARAM_BLD *builder, const struct p11a_key_parts *parts)
+{
+    struct p11a_pss_rule rule;
+
+    if (!p11a_key_pss_rule(parts, &rule) || rule.hash == P11A_HASH_NONE)
+        return true;
+    return push_digest(builder, OSSL_PKEY_PARAM_RSA_DIGEST, rule.hash) &&
+           push_digest(builder, OSSL_PKEY_PARAM_RSA_MGF1_DIGEST, rule.mgf_hash) &&
+           OSSL_PARAM_BLD_push_int(builder, OSSL_PKEY_PARAM_RSA_PSS_SALTLEN, rule.min_salt);
 }
 
 bool p11a_parts_import(const struct p11a_kind *kind, struct p11a_host_key *inner, const struct p11a_key_parts *parts)
@@ -49,13 +73,17 @@ bool p11a_parts_import(const struct p11a_kind *kind, struct p11a_host_key *inner
     BIGNUM *numbers[P11A_MAX_PARTS] = {NULL};
     OSSL_PARAM_BLD *builder = OSSL_PARAM_BLD_new();
     OSSL_PARAM *params = NULL;
-    bool ok = builder != NULL;
+    bool ok = builder != NULL && push_restriction(builder, parts);
 
     for (size_t i = 0; ok && layout->public_names[i] != NULL; i++) {
         const char *name = layout->public_names[i];
         struct p11a_bytes part = parts->public_parts[i];
 
-        if (i >= parts->public_count || part.len > P11A_MAX_MODULUS)
+        if (i >= parts->public_count)
+            ok = false;
+        else if (p11a_key_types[parts->type].seed_size != 0)
+            ok = OSSL_PARAM_BLD_push_octet_string(builder, name, part.data, part.len);
+        else if (part.len > P11A_MAX_MODULUS)
             ok = false;
         else if (curve != NULL)
             ok = OSSL_PARAM_BLD_push_utf8_string(builder, OSSL_PKEY_PARAM_GROUP_NAME, curve->name, 0) &&
@@ -118,27 +146,13 @@ static bool gather_numbers(const OSSL_PARAM params[], const char *const names[],
     return true;
 }
 
-/* An exported point keeps the form that it was read in, so this builds the uncompressed one. */
 static bool gather_point(struct export *g)
 {
-    size_t width = ((size_t)p11a_pkey_int(g->key, OSSL_PKEY_PARAM_BITS) + 7) / 8;
-    uint8_t *point = OPENSSL_zalloc(MAX_POINT);
-    const char *const names[] = {OSSL_PKEY_PARAM_EC_PUB_X, OSSL_PKEY_PARAM_EC_PUB_Y};
+    uint8_t *point = OPENSSL_malloc(P11A_MAX_POINT);
 
-    g->parts.public_parts[0] = (struct p11a_bytes){point, 1 + 2 * width};
-    if (point == NULL)
-        return false;
-    point[0] = 4;
-    for (size_t i = 0; i < 2; i++) {
-        uint8_t coordinate[P11A_MAX_MODULUS];
-        size_t len = p11a_pkey_number(g->key, names[i], coordinate);
-
-        if (len == 0 || len > width)
-            return true;
-        memcpy(point + 1 + (i + 1) * width - len, coordinate, len);
-    }
-    g->parts.public_count = 1;
-    return true;
+    g->parts.public_parts[0] = (struct p11a_bytes){point, point != NULL ? p11a_pkey_point(g->key, point) : 0};
+    g->parts.public_count = g->parts.public_parts[0].len > 0;
+    return point != NULL;
 }
 
 static int gather(const OSSL_PARAM params[], void *argument)

@@ -57,35 +57,53 @@ static const OSSL_ALGORITHM *query(struct provider *provider, int operation, int
     return rows != NULL && rows[0].algorithm_names != NULL ? rows : NULL;
 }
 
-struct group_filter {
+struct capability_filter {
     OSSL_CALLBACK *callback;
     void *argument;
 };
 
-static int pass_group(const OSSL_PARAM group[], void *argument)
+/* The type of key that a group or a signature algorithm takes, by the rule that libssl has. */
+static const char *key_type_of(const OSSL_PARAM capability[])
 {
-    const struct group_filter *filter = argument;
-    const char *type = p11a_take_text(group, OSSL_CAPABILITY_TLS_GROUP_ALG);
+    static const char *const names[] = {OSSL_CAPABILITY_TLS_GROUP_ALG, OSSL_CAPABILITY_TLS_SIGALG_KEYTYPE,
+                                        OSSL_CAPABILITY_TLS_SIGALG_SIG_NAME, OSSL_CAPABILITY_TLS_SIGALG_NAME};
+    const char *type = NULL;
+
+    for (size_t i = 0; type == NULL && i < sizeof names / sizeof *names; i++)
+        type = p11a_take_text(capability, names[i]);
+    return type;
+}
+
+static int pass_capability(const OSSL_PARAM capability[], void *argument)
+{
+    const struct capability_filter *filter = argument;
+    const char *type = key_type_of(capability);
 
     for (int i = 0; type != NULL && i < P11A_KIND_COUNT; i++) {
-        if (strcmp(type, p11a_kinds[i].name) == 0 && p11a_offers_kind(&p11a_kinds[i]))
-            return filter->callback(group, filter->argument);
+        if (p11a_offers_kind(&p11a_kinds[i]) && p11a_host_is_a(p11a_kinds[i].keymgmt, type))
+            return filter->callback(capability, filter->argument);
     }
     return 1;
 }
 
-/* libssl drops a group unless the provider that it would get the keys from announces it. */
+static bool announce(struct provider *provider, const char *capability, struct capability_filter *filter)
+{
+    return !find_host(provider) || OSSL_PROVIDER_get_capabilities(provider->host.provider, capability, pass_capability, filter);
+}
+
+/* libssl drops a group or a signature algorithm unless the provider that it would get the keys from announces it. */
 static int get_capabilities(struct provider *provider, const char *capability, OSSL_CALLBACK *callback, void *argument)
 {
-    struct group_filter filter = {callback, argument};
+    struct capability_filter filter = {callback, argument};
     struct p11a_error error;
 
-    if (strcmp(capability, "TLS-GROUP") != 0)
-        return 1;
     /* Failing here fails SSL_CTX_new, which stops a proxy from starting without its daemon. */
-    if (!p11a_check_start(&error))
-        return p11a_raise_error(&error);
-    return !find_host(provider) || OSSL_PROVIDER_get_capabilities(provider->host.provider, capability, pass_group, &filter);
+    if (strcmp(capability, "TLS-GROUP") == 0)
+        return (p11a_check_start(&error) || p11a_raise_error(&error)) && announce(provider, capability, &filter);
+    /* Before 3.5 the default provider has none, and says so by failing. */
+    if (strcmp(capability, "TLS-SIGALG") == 0)
+        announce(provider, capability, &filter);
+    return 1;
 }
 
 static const OSSL_PARAM *gettable(struct provider *provider)

@@ -5,7 +5,7 @@
  *
  * A message that is offloaded is digested here, and the host's context goes
  * through the same calls with no data and nowhere to put a result. scheme.h then
- * signs or verifies the digest.
+ * signs or verifies the digest. Where the message is signed whole, whole.h takes it instead.
  */
 #include <openssl/err.h>
 #include <stdlib.h>
@@ -14,6 +14,7 @@
 #include "operations.h"
 #include "query.h"
 #include "scheme.h"
+#include "whole.h"
 
 #define HOST(mirror, name, ID) P11A_HOST((mirror)->host, signature_##name, SIGNATURE_##ID)
 
@@ -26,7 +27,8 @@ struct signer {
     struct p11a_host_operation *inner;
     char *query;
     struct p11a_pkey *key;
-    bool offloaded;
+    struct p11a_whole *whole; /* NULL unless a named key signs whole messages */
+    bool offloaded;           /* the work is on a digest, and meant for the daemon */
     EVP_MD_CTX *message; /* NULL unless a message is offloaded */
     uint8_t *signature;  /* what an offloaded message is to be verified against, if a parameter gave it */
     size_t signature_len;
@@ -41,6 +43,7 @@ static void free_signer(struct signer *s)
     if (s->inner != NULL)
         HOST(s->mirror, freectx, FREECTX)(s->inner);
     EVP_MD_CTX_free(s->message);
+    p11a_whole_free(s->whole);
     p11a_pkey_free(s->key);
     OPENSSL_free(s->signature);
     free(s->query);
@@ -81,6 +84,7 @@ static struct signer *copy_signer(const struct signer *original)
     if ((s->query = strdup(original->query)) != NULL &&
         (s->inner = HOST(s->mirror, dupctx, DUPCTX)(original->inner)) != NULL &&
         keep_signature(s, original->signature, original->signature_len) &&
+        (original->whole == NULL || (s->whole = p11a_whole_copy(original->whole)) != NULL) &&
         (original->message == NULL ||
          ((s->message = EVP_MD_CTX_new()) != NULL && EVP_MD_CTX_copy_ex(s->message, original->message))))
         return s;
@@ -98,6 +102,8 @@ static int get_params(struct signer *s, OSSL_PARAM params[])
 /* Follows parameters that the host's context has accepted. */
 static bool note_params(struct signer *s, const OSSL_PARAM params[])
 {
+    if (s->whole != NULL)
+        return p11a_whole_set_params(s->whole, params);
     if (!s->offloaded)
         return true;
 
@@ -151,19 +157,35 @@ static bool read_scheme(struct signer *s, struct p11a_scheme *scheme)
 
 /* Starting */
 
-/* Returns the key for the host's context: NULL, as OpenSSL passed it, to keep the last one. A verb of 0 is never offloaded. */
-static struct p11a_host_key *take_key(struct signer *s, struct p11a_pkey *key, enum p11a_verb verb)
+/* A NULL key keeps the last one. A verb of 0 is never offloaded. */
+static bool take_key(struct signer *s, struct p11a_pkey *key, enum p11a_verb verb)
 {
+    bool has_same_key = key == NULL || key == s->key;
+
     p11a_pkey_hold(&s->key, key);
     EVP_MD_CTX_free(s->message);
     s->message = NULL;
-    s->offloaded = verb != 0 && s->key != NULL && p11a_pkey_offloads(s->key, verb);
+
+    bool for_daemon = verb != 0 && s->key != NULL && p11a_pkey_offloads(s->key, verb);
+    bool is_whole = for_daemon && p11a_algorithms[s->key->kind->algorithm].signature_size != 0;
+    s->offloaded = for_daemon && !is_whole;
+    if (is_whole && has_same_key && s->whole != NULL) {
+        p11a_whole_restart(s->whole);
+        return true;
+    }
+    p11a_whole_free(s->whole);
+    s->whole = is_whole ? p11a_whole_new(s->host, s->key) : NULL;
+    return !is_whole || s->whole != NULL;
+}
+
+static struct p11a_host_key *inner_of(const struct p11a_pkey *key)
+{
     return key != NULL ? key->inner : NULL;
 }
 
 static bool start(struct signer *s, int id, enum p11a_verb verb, struct p11a_pkey *key, const OSSL_PARAM params[])
 {
-    return HOST_LIKE(s, sign_init, id)(s->inner, take_key(s, key, verb), params) && note_params(s, params);
+    return take_key(s, key, verb) && HOST_LIKE(s, sign_init, id)(s->inner, inner_of(key), params) && note_params(s, params);
 }
 
 /* Follows the start of a message in the host's context, with the digest that it chose. */
@@ -208,13 +230,15 @@ static int verify_message_init(struct signer *s, struct p11a_pkey *key, const OS
 
 static int digest_sign_init(struct signer *s, const char *digest, struct p11a_pkey *key, const OSSL_PARAM params[])
 {
-    return HOST(s->mirror, digest_sign_init, DIGEST_SIGN_INIT)(s->inner, digest, take_key(s, key, P11A_SIGN), params) &&
+    return take_key(s, key, P11A_SIGN) &&
+           HOST(s->mirror, digest_sign_init, DIGEST_SIGN_INIT)(s->inner, digest, inner_of(key), params) &&
            note_params(s, params) && start_message(s, params);
 }
 
 static int digest_verify_init(struct signer *s, const char *digest, struct p11a_pkey *key, const OSSL_PARAM params[])
 {
-    return HOST(s->mirror, digest_verify_init, DIGEST_VERIFY_INIT)(s->inner, digest, take_key(s, key, P11A_VERIFY), params) &&
+    return take_key(s, key, P11A_VERIFY) &&
+           HOST(s->mirror, digest_verify_init, DIGEST_VERIFY_INIT)(s->inner, digest, inner_of(key), params) &&
            note_params(s, params) && start_message(s, params);
 }
 
@@ -224,6 +248,8 @@ static int update(struct signer *s, int id, const uint8_t *data, size_t len)
 {
     OSSL_FUNC_signature_digest_sign_update_fn *on_host = HOST_LIKE(s, digest_sign_update, id);
 
+    if (s->whole != NULL)
+        return p11a_whole_update(s->whole, (struct p11a_bytes){data, len});
     if (s->message == NULL)
         return on_host(s->inner, data, len);
     return on_host(s->inner, nothing, 0) && EVP_DigestUpdate(s->message, data, len);
@@ -269,6 +295,8 @@ static int finish_signing(struct signer *s, int id, uint8_t *signature, size_t *
     uint8_t digest[EVP_MAX_MD_SIZE];
     size_t needed = 0;
 
+    if (s->whole != NULL)
+        return p11a_whole_sign(s->whole, input, signature, len, room);
     if (!s->offloaded || signature == NULL)
         return sign_on_host(s, id, signature, len, room, input);
     /* Asking for the size fails where signing would be out of order, and too little room is the host's to refuse. */
@@ -302,6 +330,15 @@ static int digest_sign_final(struct signer *s, uint8_t *signature, size_t *len, 
 static int sign_message_final(struct signer *s, uint8_t *signature, size_t *len, size_t room)
 {
     return finish_signing(s, OSSL_FUNC_SIGNATURE_SIGN_MESSAGE_FINAL, signature, len, room, (struct p11a_bytes){0});
+}
+
+static int digest_sign(struct signer *s, uint8_t *signature, size_t *len, size_t room, const uint8_t *input, size_t input_len)
+{
+    if (s->whole != NULL)
+        return p11a_whole_sign(s->whole, (struct p11a_bytes){input, input_len}, signature, len, room);
+    if (s->offloaded)
+        return (signature == NULL || digest_sign_update(s, input, input_len)) && digest_sign_final(s, signature, len, room);
+    return HOST(s->mirror, digest_sign, DIGEST_SIGN)(s->inner, signature, len, room, input, input_len);
 }
 
 /* Verifying */
@@ -378,6 +415,13 @@ static int verify_message_final(struct signer *s)
                             (struct p11a_bytes){s->signature, s->signature_len}, (struct p11a_bytes){0});
 }
 
+static int digest_verify(struct signer *s, const uint8_t *signature, size_t len, const uint8_t *input, size_t input_len)
+{
+    if (s->offloaded)
+        return digest_verify_update(s, input, input_len) ? digest_verify_final(s, signature, len) : -1;
+    return HOST(s->mirror, digest_verify, DIGEST_VERIFY)(s->inner, signature, len, input, input_len);
+}
+
 static int recover(struct signer *s, uint8_t *digest, size_t *digest_len, size_t room, const uint8_t *signature,
                    size_t len)
 {
@@ -434,6 +478,8 @@ static const OSSL_DISPATCH shared[] = {
     P11A_FUNCTION(SIGNATURE_DIGEST_SIGN_INIT, digest_sign_init),
     P11A_FUNCTION(SIGNATURE_DIGEST_SIGN_UPDATE, digest_sign_update),
     P11A_FUNCTION(SIGNATURE_DIGEST_SIGN_FINAL, digest_sign_final),
+    P11A_FUNCTION(SIGNATURE_DIGEST_SIGN, digest_sign),
+    P11A_FUNCTION(SIGNATURE_DIGEST_VERIFY, digest_verify),
     P11A_FUNCTION(SIGNATURE_DIGEST_VERIFY_INIT, digest_verify_init),
     P11A_FUNCTION(SIGNATURE_DIGEST_VERIFY_UPDATE, digest_verify_update),
     P11A_FUNCTION(SIGNATURE_DIGEST_VERIFY_FINAL, digest_verify_final),

@@ -82,7 +82,9 @@ static bool key_is_next(const struct store *store)
 /* Whether opening this key's name would give something that is expected. */
 static bool is_listed(const struct store *store, const struct p11a_key_info *info)
 {
-    return p11a_kind_of(info->key.type) != NULL &&
+    const struct p11a_kind *kind = p11a_kind_of(&info->key);
+
+    return kind != NULL && kind->keymgmt != NULL &&
            (expects(store, OSSL_STORE_INFO_PKEY) || expects(store, OSSL_STORE_INFO_PUBKEY) ||
             expects(store, OSSL_STORE_INFO_NAME) || (expects(store, OSSL_STORE_INFO_CERT) && info->certificate.len > 0));
 }
@@ -115,7 +117,7 @@ static bool give_name(const struct p11a_key_info *info, OSSL_CALLBACK *callback,
     char uri[sizeof "p11accel:" + P11A_MAX_KEY_NAME], description[64];
 
     snprintf(uri, sizeof uri, "p11accel:%.*s", (int)info->name.len, (const char *)info->name.data);
-    snprintf(description, sizeof description, "%s key of %u bits", p11a_kind_of(info->key.type)->name, info->key.bits);
+    snprintf(description, sizeof description, "%s key of %u bits", p11a_kind_of(&info->key)->name, info->key.bits);
 
     const OSSL_PARAM params[] = {
         OSSL_PARAM_int(OSSL_OBJECT_PARAM_TYPE, &type),

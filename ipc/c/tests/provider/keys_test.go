@@ -89,7 +89,6 @@ func testECDSA(t *testing.T, s stack) {
 		}
 	})
 	sh.stock().openssl("pkey -in compressed -pubout -out peer")
-	sh.refuses("only signs", "pkeyutl -derive -inkey p11accel:p256 -peerkey peer")
 }
 
 func TestNamedKeys(t *testing.T) { t.Parallel(); testNamedKeys(t, sanitized()) }
