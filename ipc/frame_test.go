@@ -56,7 +56,7 @@ var vectors = []struct {
 	{"control", TypeControl, &Control{Command: "status", JSON: []byte("{}")}},
 	{"document", TypeControl | Reply, &Document{JSON: []byte("{}")}},
 	{"worker", TypeWorker, &Worker{Control{Command: "attach", JSON: []byte("{}")}}},
-	{"hello-chains", TypeHello, &Hello{MinVersion: 1, MaxVersion: 1, Client: "engine", Takes: TakesChains}},
+	{"hello-chains", TypeHello, &Hello{MinVersion: 1, MaxVersion: 1, Client: "engine", Takes: TakesChains | TakesAnyKey}},
 	{"opened-chain", TypeOpenKey | Reply, &OpenedKey{Handle: 3, Info: toyChain}},
 }
 

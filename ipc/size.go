@@ -24,6 +24,8 @@ func BodySize(m Message) int {
 		return 4 + paramsSize(&m.Request)
 	case *LoadKey:
 		return keySize(&m.Key) + bytesSize(m.Key.Private...)
+	case *MakePair:
+		return 5
 	case *Pair:
 		return BodySize(&m.LoadKey)
 	case *Control:

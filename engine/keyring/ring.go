@@ -57,8 +57,9 @@ func (d *Definition) Wipe() {
 
 // An Origin says where a definition came from.
 type Origin struct {
-	Location string // a file or a URI
-	Stored   bool   // in the state folder, and not the configuration
+	Location string  // a file or a URI
+	Stored   bool    // in the state folder, and not the configuration
+	Labels   *Labels // nil unless it was made or certified through PKCS#11
 }
 
 // Settings are what a reload can change, besides the definitions.

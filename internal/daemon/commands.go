@@ -4,7 +4,9 @@ import (
 	"context"
 
 	"github.com/p11accel/p11accel/engine"
+	"github.com/p11accel/p11accel/engine/keyring"
 	"github.com/p11accel/p11accel/engine/op"
+	"github.com/p11accel/p11accel/ipc"
 	"github.com/p11accel/p11accel/ipc/control"
 	"github.com/p11accel/p11accel/ipc/control/evidence"
 )
@@ -24,6 +26,7 @@ func (d *daemon) handleCommands() {
 	control.Handle(d.commands, evidence.Kstat, d.kstat)
 	d.handleVerify()
 	control.Handle(d.commands, control.CPUTime, cpuTime)
+	d.commands[ipc.ListLabels], d.commands[ipc.ChangeObjects] = d.listLabels, d.changeObjects
 
 	handleAdmin(d, control.AddKey, d.addKey)
 	handleAdmin(d, control.AddLimitedKey, d.addKey)
@@ -44,11 +47,18 @@ func (d *daemon) handleCommands() {
 // handleAdmin makes f answer c for root and the daemon's user only.
 func handleAdmin[In, Out any](d *daemon, c control.Command[In, Out], f func(context.Context, *engine.Session, In) (Out, error)) {
 	control.Handle(d.commands, c, func(ctx context.Context, s *engine.Session, in In) (out Out, err error) {
-		if caller := s.Caller(); !caller.Admin() {
-			return out, op.ErrDenied.Errorf("%s may not manage keys or providers: that is for root and the daemon's user", caller)
+		if err := checkAdmin(s.Caller()); err != nil {
+			return out, err
 		}
 		return f(ctx, s, in)
 	})
+}
+
+func checkAdmin(caller keyring.Principal) error {
+	if !caller.Admin() {
+		return op.ErrDenied.Errorf("%s may not manage keys or providers: that is for root and the daemon's user", caller)
+	}
+	return nil
 }
 
 func (d *daemon) handleProvider(c control.Command[string, control.None], f func(ctx context.Context, name string) error) {

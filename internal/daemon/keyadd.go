@@ -42,6 +42,10 @@ func (k *newKey) wipe() {
 // addKey generates or imports a key: on a token if the provider is one, and
 // otherwise in the state folder.
 func (d *daemon) addKey(ctx context.Context, s *engine.Session, r control.NewKey) (control.Key, error) {
+	return d.addLabelledKey(ctx, s, r, nil)
+}
+
+func (d *daemon) addLabelledKey(ctx context.Context, s *engine.Session, r control.NewKey, labels *state.Labels) (control.Key, error) {
 	defer r.Key.Wipe()
 	ctx = context.WithoutCancel(ctx) // whether or not its caller stays, a command ends whole or absent
 	r.Provider = cmp.Or(r.Provider, d.config().Providers[0].Name)
@@ -50,6 +54,7 @@ func (d *daemon) addKey(ctx context.Context, s *engine.Session, r control.NewKey
 	if err := d.checkNewKey(k, r); err != nil {
 		return control.Key{}, err
 	}
+	k.record.Labels = labels
 
 	d.keyCommand.Lock()
 	defer d.keyCommand.Unlock()

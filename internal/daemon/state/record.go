@@ -34,6 +34,13 @@ type Record struct {
 	Clients   []string    `json:"clients,omitempty"`
 	Rate      string      `json:"rate,omitempty"`
 	Retired   *Retirement `json:"retired,omitempty"`
+	Labels    *Labels     `json:"pkcs11,omitempty"`
+}
+
+// Labels are what a key that was made or certified through PKCS#11 is called there.
+type Labels struct {
+	ID          []byte `json:"id,omitempty"`
+	Certificate string `json:"certificate_label,omitempty"`
 }
 
 // A Retirement says how a retired key is known, without asking its token. It is empty for one that was missing by then.

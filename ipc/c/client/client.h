@@ -53,6 +53,7 @@ struct p11a_daemon {
     uint64_t algorithms; /* bit 1 << algorithm for each that is offered */
     uint64_t proved;     /* the same for each that a device was proved to do, under require_hardware */
     bool prehashes;      /* it takes the verb P11A_PREHASH */
+    bool makes_pairs;    /* it serves manage.h */
     bool unsettled;      /* a provider has yet to say what it offers, so algorithms may grow */
 };
 

@@ -26,11 +26,24 @@ static void put_bytes(struct p11a_buffer *out, struct p11a_bytes bytes)
     p11a_buffer_append(out, bytes);
 }
 
+static void put_text(struct p11a_buffer *out, const char *text)
+{
+    put_bytes(out, (struct p11a_bytes){(const uint8_t *)text, strlen(text)});
+}
+
 static void put_parts(struct p11a_buffer *out, const struct p11a_bytes *parts, size_t count)
 {
     put_u8(out, (uint8_t)count);
     for (size_t i = 0; i < count; i++)
         put_bytes(out, parts[i]);
+}
+
+static void put_key(struct p11a_buffer *out, const struct p11a_key_parts *key)
+{
+    put_u8(out, key->type);
+    put_u32(out, key->bits);
+    put_parts(out, key->public_parts, key->public_count);
+    put_parts(out, key->private_parts, key->private_count);
 }
 
 static void put_params(struct p11a_buffer *out, const struct p11a_request *request)
@@ -86,8 +99,8 @@ void p11a_encode_hello(struct p11a_buffer *out, uint32_t id, const char *client)
     p11a_buffer_append(out, (struct p11a_bytes){(const uint8_t *)"P11A", 4});
     put_u16(out, P11A_PROTOCOL);
     put_u16(out, P11A_PROTOCOL);
-    put_bytes(out, (struct p11a_bytes){(const uint8_t *)client, strlen(client)});
-    put_u32(out, P11A_TAKES_CHAINS);
+    put_text(out, client);
+    put_u32(out, P11A_TAKES_CHAINS | P11A_TAKES_ANY_KEY);
     finish(out, start);
 }
 
@@ -102,10 +115,7 @@ void p11a_encode_open_key(struct p11a_buffer *out, uint32_t id, struct p11a_byte
 void p11a_encode_load_key(struct p11a_buffer *out, uint32_t id, const struct p11a_key_parts *key)
 {
     size_t start = begin(out, id, P11A_FRAME_LOAD_KEY);
-    put_u8(out, key->type);
-    put_u32(out, key->bits);
-    put_parts(out, key->public_parts, key->public_count);
-    put_parts(out, key->private_parts, key->private_count);
+    put_key(out, key);
     finish(out, start);
 }
 
@@ -163,5 +173,42 @@ void p11a_encode_number(struct p11a_buffer *out, uint32_t id, enum p11a_frame_ty
 {
     size_t start = begin(out, id, type);
     put_u32(out, number);
+    finish(out, start);
+}
+
+void p11a_encode_make_pair(struct p11a_buffer *out, uint32_t id, enum p11a_key_type type, uint32_t bits)
+{
+    size_t start = begin(out, id, P11A_FRAME_MAKE_PAIR);
+    put_u8(out, type);
+    put_u32(out, bits);
+    finish(out, start);
+}
+
+void p11a_encode_change(struct p11a_buffer *out, uint32_t id, const struct p11a_change *change)
+{
+    struct p11a_buffer argument = {0};
+
+    put_u8(&argument, change->action);
+    put_bytes(&argument, change->name);
+    put_bytes(&argument, change->key_id);
+    put_bytes(&argument, change->object_id);
+    put_bytes(&argument, change->certificate_label);
+    put_bytes(&argument, change->certificate);
+    put_u8(&argument, (uint8_t)change->uses);
+    put_key(&argument, &change->key);
+
+    size_t start = begin(out, id, P11A_FRAME_CONTROL);
+    put_text(out, "objects change");
+    put_bytes(out, p11a_buffer_bytes(&argument));
+    out->failed |= argument.failed;
+    finish(out, start);
+    p11a_buffer_free(&argument);
+}
+
+void p11a_encode_list_labels(struct p11a_buffer *out, uint32_t id)
+{
+    size_t start = begin(out, id, P11A_FRAME_CONTROL);
+    put_text(out, "objects labels");
+    put_text(out, "");
     finish(out, start);
 }

@@ -32,20 +32,31 @@ static struct p11a_bytes take_bytes(struct reader *r)
     return take(r, take_number(r, 4));
 }
 
+static void take_parts(struct reader *r, struct p11a_bytes parts[P11A_MAX_PARTS], size_t *taken)
+{
+    size_t count = take_number(r, 1);
+    r->failed |= count > P11A_MAX_PARTS;
+    while (!r->failed && *taken < count)
+        parts[(*taken)++] = take_bytes(r);
+}
+
+static void take_key(struct reader *r, struct p11a_key_parts *key)
+{
+    *key = (struct p11a_key_parts){0};
+    key->type = take_number(r, 1);
+    key->bits = take_number(r, 4);
+    take_parts(r, key->public_parts, &key->public_count);
+    take_parts(r, key->private_parts, &key->private_count);
+}
+
 static void take_info(struct reader *r, struct p11a_key_info *info)
 {
     *info = (struct p11a_key_info){0};
     info->name = take_bytes(r);
     info->id = take_bytes(r);
     info->uses = take_number(r, 1);
-    info->key.type = take_number(r, 1);
-    info->key.bits = take_number(r, 4);
-    size_t count = take_number(r, 1);
-    r->failed |= count > P11A_MAX_PARTS;
-    while (!r->failed && info->key.public_count < count)
-        info->key.public_parts[info->key.public_count++] = take_bytes(r);
-    size_t private_count = take_number(r, 1);
-    r->failed |= private_count != 0;
+    take_key(r, &info->key);
+    r->failed |= info->key.private_count != 0;
     info->spki = take_bytes(r);
     info->certificate = take_bytes(r);
 
@@ -138,4 +149,26 @@ bool p11a_parse_key_list(struct p11a_bytes body, size_t *count, struct p11a_key_
     for (size_t i = 0; i < *count && !r.failed; i++)
         take_info(&r, keys ? &keys[i] : &unwanted);
     return ended(&r);
+}
+
+bool p11a_parse_pair(struct p11a_bytes body, struct p11a_key_parts *key)
+{
+    struct reader r = {.rest = body};
+    take_key(&r, key);
+    return ended(&r) && key->public_count > 0 && key->private_count > 0;
+}
+
+bool p11a_parse_labels(struct p11a_bytes body, size_t *count, struct p11a_labels *labels)
+{
+    struct reader outer = {.rest = body};
+    struct reader r = {.rest = take_bytes(&outer)};
+    struct p11a_labels unwanted;
+    *count = take_number(&r, 4);
+    for (size_t i = 0; i < *count && !r.failed; i++) {
+        struct p11a_labels *each = labels ? &labels[i] : &unwanted;
+        each->name = take_bytes(&r);
+        each->object_id = take_bytes(&r);
+        each->certificate_label = take_bytes(&r);
+    }
+    return ended(&outer) && ended(&r);
 }

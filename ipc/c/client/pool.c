@@ -394,6 +394,7 @@ struct p11a_daemon p11a_daemon(void)
         .algorithms = word & (FLAG(1) - 1),
         .proved = last_proved,
         .prehashes = word & FLAG(P11A_FLAG_PREHASH),
+        .makes_pairs = word & FLAG(P11A_FLAG_MAKES_PAIRS),
         .unsettled = word & FLAG(P11A_FLAG_UNSETTLED),
     };
 }

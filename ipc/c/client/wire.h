@@ -5,11 +5,12 @@
 #ifndef P11A_WIRE_H
 #define P11A_WIRE_H
 
-#include "buffer.h"
+#include "manage.h"
 
 enum {
     P11A_PROTOCOL = 1,
     P11A_TAKES_CHAINS = 1, /* in Hello */
+    P11A_TAKES_ANY_KEY = 2,
     P11A_HEADER_SIZE = 12,
     P11A_MAX_INLINE = 1 << 20,
     P11A_MAX_REQUEST = P11A_MAX_INLINE + (64 << 10),
@@ -22,13 +23,14 @@ enum {
     P11A_FLAG_ADVISES = 16,
     P11A_FLAG_WHEN_FASTER = 32,
     P11A_FLAG_UNSETTLED = 64,
+    P11A_FLAG_MAKES_PAIRS = 128,
     P11A_MAX_KEPT = 32, /* rows of advice; work that further ones name is sent */
 };
 
 enum p11a_frame_type {
     P11A_FRAME_HELLO = 1, P11A_FRAME_OPEN_KEY, P11A_FRAME_LOAD_KEY, P11A_FRAME_RELEASE, P11A_FRAME_LIST_KEYS,
     P11A_FRAME_OPERATE, P11A_FRAME_OPEN_STREAM, P11A_FRAME_UPDATE, P11A_FRAME_COPY_STREAM,
-    P11A_FRAME_SHARE_MEMORY, P11A_FRAME_FALLBACKS, P11A_FRAME_ADVISE = 15,
+    P11A_FRAME_SHARE_MEMORY, P11A_FRAME_FALLBACKS, P11A_FRAME_CONTROL, P11A_FRAME_ADVISE = 15, P11A_FRAME_MAKE_PAIR,
 };
 
 /* A request's input: in the frame, or at these places in shared memory. */
@@ -51,6 +53,9 @@ void p11a_encode_update(struct p11a_buffer *out, uint32_t id, uint32_t stream, u
                         const struct p11a_payload *payload);
 void p11a_encode_fallbacks(struct p11a_buffer *out, uint32_t id, enum p11a_algorithm algorithm, enum p11a_verb verb,
                            uint32_t count);
+void p11a_encode_make_pair(struct p11a_buffer *out, uint32_t id, enum p11a_key_type type, uint32_t bits);
+void p11a_encode_change(struct p11a_buffer *out, uint32_t id, const struct p11a_change *change);
+void p11a_encode_list_labels(struct p11a_buffer *out, uint32_t id);
 /* Release, CopyStream and ShareMemory are each one number. */
 void p11a_encode_number(struct p11a_buffer *out, uint32_t id, enum p11a_frame_type type, uint32_t number);
 
@@ -91,7 +96,9 @@ bool p11a_parse_advice(struct p11a_bytes body, struct p11a_advice *advice);
 bool p11a_parse_handle(struct p11a_bytes body, uint32_t *handle);
 bool p11a_parse_opened_key(struct p11a_bytes body, uint32_t *handle, struct p11a_key_info *info);
 bool p11a_parse_output(struct p11a_bytes body, struct p11a_output *output);
-/* Sets *count, and fills keys unless it is NULL. So call it twice. */
+bool p11a_parse_pair(struct p11a_bytes body, struct p11a_key_parts *key);
+/* These set *count, and fill the array unless it is NULL. So call them twice. */
+bool p11a_parse_labels(struct p11a_bytes body, size_t *count, struct p11a_labels *labels);
 bool p11a_parse_key_list(struct p11a_bytes body, size_t *count, struct p11a_key_info *keys);
 
 #endif

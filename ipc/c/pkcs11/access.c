@@ -1,5 +1,5 @@
 /* The entry points that read or destroy one object. */
-#include "session.h"
+#include "store.h"
 
 #include <string.h>
 
@@ -54,8 +54,28 @@ CK_RV C_GetObjectSize(CK_SESSION_HANDLE session, CK_OBJECT_HANDLE handle, CK_ULO
     return rv == CKR_OK && !size ? CKR_ARGUMENTS_BAD : rv;
 }
 
-CK_RV C_DestroyObject(CK_SESSION_HANDLE session, CK_OBJECT_HANDLE handle)
+static CK_RV destroy(const struct p11m_session *session, CK_OBJECT_HANDLE handle, const struct p11m_object *object)
 {
-    CK_RV rv = p11m_session_check(session);
-    return rv != CKR_OK ? rv : p11m_object_destroy(handle);
+    bool named = object->session == CK_INVALID_HANDLE;
+
+    if (!p11m_get_flag(&object->attributes, CKA_DESTROYABLE))
+        return named ? p11m_tell(CKR_ACTION_PROHIBITED, "named keys cannot be deleted through PKCS#11: use `p11accel key delete`")
+                     : CKR_ACTION_PROHIBITED;
+    CK_RV rv = named ? p11m_drop_certificate(session, object) : CKR_OK;
+    return rv != CKR_OK || p11m_object_discard(handle) ? rv : CKR_OBJECT_HANDLE_INVALID;
+}
+
+CK_RV C_DestroyObject(CK_SESSION_HANDLE session_handle, CK_OBJECT_HANDLE handle)
+{
+    struct p11m_object *object;
+    struct p11m_session *session = NULL;
+
+    CK_RV rv = look_up(session_handle, handle, &object);
+    /* A session key does not wait for the session, which another thread may hold for a long operation. */
+    if (rv == CKR_OK && object->session == CK_INVALID_HANDLE)
+        rv = p11m_session_enter(session_handle, &session);
+    if (rv == CKR_OK)
+        rv = destroy(session, handle, object);
+    p11m_object_free(object);
+    return session ? p11m_session_leave(session, rv) : rv;
 }

@@ -3,7 +3,21 @@
 
 enum call { WHOLE, UPDATE, FINAL };
 
-static CK_RV init(CK_SESSION_HANDLE handle, enum p11m_kind kind, const CK_MECHANISM *mechanism, CK_OBJECT_HANDLE key)
+enum { LONGEST_SIGNATURE = 64 << 10 };
+
+static CK_RV keep_signature(struct p11m_operation *operation, struct p11a_bytes signature)
+{
+    if (!signature.data)
+        return CKR_ARGUMENTS_BAD;
+    if (signature.len == 0 || signature.len > LONGEST_SIGNATURE)
+        return CKR_SIGNATURE_LEN_RANGE;
+    p11a_buffer_append(&operation->signature, signature);
+    return operation->signature.failed ? CKR_HOST_MEMORY : CKR_OK;
+}
+
+/* signature is NULL, but for C_VerifySignatureInit. */
+static CK_RV init_with(CK_SESSION_HANDLE handle, enum p11m_kind kind, const CK_MECHANISM *mechanism, CK_OBJECT_HANDLE key,
+                       const struct p11a_bytes *signature)
 {
     struct p11m_session *session;
 
@@ -16,9 +30,16 @@ static CK_RV init(CK_SESSION_HANDLE handle, enum p11m_kind kind, const CK_MECHAN
     /* As in version 3.0, no mechanism cancels the operation in progress. */
     if (!operation->mechanism)
         rv = p11m_operation_start(operation, kind, mechanism, key);
+    if (rv == CKR_OK && mechanism && signature)
+        rv = keep_signature(operation, *signature);
     if (rv != CKR_OK || !mechanism)
         p11m_operation_end(operation);
     return p11m_session_leave(session, rv);
+}
+
+static CK_RV init(CK_SESSION_HANDLE handle, enum p11m_kind kind, const CK_MECHANISM *mechanism, CK_OBJECT_HANDLE key)
+{
+    return init_with(handle, kind, mechanism, key, NULL);
 }
 
 static CK_RV dispatch(struct p11m_operation *operation, const struct p11m_step *step)
@@ -30,6 +51,8 @@ static CK_RV dispatch(struct p11m_operation *operation, const struct p11m_step *
     case P11A_CLASS_CIPHER:
         return p11m_cipher_step(operation, step);
     case P11A_CLASS_PUBLIC_KEY:
+        if (p11a_algorithms[operation->request.algorithm].signature_size)
+            return p11m_message_step(operation, step);
         if (operation->kind == P11M_SIGN || operation->kind == P11M_VERIFY)
             return p11m_signature_step(operation, step);
         return operation->request.algorithm == P11A_RSA ? p11m_rsa_cipher_step(operation, step) : CKR_MECHANISM_INVALID;
@@ -51,9 +74,12 @@ static CK_RV check_call(const struct p11m_operation *operation, enum call call, 
 /* Every error ends the operation, but for too little room. So does the last step, unless it only asks for the size. */
 static CK_RV advance(struct p11m_operation *operation, enum call call, struct p11m_step step)
 {
-    if (!operation->mechanism)
+    /* The two ways to verify do not mix. */
+    if (!operation->mechanism || step.has_kept_signature != (operation->signature.len > 0))
         return CKR_OPERATION_NOT_INITIALIZED;
 
+    if (step.has_kept_signature)
+        step.signature = p11a_buffer_bytes(&operation->signature);
     step.final = call != UPDATE;
     bool is_cipher = operation->kind == P11M_ENCRYPT || operation->kind == P11M_DECRYPT;
     bool has_output = is_cipher || (step.final && operation->kind != P11M_VERIFY);
@@ -174,4 +200,25 @@ CK_RV C_VerifyUpdate(CK_SESSION_HANDLE session, CK_BYTE_PTR in, CK_ULONG in_len)
 CK_RV C_VerifyFinal(CK_SESSION_HANDLE session, CK_BYTE_PTR signature, CK_ULONG len)
 {
     return run(session, P11M_VERIFY, FINAL, (struct p11m_step){.signature = {signature, len}});
+}
+
+CK_RV p11m_verify_signature_init(CK_SESSION_HANDLE session, CK_MECHANISM_PTR mechanism, CK_OBJECT_HANDLE key,
+                                 CK_BYTE_PTR signature, CK_ULONG len)
+{
+    return init_with(session, P11M_VERIFY, mechanism, key, &(struct p11a_bytes){signature, len});
+}
+
+CK_RV p11m_verify_signature(CK_SESSION_HANDLE session, CK_BYTE_PTR in, CK_ULONG in_len)
+{
+    return run(session, P11M_VERIFY, WHOLE, (struct p11m_step){.input = {in, in_len}, .has_kept_signature = true});
+}
+
+CK_RV p11m_verify_signature_update(CK_SESSION_HANDLE session, CK_BYTE_PTR in, CK_ULONG in_len)
+{
+    return run(session, P11M_VERIFY, UPDATE, (struct p11m_step){.input = {in, in_len}, .has_kept_signature = true});
+}
+
+CK_RV p11m_verify_signature_final(CK_SESSION_HANDLE session)
+{
+    return run(session, P11M_VERIFY, FINAL, (struct p11m_step){.has_kept_signature = true});
 }

@@ -1,6 +1,7 @@
-/* Session keys: from the caller's values, from random bytes, from DH, and from a wrapped key. */
+/* Session keys: from the caller's values, from random bytes, from a key agreement, and from a wrapped key. */
+#include "draft.h"
 #include "layout.h"
-#include "session.h"
+#include "store.h"
 #include "template.h"
 
 enum { LONGEST_SECRET = 4096 };
@@ -13,7 +14,7 @@ struct draft {
     struct p11a_buffer secret;
 };
 
-/* The caller goes on to finish, whatever the result. */
+/* The caller goes on to finish or end, whatever the result. */
 static CK_RV start(struct draft *draft, CK_SESSION_HANDLE session, const CK_ATTRIBUTE *template, CK_ULONG len,
                    const CK_OBJECT_HANDLE *handle)
 {
@@ -21,63 +22,56 @@ static CK_RV start(struct draft *draft, CK_SESSION_HANDLE session, const CK_ATTR
     CK_RV rv = p11m_session_enter(session, &draft->session);
     if (rv != CKR_OK)
         return rv;
-    if (!handle)
-        return CKR_ARGUMENTS_BAD;
-    draft->object = p11m_object_new();
-    if (!draft->object)
-        return CKR_HOST_MEMORY;
-    draft->object->session = session;
-    return p11m_put_template(&draft->object->attributes, template, len);
+    return handle ? p11m_draft_new(session, template, len, &draft->object) : CKR_ARGUMENTS_BAD;
 }
 
-/* Adds a number that the template may leave out, but not contradict. */
-static bool settle(struct p11a_buffer *list, CK_ATTRIBUTE_TYPE type, CK_ULONG number)
+/* For a key that can only be a session's. */
+static CK_RV start_secret(struct draft *draft, CK_SESSION_HANDLE session, const CK_ATTRIBUTE *template, CK_ULONG len,
+                          const CK_OBJECT_HANDLE *handle)
 {
-    p11m_put_number(list, type, number);
-    return list->failed || p11m_get_number(list, type) == number;
+    CK_RV rv = start(draft, session, template, len, handle);
+    return rv == CKR_OK && p11m_get_flag(&draft->object->attributes, CKA_TOKEN) ? p11m_refuse_storing() : rv;
 }
 
-static CK_RV complete(struct p11m_object *object)
+/* Frees the draft, and returns rv. */
+static CK_RV end(struct draft *draft, CK_RV rv)
 {
-    struct p11a_buffer *list = &object->attributes;
-    CK_OBJECT_CLASS class = p11m_get_number(list, CKA_CLASS);
-    struct p11a_key_parts parts;
-
-    CK_RV rv = list->failed ? CKR_HOST_MEMORY : p11m_get_key(list, &parts);
-    if (rv == CKR_OK)
-        rv = p11m_check_fit(list, class, parts.type);
-    if (rv != CKR_OK)
-        return rv;
-    object->type = parts.type;
-    object->bits = parts.bits;
-    object->width = p11m_key_width(&parts);
-    if (object->type == P11A_KEY_RSA && !settle(list, CKA_MODULUS_BITS, object->bits))
-        return CKR_TEMPLATE_INCONSISTENT;
-    if (class == CKO_SECRET_KEY && !settle(list, CKA_VALUE_LEN, object->width))
-        return CKR_TEMPLATE_INCONSISTENT;
-    p11m_put_flag(list, CKA_MODIFIABLE, true);
-    p11m_put_flag(list, CKA_COPYABLE, true);
-    p11m_put_key_defaults(list, class, object->type);
-    return CKR_OK;
-}
-
-/* Adds the key to its session if rv is CKR_OK, and frees the draft. */
-static CK_RV finish(struct draft *draft, CK_RV rv, CK_OBJECT_HANDLE *handle)
-{
-    if (rv == CKR_OK)
-        rv = complete(draft->object);
-    if (rv == CKR_OK)
-        rv = p11m_session_adopt(draft->object, handle);
     p11m_operation_end(&draft->operation);
     p11a_buffer_free(&draft->secret);
     p11m_object_free(draft->object);
     return draft->session ? p11m_session_leave(draft->session, rv) : rv;
 }
 
+/* Adds the key to its session if rv is CKR_OK, and frees the draft. */
+static CK_RV finish(struct draft *draft, CK_RV rv, CK_OBJECT_HANDLE *handle)
+{
+    if (rv == CKR_OK)
+        rv = p11m_draft_complete(draft->object);
+    return end(draft, rv != CKR_OK ? rv : p11m_session_adopt(draft->object, handle));
+}
+
+static CK_RV import(const struct draft *draft, CK_OBJECT_HANDLE *handle)
+{
+    const struct p11a_buffer *list = &draft->object->attributes;
+    struct p11a_key_parts key;
+
+    CK_RV rv = p11m_get_number(list, CKA_CLASS) == CKO_PRIVATE_KEY ? p11m_get_key(list, &key) : p11m_refuse_storing();
+    if (rv == CKR_OK)
+        rv = p11m_check_fit(list, CKO_PRIVATE_KEY, key.type);
+    return rv != CKR_OK ? rv : p11m_store_key(draft->session, list, list, &key, handle, NULL);
+}
+
 CK_RV C_CreateObject(CK_SESSION_HANDLE session, CK_ATTRIBUTE_PTR template, CK_ULONG len, CK_OBJECT_HANDLE_PTR handle)
 {
+    const bool is_certificate = p11m_is_stored_certificate(template, len);
     struct draft draft;
-    return finish(&draft, start(&draft, session, template, len, handle), handle);
+
+    CK_RV rv = start(&draft, session, template, is_certificate ? 0 : len, handle);
+    if (rv == CKR_OK && is_certificate)
+        return end(&draft, p11m_store_certificate(draft.session, template, len, handle));
+    if (rv == CKR_OK && p11m_get_flag(&draft.object->attributes, CKA_TOKEN))
+        return end(&draft, import(&draft, handle));
+    return finish(&draft, rv, handle);
 }
 
 static CK_RV make_room(struct draft *draft, size_t len)
@@ -92,20 +86,28 @@ static CK_RV make_room(struct draft *draft, size_t len)
 static CK_RV put_secret(struct p11a_buffer *list, CK_KEY_TYPE usual, struct p11a_bytes secret)
 {
     p11m_put_number(list, CKA_KEY_TYPE, usual);
-    if (p11m_get(list, CKA_VALUE).data || !settle(list, CKA_CLASS, CKO_SECRET_KEY))
+    if (p11m_get(list, CKA_VALUE).data || !p11m_settle(list, CKA_CLASS, CKO_SECRET_KEY))
         return CKR_TEMPLATE_INCONSISTENT;
     p11m_put(list, CKA_VALUE, secret);
     return CKR_OK;
 }
 
-/* Makes it of the secret's trailing bytes, as many as the template asks for. */
-static CK_RV put_tail(struct p11a_buffer *list, struct p11a_bytes secret)
+/* The length that a template asks of a secret key, or CK_UNAVAILABLE_INFORMATION. */
+static CK_ULONG wanted_len(const struct p11a_buffer *list)
 {
     CK_KEY_TYPE type = p11m_get_number(list, CKA_KEY_TYPE);
     CK_ULONG len = p11m_get_number(list, CKA_VALUE_LEN);
 
+    return len != CK_UNAVAILABLE_INFORMATION ? len : type == CKK_DES ? 8 : type == CKK_DES3 ? 24 : len;
+}
+
+/* Makes it of the secret's trailing bytes, as many as the template asks for. */
+static CK_RV put_tail(struct p11a_buffer *list, struct p11a_bytes secret)
+{
+    CK_ULONG len = wanted_len(list);
+
     if (len == CK_UNAVAILABLE_INFORMATION)
-        len = type == CKK_DES ? 8 : type == CKK_DES3 ? 24 : secret.len;
+        len = secret.len;
     if (len == 0 || len > secret.len)
         return CKR_ATTRIBUTE_VALUE_INVALID;
     return put_secret(list, CKK_GENERIC_SECRET, (struct p11a_bytes){secret.data + secret.len - len, len});
@@ -127,15 +129,10 @@ static CK_RV generate(struct draft *draft, const CK_MECHANISM *wanted)
         return CKR_TEMPLATE_INCOMPLETE;
     if (len == 0 || len > LONGEST_SECRET)
         return CKR_ATTRIBUTE_VALUE_INVALID;
-    if (!settle(list, CKA_KEY_TYPE, type))
+    if (!p11m_settle(list, CKA_KEY_TYPE, type))
         return CKR_TEMPLATE_INCONSISTENT;
 
-    /* Only a key that is born here has a past that the module can vouch for. */
-    p11m_put_flag(list, CKA_LOCAL, true);
-    p11m_put_number(list, CKA_KEY_GEN_MECHANISM, mechanism->type);
-    p11m_put_flag(list, CKA_EXTRACTABLE, true);
-    p11m_put_flag(list, CKA_NEVER_EXTRACTABLE, !p11m_get_flag(list, CKA_EXTRACTABLE));
-    p11m_put_flag(list, CKA_ALWAYS_SENSITIVE, p11m_get_flag(list, CKA_SENSITIVE));
+    p11m_put_birth(list, mechanism->type);
     rv = make_room(draft, len);
     if (rv == CKR_OK)
         rv = p11m_random(draft->secret.data, len);
@@ -146,20 +143,17 @@ CK_RV C_GenerateKey(CK_SESSION_HANDLE session, CK_MECHANISM_PTR mechanism, CK_AT
                     CK_OBJECT_HANDLE_PTR handle)
 {
     struct draft draft;
-    CK_RV rv = start(&draft, session, template, len, handle);
+    CK_RV rv = start_secret(&draft, session, template, len, handle);
     return finish(&draft, rv != CKR_OK ? rv : generate(&draft, mechanism), handle);
 }
 
 static CK_RV derive(struct draft *draft, const CK_MECHANISM *mechanism, CK_OBJECT_HANDLE base)
 {
-    struct p11m_operation *dh = &draft->operation;
+    CK_ULONG len = wanted_len(&draft->object->attributes);
 
-    CK_RV rv = p11m_operation_start(dh, P11M_DERIVE, mechanism, base);
+    CK_RV rv = p11m_operation_start(&draft->operation, P11M_DERIVE, mechanism, base);
     if (rv == CKR_OK)
-        rv = make_room(draft, dh->object->width);
-    dh->request.input = p11a_buffer_bytes(&dh->pending);
-    if (rv == CKR_OK)
-        rv = p11m_operate_exactly(dh->key, &dh->request, draft->secret.data, draft->secret.len);
+        rv = p11m_agree(&draft->operation, len <= LONGEST_SECRET ? len : 0, &draft->secret);
     return rv != CKR_OK ? rv : put_tail(&draft->object->attributes, p11a_buffer_bytes(&draft->secret));
 }
 
@@ -167,7 +161,7 @@ CK_RV C_DeriveKey(CK_SESSION_HANDLE session, CK_MECHANISM_PTR mechanism, CK_OBJE
                   CK_ATTRIBUTE_PTR template, CK_ULONG len, CK_OBJECT_HANDLE_PTR handle)
 {
     struct draft draft;
-    CK_RV rv = start(&draft, session, template, len, handle);
+    CK_RV rv = start_secret(&draft, session, template, len, handle);
     return finish(&draft, rv != CKR_OK ? rv : derive(&draft, mechanism, base), handle);
 }
 
@@ -204,7 +198,7 @@ CK_RV C_UnwrapKey(CK_SESSION_HANDLE session, CK_MECHANISM_PTR mechanism, CK_OBJE
 {
     struct draft draft;
 
-    CK_RV rv = start(&draft, session, template, len, handle);
+    CK_RV rv = start_secret(&draft, session, template, len, handle);
     if (rv == CKR_OK)
         rv = p11m_wrapping_code(P11M_UNWRAP, unwrap(&draft, mechanism, key, (struct p11a_bytes){wrapped, wrapped_len}));
     return finish(&draft, rv, handle);

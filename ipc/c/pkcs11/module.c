@@ -1,4 +1,4 @@
-/* Loading, initialising, forking, and the list of entry points. */
+/* Loading, initialising and forking. */
 #include "session.h"
 
 static void unlock_in_child(void)
@@ -75,45 +75,5 @@ CK_RV C_Finalize(CK_VOID_PTR unused)
     p11m_sessions_free(closed);
     p11m_saved_forget();
     p11a_disconnect();
-    return CKR_OK;
-}
-
-CK_RV C_GetInfo(CK_INFO_PTR info)
-{
-    CK_RV rv = p11m_ready();
-    if (rv != CKR_OK)
-        return rv;
-    if (!info)
-        return CKR_ARGUMENTS_BAD;
-    *info = (CK_INFO){.cryptokiVersion = {2, 40}, .libraryVersion = {1, 0}};
-    p11m_pad(info->manufacturerID, sizeof info->manufacturerID, "p11accel");
-    p11m_pad(info->libraryDescription, sizeof info->libraryDescription, "p11accel daemon client");
-    return CKR_OK;
-}
-
-#define F(name) .C_##name = C_##name
-static CK_FUNCTION_LIST functions = {
-    .version = {2, 40},
-    F(Initialize), F(Finalize), F(GetInfo), F(GetFunctionList),
-    F(GetSlotList), F(GetSlotInfo), F(GetTokenInfo), F(GetMechanismList), F(GetMechanismInfo), F(WaitForSlotEvent),
-    F(InitToken), F(InitPIN), F(SetPIN), F(Login), F(Logout),
-    F(OpenSession), F(CloseSession), F(CloseAllSessions), F(GetSessionInfo), F(GetOperationState), F(SetOperationState),
-    F(CreateObject), F(CopyObject), F(DestroyObject), F(GetObjectSize), F(GetAttributeValue), F(SetAttributeValue),
-    F(FindObjectsInit), F(FindObjects), F(FindObjectsFinal),
-    F(EncryptInit), F(Encrypt), F(EncryptUpdate), F(EncryptFinal),
-    F(DecryptInit), F(Decrypt), F(DecryptUpdate), F(DecryptFinal),
-    F(DigestInit), F(Digest), F(DigestUpdate), F(DigestKey), F(DigestFinal),
-    F(SignInit), F(Sign), F(SignUpdate), F(SignFinal), F(SignRecoverInit), F(SignRecover),
-    F(VerifyInit), F(Verify), F(VerifyUpdate), F(VerifyFinal), F(VerifyRecoverInit), F(VerifyRecover),
-    F(DigestEncryptUpdate), F(DecryptDigestUpdate), F(SignEncryptUpdate), F(DecryptVerifyUpdate),
-    F(GenerateKey), F(GenerateKeyPair), F(WrapKey), F(UnwrapKey), F(DeriveKey),
-    F(SeedRandom), F(GenerateRandom), F(GetFunctionStatus), F(CancelFunction),
-};
-
-__attribute__((visibility("default"))) CK_RV C_GetFunctionList(CK_FUNCTION_LIST_PTR_PTR list)
-{
-    if (!list)
-        return CKR_ARGUMENTS_BAD;
-    *list = &functions;
     return CKR_OK;
 }

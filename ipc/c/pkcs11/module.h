@@ -1,5 +1,5 @@
 /*
- * The PKCS#11 module: what its files share. Start at module.c.
+ * The PKCS#11 module: what its files share. Start at module.c and interface.c.
  *
  * One lock guards the tables of sessions and objects, and is never held while
  * the daemon is asked anything. Each session has a lock of its own for the
@@ -10,10 +10,9 @@
 #ifndef P11M_MODULE_H
 #define P11M_MODULE_H
 
-#include <p11-kit/pkcs11.h>
-
 #include "client/buffer.h"
 #include "client/client.h"
+#include "newer.h"
 
 #define P11M_COUNT(array) (sizeof(array) / sizeof *(array))
 

@@ -92,23 +92,26 @@ static void remove_locked(struct p11m_row *row)
     p11m_object_free(object);
 }
 
-CK_RV p11m_object_destroy(CK_OBJECT_HANDLE handle)
+bool p11m_object_discard(CK_OBJECT_HANDLE handle)
 {
-    CK_RV rv = CKR_OK;
-    bool named = false;
-
     p11m_lock();
     struct p11m_row *row = find_locked(handle);
-    if (!row) {
-        rv = CKR_OBJECT_HANDLE_INVALID;
-    } else if (p11m_get_flag(&row->object->attributes, CKA_DESTROYABLE)) {
+    if (row)
         remove_locked(row);
-    } else {
-        rv = CKR_ACTION_PROHIBITED;
-        named = row->object->session == CK_INVALID_HANDLE;
+    p11m_unlock();
+    return row != NULL;
+}
+
+void p11m_objects_swap(CK_OBJECT_HANDLE one, CK_OBJECT_HANDLE other)
+{
+    p11m_lock();
+    struct p11m_row *a = p11m_table_find_locked(&named_objects, one), *b = p11m_table_find_locked(&named_objects, other);
+    if (a && b) {
+        struct p11m_object *object = a->object;
+        a->object = b->object;
+        b->object = object;
     }
     p11m_unlock();
-    return named ? p11m_tell(rv, "named keys cannot be deleted through PKCS#11: use `p11accel key delete`") : rv;
 }
 
 void p11m_objects_drop_locked(CK_SESSION_HANDLE session)
@@ -142,19 +145,12 @@ bool p11m_object_allows(const struct p11m_object *object, CK_MECHANISM_TYPE mech
     return !allowed.data;
 }
 
-static bool is_rsa_secret(CK_ATTRIBUTE_TYPE type)
-{
-    return type == CKA_PRIVATE_EXPONENT || type == CKA_PRIME_1 || type == CKA_PRIME_2 || type == CKA_EXPONENT_1 ||
-           type == CKA_EXPONENT_2 || type == CKA_COEFFICIENT;
-}
-
 bool p11m_object_hides(const struct p11m_object *object, CK_ATTRIBUTE_TYPE type)
 {
     const struct p11a_buffer *list = &object->attributes;
     CK_OBJECT_CLASS class = p11m_get_number(list, CKA_CLASS);
-    bool material = object->type == P11A_KEY_RSA ? is_rsa_secret(type) : type == CKA_VALUE;
 
-    return material && (class == CKO_PRIVATE_KEY || class == CKO_SECRET_KEY) &&
+    return p11m_is_secret_part(object->type, type) && (class == CKO_PRIVATE_KEY || class == CKO_SECRET_KEY) &&
            (p11m_get_flag(list, CKA_SENSITIVE) || !p11m_get_flag(list, CKA_EXTRACTABLE));
 }
 
@@ -172,7 +168,8 @@ static CK_RV open_key(const struct p11m_object *object, struct p11a_key **key)
     char *name = strndup((const char *)label.data, label.len);
     if (!name)
         return CKR_HOST_MEMORY;
-    bool ok = p11a_key_open(name, p11m_get(list, CKA_ID), key, &error);
+    struct p11a_bytes id = p11m_get(list, P11M_KEY_ID);
+    bool ok = p11a_key_open(name, id.data ? id : p11m_get(list, CKA_ID), key, &error);
     free(name);
     return ok ? CKR_OK : p11m_failure(P11A_SIGN, &error);
 }

@@ -6,6 +6,10 @@
 
 #include <stdatomic.h>
 
+/* What the daemon calls a key that was made through PKCS#11, whose CKA_ID and certificate's label may be the caller's own. */
+#define P11M_KEY_NAME (CKA_VENDOR_DEFINED | 0x70313101UL)
+#define P11M_KEY_ID (CKA_VENDOR_DEFINED | 0x70313102UL)
+
 /* It does not change once it is in the table, except where a field says so. */
 struct p11m_object {
     atomic_size_t references;
@@ -36,8 +40,11 @@ struct p11m_object *p11m_object_get(CK_OBJECT_HANDLE handle);
 /* Gives the handle to changed, with a reference, unless it no longer names old. */
 bool p11m_object_replace(CK_OBJECT_HANDLE handle, struct p11m_object *old, struct p11m_object *changed);
 
-/* Removes an object, if it is CKA_DESTROYABLE. */
-CK_RV p11m_object_destroy(CK_OBJECT_HANDLE handle);
+/* Removes an object. False if there is none. */
+bool p11m_object_discard(CK_OBJECT_HANDLE handle);
+
+/* Exchanges the objects of two named keys' handles. */
+void p11m_objects_swap(CK_OBJECT_HANDLE one, CK_OBJECT_HANDLE other);
 
 /* Removes the objects with this owner. */
 void p11m_objects_drop_locked(CK_SESSION_HANDLE session);
@@ -64,7 +71,7 @@ CK_RV p11m_object_key(struct p11m_object *object, struct p11a_key **key, struct 
 /* Brings the table up to date with the daemon's named keys. */
 CK_RV p11m_named_refresh(void);
 
-/* Whether every named RSA key that may decrypt may also do so without padding. Asks the daemon. */
-bool p11m_named_allow_raw(void);
+/* The newest listed object of this class that has this attribute, or CK_INVALID_HANDLE. */
+CK_OBJECT_HANDLE p11m_named_find(CK_OBJECT_CLASS class, CK_ATTRIBUTE_TYPE type, struct p11a_bytes value);
 
 #endif

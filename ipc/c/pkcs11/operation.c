@@ -1,5 +1,6 @@
 /* Starting and ending operations. */
 #include "operation.h"
+#include "layout.h"
 
 #include <string.h>
 
@@ -17,6 +18,11 @@ static const struct {
     [P11M_WRAP] = {CKF_WRAP, CKA_WRAP, P11A_ENCRYPT},
     [P11M_UNWRAP] = {CKF_UNWRAP, CKA_UNWRAP, P11A_DECRYPT},
 };
+
+CK_FLAGS p11m_kind_flag(enum p11m_kind kind)
+{
+    return kinds[kind].flag;
+}
 
 /* A size comes from a caller or a token, and buffers and algorithms are chosen by it. */
 static CK_RV check_size(const struct p11m_object *object, struct p11a_request *request)
@@ -42,9 +48,9 @@ static CK_RV take_key(struct p11m_operation *operation, CK_OBJECT_HANDLE handle)
 
     if (!object || !object->type)
         return CKR_KEY_HANDLE_INVALID;
-    enum p11a_algorithm pair = p11a_key_types[object->type].algorithm;
-    if (pair ? pair != request->algorithm : object->type != operation->mechanism->key)
+    if (p11m_key_type(object->type) != p11m_key_type(operation->mechanism->key))
         return CKR_KEY_TYPE_INCONSISTENT;
+    request->algorithm = p11m_mechanism_algorithm(operation->mechanism, object->type);
     if (!p11m_get_flag(&object->attributes, kinds[operation->kind].permission))
         return CKR_KEY_FUNCTION_NOT_PERMITTED;
     if (!p11m_object_allows(object, operation->mechanism->type))
@@ -89,6 +95,8 @@ void p11m_operation_end(struct p11m_operation *operation)
     p11a_stream_free(operation->stream);
     p11a_buffer_free(&operation->iv);
     p11a_buffer_free(&operation->extra);
+    p11a_buffer_free(&operation->signature);
+    p11a_buffer_free(&operation->shared_info);
     p11a_buffer_free(&operation->pending);
     p11m_object_free(operation->object);
     *operation = (struct p11m_operation){0};

@@ -22,11 +22,15 @@ struct p11m_operation {
     struct p11a_key *key;        /* the object's */
     struct p11a_request request; /* all but the input; it points into the object, iv and extra */
     struct p11a_buffer iv, extra;
+    struct p11a_buffer signature; /* if C_VerifySignatureInit gave it beforehand */
 
     bool in_parts;              /* an Update has been made */
-    struct p11a_buffer pending; /* input that is held back; for DH, the peer's value */
-    struct p11a_stream *stream; /* owned; for RC4, and for a digest of long input */
+    struct p11a_buffer pending; /* input that is held back; to derive, the peer's value */
+    struct p11a_stream *stream; /* owned; for RC4, and for a digest or a mu of long input */
     uint64_t counter_room;      /* the bytes that CTR can take before its counter would wrap */
+
+    enum p11a_hash derivation;      /* of ECDH's key derivation function, if it has one */
+    struct p11a_buffer shared_info; /* for that function */
 };
 
 /* One call's share of an operation. */
@@ -36,7 +40,11 @@ struct p11m_step {
     uint8_t *output;             /* NULL asks only for the size */
     CK_ULONG *output_len;        /* NULL for a call that has no output */
     struct p11a_bytes signature; /* to verify */
+    bool has_kept_signature;     /* the call takes none, since the operation has it */
 };
+
+/* The CKF_ flag of the mechanisms that do this. */
+CK_FLAGS p11m_kind_flag(enum p11m_kind kind);
 
 /* The caller ends the operation, whatever the result. */
 CK_RV p11m_operation_start(struct p11m_operation *operation, enum p11m_kind kind, const CK_MECHANISM *mechanism,
@@ -52,7 +60,11 @@ CK_RV p11m_read_parameter(struct p11m_operation *operation, struct p11a_bytes gi
 CK_RV p11m_cipher_step(struct p11m_operation *operation, const struct p11m_step *step);
 CK_RV p11m_digest_step(struct p11m_operation *operation, const struct p11m_step *step);    /* and HMAC */
 CK_RV p11m_signature_step(struct p11m_operation *operation, const struct p11m_step *step); /* both ways */
+CK_RV p11m_message_step(struct p11m_operation *operation, const struct p11m_step *step);   /* the same, undigested */
 CK_RV p11m_rsa_cipher_step(struct p11m_operation *operation, const struct p11m_step *step);
+
+/* Appends the agreed secret. A key derivation function makes wanted bytes of it; 0 is the usual width. */
+CK_RV p11m_agree(struct p11m_operation *operation, size_t wanted, struct p11a_buffer *secret);
 
 /* Feeds a digest or HMAC, and if final writes it to output. */
 CK_RV p11m_hash(struct p11m_operation *operation, struct p11a_bytes input, bool final, uint8_t output[P11A_MAX_DIGEST]);

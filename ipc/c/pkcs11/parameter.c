@@ -1,4 +1,5 @@
 /* Mechanisms' parameters. They are copied out, since a caller's may be unaligned and may not last. */
+#include "layout.h"
 #include "operation.h"
 
 #include <string.h>
@@ -103,6 +104,48 @@ static CK_RV read_ctr(struct p11m_operation *operation, struct p11a_bytes given)
     return keep(&operation->iv, (struct p11a_bytes){ctr.cb, sizeof ctr.cb}, LONGEST_IV);
 }
 
+static CK_RV read_eddsa(struct p11a_bytes given)
+{
+    struct p11m_eddsa_params eddsa = {0};
+
+    if (given.len && !READ(eddsa, given))
+        return CKR_MECHANISM_PARAM_INVALID;
+    if (eddsa.prehashed || eddsa.context_size)
+        return p11m_tell(CKR_MECHANISM_PARAM_INVALID, "the daemon has only pure Ed25519, with no prehash and no context");
+    return CKR_OK;
+}
+
+static CK_RV read_context(struct p11m_operation *operation, struct p11a_bytes given)
+{
+    struct p11m_signing_context context = {0};
+
+    if ((given.len && !READ(context, given)) || context.hedging > CKH_DETERMINISTIC_REQUIRED)
+        return CKR_MECHANISM_PARAM_INVALID;
+    if (context.hedging == CKH_DETERMINISTIC_REQUIRED && operation->kind == P11M_SIGN)
+        operation->request.size = P11A_DETERMINISTIC;
+    return keep(&operation->extra, (struct p11a_bytes){context.context_bytes, context.context_size},
+                p11a_algorithms[operation->request.algorithm].max_context);
+}
+
+static CK_RV read_ecdh(struct p11m_operation *operation, struct p11a_bytes given)
+{
+    static const enum p11a_hash derivations[] = {
+        [CKD_SHA1_KDF] = P11A_HASH_SHA1,     [CKD_SHA224_KDF] = P11A_HASH_SHA224, [CKD_SHA256_KDF] = P11A_HASH_SHA256,
+        [CKD_SHA384_KDF] = P11A_HASH_SHA384, [CKD_SHA512_KDF] = P11A_HASH_SHA512,
+    };
+    CK_ECDH1_DERIVE_PARAMS ecdh;
+
+    if (!READ(ecdh, given) || !ecdh.pPublicData || !ecdh.ulPublicDataLen || ecdh.ulPublicDataLen > LONGEST_IV)
+        return CKR_MECHANISM_PARAM_INVALID;
+    operation->derivation = ecdh.kdf < P11M_COUNT(derivations) ? derivations[ecdh.kdf] : P11A_HASH_NONE;
+    if (!operation->derivation && (ecdh.kdf != CKD_NULL || ecdh.ulSharedDataLen))
+        return p11m_tell(CKR_MECHANISM_PARAM_INVALID, "ECDH takes CKD_NULL with no shared data, or CKD_SHA1_KDF to CKD_SHA512_KDF");
+
+    const struct p11a_bytes point = {ecdh.pPublicData, ecdh.ulPublicDataLen};
+    CK_RV rv = keep(&operation->pending, p11m_bare_point(point, 1 + operation->object->width), LONGEST_IV);
+    return rv != CKR_OK ? rv : keep(&operation->shared_info, (struct p11a_bytes){ecdh.pSharedData, ecdh.ulSharedDataLen}, LONGEST_EXTRA);
+}
+
 static CK_RV read_any(struct p11m_operation *operation, struct p11a_bytes given)
 {
     const struct p11a_algorithm_info *info = p11a_algorithm_info(operation->request.algorithm);
@@ -115,6 +158,10 @@ static CK_RV read_any(struct p11m_operation *operation, struct p11a_bytes given)
         return read_gcm(operation, given);
     if (info->mode == P11A_MODE_CTR)
         return read_ctr(operation, given);
+    if (info->signature_size)
+        return info->max_context ? read_context(operation, given) : read_eddsa(given);
+    if (operation->request.algorithm == P11A_ECDH)
+        return read_ecdh(operation, given);
     if (operation->kind == P11M_DERIVE)
         return given.len ? keep(&operation->pending, given, LONGEST_EXTRA) : CKR_MECHANISM_PARAM_INVALID;
     return given.len == info->iv_size ? keep(&operation->iv, given, LONGEST_IV) : CKR_MECHANISM_PARAM_INVALID;

@@ -244,7 +244,31 @@ CK_RV C_Login(CK_SESSION_HANDLE handle, CK_USER_TYPE user, CK_UTF8CHAR_PTR pin, 
     return rv != CKR_OK ? rv : CKR_USER_TYPE_INVALID;
 }
 
+CK_RV p11m_login_user(CK_SESSION_HANDLE handle, CK_USER_TYPE user, CK_UTF8CHAR_PTR pin, CK_ULONG pin_len,
+                      CK_UTF8CHAR_PTR name, CK_ULONG name_len)
+{
+    (void)name, (void)name_len;
+    return C_Login(handle, user, pin, pin_len);
+}
+
 CK_RV C_Logout(CK_SESSION_HANDLE handle)
 {
     return set_login(handle, false, CKR_USER_NOT_LOGGED_IN);
+}
+
+CK_RV p11m_session_cancel(CK_SESSION_HANDLE handle, CK_FLAGS flags)
+{
+    struct p11m_session *session;
+
+    CK_RV rv = p11m_session_enter(handle, &session);
+    if (rv != CKR_OK)
+        return rv;
+    for (enum p11m_kind kind = 0; kind < P11M_SESSION_KINDS; kind++)
+        if (flags & p11m_kind_flag(kind))
+            p11m_operation_end(&session->operations[kind]);
+    if (flags & CKF_FIND_OBJECTS) {
+        session->searching = false;
+        p11a_buffer_free(&session->found);
+    }
+    return p11m_session_leave(session, CKR_OK);
 }

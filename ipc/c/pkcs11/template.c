@@ -1,5 +1,6 @@
 /* An attribute is accepted only if it has a row here, and has a row only if the module acts as it says. */
 #include "template.h"
+#include "layout.h"
 
 enum { LONGEST_VALUE = 64 << 10 };
 
@@ -19,9 +20,11 @@ enum change { NEVER, FREELY, TO_TRUE, TO_FALSE, IN_COPY };
 /* The keys that have an attribute. A private key's bit follows its public key's. */
 enum {
     RSA_PUBLIC = 1 << 0, RSA_PRIVATE = 1 << 1, DSA_PUBLIC = 1 << 2, DSA_PRIVATE = 1 << 3,
-    DH_PUBLIC = 1 << 4, DH_PRIVATE = 1 << 5, EC_PUBLIC = 1 << 6, EC_PRIVATE = 1 << 7, SECRET = 1 << 8,
+    DH_PUBLIC = 1 << 4, DH_PRIVATE = 1 << 5, EC_PUBLIC = 1 << 6, EC_PRIVATE = 1 << 7,
+    ML_PUBLIC = 1 << 8, ML_PRIVATE = 1 << 9, SECRET = 1 << 10,
     RSA = RSA_PUBLIC | RSA_PRIVATE, DSA = DSA_PUBLIC | DSA_PRIVATE, DH = DH_PUBLIC | DH_PRIVATE, EC = EC_PUBLIC | EC_PRIVATE,
-    PUBLIC = RSA_PUBLIC | DSA_PUBLIC | DH_PUBLIC | EC_PUBLIC, PRIVATE = PUBLIC << 1, ALL = PUBLIC | PRIVATE | SECRET,
+    ML = ML_PUBLIC | ML_PRIVATE,
+    PUBLIC = RSA_PUBLIC | DSA_PUBLIC | DH_PUBLIC | EC_PUBLIC | ML_PUBLIC, PRIVATE = PUBLIC << 1, ALL = PUBLIC | PRIVATE | SECRET,
 };
 
 static const struct rule {
@@ -63,10 +66,13 @@ static const struct rule {
     {CKA_ALWAYS_AUTHENTICATE, FALSE_FLAG, PRIVATE | SECRET, TO_FALSE},
     {CKA_ALWAYS_SENSITIVE, OURS, PRIVATE | SECRET, NEVER},
     {CKA_NEVER_EXTRACTABLE, OURS, PRIVATE | SECRET, NEVER},
+    {CKA_ENCAPSULATE, FALSE_FLAG, PUBLIC, TO_FALSE},
+    {CKA_DECAPSULATE, FALSE_FLAG, PRIVATE, TO_FALSE},
+    {CKA_UNIQUE_ID, OURS, ALL, NEVER},
     {CKA_LOCAL, OURS, ALL, NEVER},
     {CKA_KEY_GEN_MECHANISM, OURS, ALL, NEVER},
 
-    {CKA_VALUE, BYTES, SECRET | DSA | DH | EC_PRIVATE, NEVER},
+    {CKA_VALUE, BYTES, SECRET | DSA | DH | EC_PRIVATE | ML, NEVER},
     {CKA_VALUE_LEN, NUMBER, SECRET, NEVER},
     {CKA_VALUE_BITS, NUMBER, DH_PRIVATE, NEVER},
     {CKA_MODULUS, BYTES, RSA, NEVER},
@@ -83,6 +89,8 @@ static const struct rule {
     {CKA_BASE, BYTES, DSA | DH, NEVER},
     {CKA_EC_PARAMS, BYTES, EC, NEVER},
     {CKA_EC_POINT, BYTES, EC, NEVER},
+    {CKA_PARAMETER_SET, NUMBER, ML, NEVER},
+    {CKA_SEED, BYTES, ML_PRIVATE, NEVER},
 };
 
 static const struct rule *rule_for(CK_ATTRIBUTE_TYPE type)
@@ -151,16 +159,31 @@ CK_RV p11m_put_template(struct p11a_buffer *list, const CK_ATTRIBUTE *template, 
 
     for (CK_ULONG i = 0; rv == CKR_OK && i < len; i++)
         rv = put_attribute(list, template[i].type, (struct p11a_bytes){template[i].pValue, template[i].ulValueLen});
-    if (rv == CKR_OK && p11m_get_flag(list, CKA_TOKEN))
-        return p11m_tell(CKR_TOKEN_WRITE_PROTECTED,
-                         "objects cannot be stored through PKCS#11: use `p11accel key import` or `p11accel key generate`");
     return rv;
+}
+
+static unsigned pair_bits(enum p11a_key_type type)
+{
+    switch (p11m_key_type(type)) {
+    case CKK_RSA:
+        return RSA;
+    case CKK_DSA:
+        return DSA;
+    case CKK_DH:
+        return DH;
+    case CKK_EC:
+    case CKK_EC_EDWARDS:
+        return EC;
+    case CKK_ML_DSA:
+        return ML;
+    default:
+        return 0;
+    }
 }
 
 static unsigned key_bit(CK_OBJECT_CLASS class, enum p11a_key_type type)
 {
-    unsigned pair = type == P11A_KEY_RSA ? RSA : type == P11A_KEY_DSA ? DSA : type == P11A_KEY_DH ? DH : EC;
-    return class == CKO_SECRET_KEY ? SECRET : pair & (class == CKO_PUBLIC_KEY ? PUBLIC : PRIVATE);
+    return class == CKO_SECRET_KEY ? SECRET : pair_bits(type) & (class == CKO_PUBLIC_KEY ? PUBLIC : PRIVATE);
 }
 
 CK_RV p11m_check_fit(const struct p11a_buffer *list, CK_OBJECT_CLASS class, enum p11a_key_type type)

@@ -25,9 +25,6 @@ UNSUPPORTED(DecryptDigestUpdate, INPUT, OUTPUT)
 UNSUPPORTED(SignEncryptUpdate, INPUT, OUTPUT)
 UNSUPPORTED(DecryptVerifyUpdate, INPUT, OUTPUT)
 
-REFUSE(p11m_tell(CKR_FUNCTION_NOT_SUPPORTED, "key pairs cannot be made through PKCS#11: use `p11accel key generate`"),
-       GenerateKeyPair, CK_MECHANISM_PTR mechanism, CK_ATTRIBUTE_PTR public_template, CK_ULONG public_len,
-       CK_ATTRIBUTE_PTR private_template, CK_ULONG private_len, CK_OBJECT_HANDLE_PTR public_key, CK_OBJECT_HANDLE_PTR private_key)
 REFUSE(CKR_RANDOM_SEED_NOT_SUPPORTED, SeedRandom, INPUT)
 REFUSE(CKR_FUNCTION_NOT_PARALLEL, GetFunctionStatus)
 REFUSE(CKR_FUNCTION_NOT_PARALLEL, CancelFunction)

@@ -139,7 +139,7 @@ func TestOnlyEntryPointsAreExported(t *testing.T) {
 	for folder, want := range map[string][]string{
 		"engines-3":    {"bind_engine", "v_check"},
 		"ossl-modules": {"OSSL_provider_init"},
-		"pkcs11":       {"C_GetFunctionList"},
+		"pkcs11":       {"C_GetFunctionList", "C_GetInterface", "C_GetInterfaceList"},
 	} {
 		got, _ := globals(t, filepath.Join(dir, "lib", folder, "p11accel.so"), (*elf.File).DynamicSymbols)
 		if slices.Sort(got); !slices.Equal(got, want) {
