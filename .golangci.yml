@@ -216,6 +216,32 @@ linters:
             - github.com/p11accel/p11accel/internal/spawn$
             - github.com/hashicorp/go-hclog
             - golang.org/x/sys
+        remote:
+          list-mode: strict
+          files: ["**/ipc/remote/*.go", "!$test"]
+          allow:
+            - $gostd
+            - github.com/p11accel/p11accel/engine$
+            - github.com/p11accel/p11accel/engine/audit$
+            - github.com/p11accel/p11accel/engine/keyfile$
+            - github.com/p11accel/p11accel/engine/keyring$
+            - github.com/p11accel/p11accel/engine/op$
+            - github.com/p11accel/p11accel/engine/provider$
+            - github.com/p11accel/p11accel/internal/plain$
+            - github.com/p11accel/p11accel/ipc/control$
+            - github.com/p11accel/p11accel/ipc/remote/
+            - github.com/p11accel/p11accel/kstat$
+            - github.com/hashicorp/go-hclog
+            - google.golang.org/grpc
+            - google.golang.org/protobuf
+        mtls: # knows nothing of gRPC
+          list-mode: strict
+          files: ["**/ipc/remote/mtls/*.go", "!$test"]
+          allow:
+            - $gostd
+            - github.com/p11accel/p11accel/internal/plain$
+            - github.com/p11accel/p11accel/internal/regular$
+            - github.com/p11accel/p11accel/ipc/control$
         config:
           list-mode: strict
           files: ["**/internal/config/*.go", "!$test"]
@@ -231,6 +257,7 @@ linters:
             - github.com/p11accel/p11accel/hsm/uri$
             - github.com/p11accel/p11accel/internal/plain$
             - github.com/p11accel/p11accel/kstat$
+            - github.com/p11accel/p11accel/ipc/remote/mtls$
             - github.com/spf13/viper
             - go.yaml.in/yaml
             - golang.org/x/text

@@ -33,6 +33,8 @@ type Call struct {
 	// Room and Shared are as in [scheme.Operation].
 	Room   []byte
 	Shared bool
+	// Gate, if set, holds this call as [Config.Gate] holds all.
+	Gate Gate
 
 	Reply Reply
 }
@@ -50,6 +52,7 @@ type job struct {
 	scheme.Operation
 	session  *Session
 	reply    Reply
+	gate     Gate
 	version  *keyring.Version // held; nil if there is no key
 	piece    piece
 	use      Use  // as it was asked for, since its scheme may change the request
@@ -104,7 +107,7 @@ func (s *Session) start(call *Call, polling bool) {
 	e, j := s.engine, jobs.Get().(*job)
 	c := e.config.Load()
 	j.Request, j.Room, j.Shared, j.HostSecret = call.Request, call.Room, call.Shared, c.Secret
-	j.session, j.reply, j.started = s, call.Reply, time.Now()
+	j.session, j.reply, j.gate, j.started = s, call.Reply, call.Gate, time.Now()
 	j.use = Use{Algorithm: call.Request.Algorithm, Verb: call.Request.Verb}
 	if call.Timeout <= 0 {
 		call.Timeout = c.Timeout

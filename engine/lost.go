@@ -36,7 +36,8 @@ type lostKey struct {
 // noteOpen takes the outcome of each OpenKey.
 func (l *lostKeys) noteOpen(s *Session, name string, id []byte, err error) {
 	code := op.CodeOf(err)
-	lost := (code == op.ErrUnknownKey || code == op.ErrKeyChanged) && len(id) == sha256.Size && len(name) <= maxKeyName
+	// Another host tells its own operator, and may not make this one look degraded.
+	lost := !s.caller.Remote() && (code == op.ErrUnknownKey || code == op.ErrKeyChanged) && len(id) == sha256.Size && len(name) <= maxKeyName
 	if !lost && (err != nil || !s.lostKeys.Load()) {
 		return
 	}

@@ -1,6 +1,7 @@
 package engine
 
 import (
+	"cmp"
 	"errors"
 	"slices"
 	"time"
@@ -51,7 +52,7 @@ func (j *job) failed(err error) (retry bool) {
 	switch code {
 	case op.ErrUnavailable, op.ErrOverloaded:
 		j.interruptions++
-	case op.ErrUnsupported, op.ErrKeyChanged, op.ErrUnknownKey, op.ErrFailed:
+	case op.ErrUnsupported, op.ErrKeyChanged, op.ErrUnknownKey, op.ErrFailed, op.ErrNotHardware:
 	default:
 		return false
 	}
@@ -173,6 +174,9 @@ func (j *job) consider(c *config, t *target) (placed *keyring.Placement, tempora
 		return nil, false, err
 	}
 	state := t.State()
+	if state.Remote && j.session.caller.Remote() { // two daemons could pass it back and forth
+		return nil, false, provider.ErrNotChosen
+	}
 	if recovering, down := t.Health(state, c.OutageWait); down != nil {
 		return nil, recovering, down
 	}
@@ -192,8 +196,8 @@ func (j *job) consider(c *config, t *target) (placed *keyring.Placement, tempora
 	if key != nil && !j.Work.Public && !key.MayHold(t.Name) {
 		return nil, false, provider.ErrNotChosen
 	}
-	if c.Gate != nil && !j.session.probe {
-		if err := j.admit(c.Gate, t); err != nil {
+	if gate := cmp.Or(c.Gate, j.gate); gate != nil && !j.session.probe {
+		if err := j.admit(gate, t); err != nil {
 			return nil, errors.Is(err, op.ErrUnavailable), err
 		}
 	}

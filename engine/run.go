@@ -34,6 +34,9 @@ func (r *runner) run(batch []*job) {
 	for _, j := range ready {
 		j.busy += took / time.Duration(n)
 		done, err := j.Collect()
+		if !done && err != nil && j.Task.Err == nil && j.Task.Disown != nil {
+			j.Task.Disown()
+		}
 		if done {
 			j.count(counter, now.Add(took))
 			if t.failure.Load() != nil && !j.Work.Public {

@@ -77,7 +77,7 @@ type CallerUsage struct {
 	Operations, Failures uint64
 }
 
-// Usage reports on the sessions that are open, the daemon's own probes aside.
+// Usage reports on the sessions that are open, other hosts and the daemon's own probes aside.
 // Its Callers are those whom the asker may see.
 func (e *Engine) Usage(asker keyring.Principal) Usage {
 	all := &e.users
@@ -86,7 +86,7 @@ func (e *Engine) Usage(asker keyring.Principal) Usage {
 	all.mu.Lock()
 	defer all.mu.Unlock()
 	for s := range all.sessions {
-		if s.probe {
+		if s.probe || s.caller.Remote() {
 			continue
 		}
 		if usage.Connections++; !asker.Sees(s.caller.Principal) {

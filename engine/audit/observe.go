@@ -265,7 +265,9 @@ func (o *observation) result(work Work, listed listing) Result {
 		}
 	}
 	f.Operations = o.sent[work]
-	if usual := o.usual[work]; float64(f.Operations) < 2*usual {
+	usual := o.usual[work]
+	others := float64(f.Operations) < 2*usual
+	if others {
 		f.Reason = fmt.Sprintf("the daemon's other callers account for about %.0f of these operations, so the command may have sent none; %s", usual, f.Reason)
 		if f.Verdict == kstat.Hardware {
 			f.Verdict = kstat.Unknown
@@ -274,5 +276,7 @@ func (o *observation) result(work Work, listed listing) Result {
 	if !o.usable[work.Key.Name] {
 		work.Key.Name = ""
 	}
-	return o.watch.result(work.Kind, work.Key.Name, listed.rename(work.Kind, f))
+	result := o.watch.result(work.Kind, work.Key.Name, listed.rename(work.Kind, f))
+	result.Others = others
+	return result
 }

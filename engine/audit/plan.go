@@ -19,6 +19,14 @@ type Scope struct {
 	Key        string   `json:"key,omitempty"`
 }
 
+// Covers reports whether the scope's algorithms include a kind.
+func (s Scope) Covers(kind Kind) bool {
+	return len(s.Algorithms) == 0 || slices.ContainsFunc(s.Algorithms, func(name string) bool {
+		kinds, _ := parseKinds(name) // [Auditor.Plan] reports a wrong one
+		return slices.Contains(kinds, kind)
+	})
+}
+
 // usualKinds are what a TLS server asks for, and the size that cards most often
 // leave to software.
 var usualKinds = []Kind{

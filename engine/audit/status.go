@@ -5,6 +5,7 @@ import (
 	"slices"
 	"time"
 
+	"github.com/p11accel/p11accel/engine"
 	"github.com/p11accel/p11accel/engine/keyring"
 	"github.com/p11accel/p11accel/kstat"
 )
@@ -68,6 +69,15 @@ func (a *Auditor) Verdicts(provider string, who keyring.Principal) (kinds, keys 
 		works = works[n:]
 	}
 	return kinds, keys
+}
+
+// Standing returns the verdict on one work of a provider's.
+func (a *Auditor) Standing(provider string, work engine.Work) Status {
+	w, err := a.find(provider)
+	if err != nil {
+		return Status{Verdict: kstat.Unknown, Reason: err.Error()}
+	}
+	return w.statuses([]Work{workOf(work)})[workOf(work)]
 }
 
 func (w *watch) usable(who keyring.Principal) map[string]bool {

@@ -16,6 +16,8 @@ type Check struct {
 	Kind     Kind   `json:"kind"`
 	// Key, if set, names the key to do the work with.
 	Key string `json:"key,omitempty"`
+	// Server, if set, is the one of a pool's servers that is to probe. The auditor does not read it.
+	Server string `json:"server,omitempty"`
 	// Bytes, if set, replaces the usual length of a cipher's or digest's input.
 	// What is found then holds for that length only, and is not remembered.
 	Bytes int `json:"bytes,omitempty"`
@@ -27,6 +29,10 @@ type Result struct {
 	Algorithm string `json:"algorithm"`
 	// Key names the key that did the work, if it was one named key.
 	Key string `json:"key,omitempty"`
+	// Server is set if the finding is that server's, and not this host's.
+	Server string `json:"server,omitempty"`
+	// Others is set if a command's work cannot be told from that of the daemon's other callers.
+	Others bool `json:"-"`
 	kstat.Finding
 	Simulated bool `json:"simulated"`
 }

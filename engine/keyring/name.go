@@ -131,7 +131,7 @@ func (n *name) watch(v *Version, wasUnheld bool) {
 	timer = time.AfterFunc(retiredGrace, func() {
 		n.ring.mu.Lock()
 		defer n.ring.unlock()
-		switch unheld := v.holds.Load() == 0; {
+		switch unheld := v.holds.Load() == 0 && !v.asked.Swap(false); {
 		case v.expiry != timer: // it came back
 		case unheld && wasUnheld:
 			n.drop(v)

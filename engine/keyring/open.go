@@ -56,11 +56,16 @@ func (n *name) hold(who Principal, id []byte) (*Version, op.KeyInfo, error) {
 	if _, err := v.Grant(who); err != nil {
 		return nil, op.KeyInfo{}, err
 	}
-	v.opened = true
+	if v.opened = true; who.Remote() {
+		v.asked.Store(true)
+	}
 	return v.Retain(), n.describe(v), nil
 }
 
 func (r *Ring) errUnknownName(who Principal, label string) error {
+	if who.Remote() { // it must take no longer than errNotAllowed
+		return op.ErrUnknownKey.Errorf("%s asks for a key %.128q, and there is none", who, label)
+	}
 	const most = 10
 	// The first few in order, without sorting what may be very many.
 	var first []string

@@ -59,6 +59,9 @@ func (p Principal) Check() error {
 // Admin reports whether p is an [Administrator].
 func (p Principal) Admin() bool { return p.role == administrator }
 
+// Remote reports whether p is a [Client].
+func (p Principal) Remote() bool { return p.role == client }
+
 // Account returns what p shares with the other principals of its user, or with its names.
 func (p Principal) Account() Account { return p.account }
 

@@ -6,6 +6,7 @@ import (
 	"sync/atomic"
 
 	"github.com/p11accel/p11accel/engine/op"
+	"github.com/p11accel/p11accel/engine/provider"
 )
 
 // A Ref means one key that a name has had, and never a later one under that name. It holds nothing.
@@ -39,6 +40,11 @@ func (e *Entry) RefOn(provider string) Ref {
 
 // MayHold reports whether a provider may have the private half of the name's current key.
 func (e *Entry) MayHold(provider string) bool { return e.key != nil && e.key.MayHold(provider) }
+
+// RefusedBy reports whether a provider has declined the name's current key, or does not have it.
+func (e *Entry) RefusedBy(p *provider.Instance) bool {
+	return e.key != nil && e.key.refusedBy(p) != nil
+}
 
 // A Named is a name's current key, as one provider has it.
 type Named struct {

@@ -59,6 +59,7 @@ func (d *Definition) Wipe() {
 type Origin struct {
 	Location string  // a file or a URI
 	Stored   bool    // in the state folder, and not the configuration
+	Offered  bool    // by other hosts, and named in neither
 	Labels   *Labels // nil unless it was made or certified through PKCS#11
 }
 

@@ -17,6 +17,7 @@ type Version struct {
 
 	name    *name // nil if it has none
 	failure atomic.Pointer[failure]
+	asked   atomic.Bool // by another host, which holds a key only for one call, since its name last looked
 
 	// For a named key, under Ring.mu.
 	id           []byte

@@ -175,6 +175,9 @@ func (p *Instance) Recoverer() Recoverer {
 	return r
 }
 
+// Unwrap returns the provider itself, for the wiring that opened it. No work may go that way.
+func (p *Instance) Unwrap() Provider { return p.provider }
+
 // Disabled reports whether the operator has taken p out of service.
 func (p *Instance) Disabled() bool { return p.disabled.Load() }
 

@@ -69,6 +69,7 @@ type State struct {
 	Software  bool // known to compute on the host's processor
 	Simulated bool // a test double, whose figures are no device's
 	NoRawRSA  bool // it cannot sign a block that the caller padded for PSS
+	Remote    bool // it is other hosts, and so gets no work that came from one
 
 	// Gainless is what is not worth sending to it. Only a provider on the host is believed.
 	Gainless []Gainless
@@ -86,6 +87,8 @@ type Capability struct {
 	Batch int
 	// StoredOnly is set if the provider does it only with the keys that it stores, and takes none from a caller.
 	StoredOnly bool
+	// PrivateOnly is set if it leaves the work with a public key to other providers.
+	PrivateOnly bool
 }
 
 // MaxBatch bounds [Capability.Batch].
@@ -95,6 +98,9 @@ const MaxBatch = 64
 func (c Capability) Takes(bits int) bool {
 	return bits >= c.MinBits && (c.MaxBits == 0 || bits <= c.MaxBits)
 }
+
+// RemotePrefix, and then a key's name on other hosts, is that key's locator.
+const RemotePrefix = "remote:"
 
 // A KeySource says where a provider gets a key. Exactly one of Material, Locator and Generate is set.
 type KeySource struct {
@@ -164,10 +170,13 @@ const (
 	OAEP
 	DecryptOnly // the device does not let the key sign, in any form
 	SignOnly    // the device does not let the key decrypt
+	// AsAsked is for another daemon, which has rules and padding of its own: it gets
+	// each request as the caller made it, and rejects bad v1.5 padding implicitly itself.
+	AsAsked
 )
 
 // ServesTLS13 reports whether a key with these forms can make PSS signatures.
-func (f Forms) ServesTLS13() bool { return f&(Raw|PSS) != 0 && f&DecryptOnly == 0 }
+func (f Forms) ServesTLS13() bool { return f&(Raw|PSS|AsAsked) != 0 && f&DecryptOnly == 0 }
 
 // A Stream is the state of a digest, HMAC or RC4 between tasks. The engine
 // runs one task on it at a time, and always closes it.
@@ -192,6 +201,8 @@ type Task struct {
 	// A task that fails after writing there leaves what it wrote in Result.Output.
 	Result op.Result
 	Err    error
+	// Disown, if the provider sets it, is called if the result fails its check.
+	Disown func()
 }
 
 // A KeyStore is a provider that can keep keys across restarts. It never

@@ -44,6 +44,7 @@ func (w Workload) Compare(other Workload) int {
 // These are values, so that passing a provider over allocates nothing.
 var (
 	errNoAlgorithm = op.ErrUnsupported.Errorf("does not offer it")
+	errNoPublic    = op.ErrUnsupported.Errorf("does no work with public keys: list a cpu provider too")
 	errNoSize      = op.ErrUnsupported.Errorf("does not take keys of this size")
 )
 
@@ -53,6 +54,8 @@ func (s *State) Offers(work Workload) error {
 	switch {
 	case !ok:
 		return errNoAlgorithm
+	case work.Public && capability.PrivateOnly:
+		return errNoPublic
 	case work.Bits > 0 && !capability.Takes(work.Bits):
 		return errNoSize
 	}

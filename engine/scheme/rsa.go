@@ -159,12 +159,18 @@ func (rsaScheme) prepare(o *Operation) error {
 		t.Verb = op.Encrypt
 		return nil
 	}
+	forms := o.site.Key.Forms
+	if forms&provider.AsAsked != 0 {
+		if t.Request = *r; r.Verb == op.Decrypt || r.Padding == op.PadNone {
+			t.Input = o.block
+		}
+		return nil
+	}
 	if r.Verb == op.Decrypt && (r.Padding == op.PadPKCS1 || r.Padding == op.PadTLS) {
 		if err := o.deriveRejectionSecret(); err != nil {
 			return err
 		}
 	}
-	forms := o.site.Key.Forms
 	if forms&provider.Raw != 0 {
 		return nil
 	}
@@ -246,6 +252,8 @@ func (o *Operation) unpad(block []byte) ([]byte, error) {
 	return block, nil
 }
 
+const premasterSize = 48
+
 // collectUnpadded takes a decryption that the device unpadded itself. For
 // v1.5 it pads again, so that a refusal gets the same substitute as anywhere
 // else. The device's own timing may still tell; `status` warns of that.
@@ -254,11 +262,11 @@ func collectUnpadded(o *Operation) (done bool, err error) {
 	if t.Err != nil && !errors.Is(t.Err, op.ErrDecrypt) {
 		return false, t.Err
 	}
-	if len(t.Result.Output) > len(o.block) {
+	if n := len(t.Result.Output); n > len(o.block) || t.Padding == op.PadTLS && n != premasterSize {
 		clear(t.Result.Output)
 		return false, errWrongResult
 	}
-	if t.Padding == op.PadOAEP {
+	if t.Padding == op.PadOAEP || o.site.Key.Forms&provider.AsAsked != 0 {
 		o.Result.Output = t.Result.Output
 		return true, t.Err
 	}

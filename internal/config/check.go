@@ -27,8 +27,13 @@ func Check(path string) Problems {
 	if info, err := os.Stat(c.StateDir); err == nil && !info.IsDir() && r.has("state_dir") {
 		r.errorf("state_dir", "%s is not a folder", c.StateDir)
 	}
+	if c.Remote.Listen != "" {
+		k.identity("remote", c.Remote.Files(), "client_ca")
+	}
 	for i, p := range c.Providers {
-		if s := setting("providers").index(i); p.Type != TypeCPU {
+		if s := setting("providers").index(i); p.Type == TypeRemote {
+			k.identity(s, p.Files(), "ca")
+		} else if p.Type != TypeCPU {
 			if p.Type == TypeOpenSSL {
 				k.openSSL(s, p)
 			} else if library := k.library(s.field("module"), p.Module, "a PKCS#11 module", "C_GetFunctionList"); library != nil {

@@ -20,6 +20,7 @@ const (
 	TypeCPU     = "cpu"
 	TypePKCS11  = "pkcs11"
 	TypeOpenSSL = "openssl"
+	TypeRemote  = "remote"
 )
 
 // The values of [Config.Offload].
@@ -66,11 +67,14 @@ type Config struct {
 
 	Log     Log     `mapstructure:"log"`
 	Metrics Metrics `mapstructure:"metrics"`
+	Remote  Remote  `mapstructure:"remote"`
 	Audit   Audit   `mapstructure:"audit"`
 	Limits  Limits  `mapstructure:"limits"`
 
 	Providers []Provider `mapstructure:"providers"`
 	Keys      []Key      `mapstructure:"keys"`
+	// Wildcards are the entries of keys whose Remote is [EveryKey]. Keys does not have them.
+	Wildcards []Key `mapstructure:"-"`
 
 	// Warnings are about settings that work but are probably not meant.
 	Warnings []string `mapstructure:"-"`
@@ -123,7 +127,7 @@ type Limits struct {
 	RatePerUser         string `mapstructure:"rate_per_user"` // for keyring.ParseRate
 }
 
-// A Provider is the CPU, one token, or one OpenSSL module.
+// A Provider is the CPU, one token, one OpenSSL module, or a pool of other hosts.
 type Provider struct {
 	Name string `mapstructure:"name"`
 	Type string `mapstructure:"type"`
@@ -145,16 +149,23 @@ type Provider struct {
 	Options  []string `mapstructure:"options"`  // NAME=value, in order
 	Held     []string `mapstructure:"-"`        // the load of each key that it may hold
 
+	Servers     []string `mapstructure:"servers"`     // HOST:PORT
+	ServerName  string   `mapstructure:"server_name"` // in their certificates, if it is not each one's HOST
+	Certificate string   `mapstructure:"certificate"` // this host's
+	Key         string   `mapstructure:"key"`
+	CA          string   `mapstructure:"ca"`
+
 	// Profiles is the setting as written. Loading merges it into Counters.
 	Profiles []string     `mapstructure:"profile"`
 	Counters []kstat.Spec `mapstructure:"counters"`
 }
 
-// A Key is a named key, in a token (URI), in an OpenSSL module (Load) or in a file.
+// A Key is a named key, in a token (URI), in an OpenSSL module (Load), in a pool (Remote) or in a file.
 type Key struct {
 	Name           string `mapstructure:"name"`
 	URI            string `mapstructure:"uri"`
 	Load           string `mapstructure:"load"`
+	Remote         string `mapstructure:"remote"`
 	File           string `mapstructure:"file"`
 	PassphraseFile string `mapstructure:"passphrase_file"`
 	Certificate    string `mapstructure:"certificate"`

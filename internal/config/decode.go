@@ -57,6 +57,8 @@ func decodeKey(n node) (k Key) {
 			k.URI = value.ownText()
 		case "load":
 			k.Load = value.ownText()
+		case "remote":
+			k.Remote = value.ownText()
 		case "file":
 			k.File = value.ownText()
 		case "passphrase_file":

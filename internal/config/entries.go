@@ -30,7 +30,8 @@ const (
 var ownSettings = []struct {
 	kind  string
 	names []string
-}{{TypeCPU, []string{"kernel"}}, {TypePKCS11, []string{"module", "token", "init_string"}}, {TypeOpenSSL, []string{"engine", "provider", "options"}}}
+}{{TypeCPU, []string{"kernel"}}, {TypePKCS11, []string{"module", "token", "init_string"}}, {TypeOpenSSL, []string{"engine", "provider", "options"}},
+	{TypeRemote, []string{"servers", "server_name", "certificate", "key", "ca"}}}
 
 func (v validator) providers(c *Config) {
 	if len(c.Providers) == 0 {
@@ -47,8 +48,8 @@ func (v validator) providers(c *Config) {
 			v.errorf(s.field("name"), "kstat keeps the name fallback for work that the libraries did themselves: choose another")
 		}
 		v.unique(s.field("name"), p.Name, seen)
-		v.require(s.field("type"), p.Type, "write pkcs11, openssl or cpu")
-		v.oneOf(s.field("type"), &p.Type, TypePKCS11, TypeOpenSSL, TypeCPU)
+		v.require(s.field("type"), p.Type, "write pkcs11, openssl, remote or cpu")
+		v.oneOf(s.field("type"), &p.Type, TypePKCS11, TypeOpenSSL, TypeRemote, TypeCPU)
 		switch p.Type {
 		case TypeCPU:
 			p.Kernel = cmp.Or(p.Kernel, "auto")
@@ -58,6 +59,8 @@ func (v validator) providers(c *Config) {
 			v.token(p, s)
 		case TypeOpenSSL:
 			v.openSSL(p, s)
+		case TypeRemote:
+			v.pool(p, s)
 		}
 		for _, own := range ownSettings {
 			if own.kind != p.Type && !v.faulty[s.field("type")] {
@@ -148,21 +151,26 @@ func (v validator) keys(c *Config) {
 	open := c.openToAll()
 	for i := 0; i < len(c.Keys) && !v.stopped; i++ {
 		k, s := &c.Keys[i], setting("keys").index(i)
-		v.require(s.field("name"), k.Name, "give the key a name, such as www")
+		if !v.namePooled(k, s) {
+			v.require(s.field("name"), k.Name, "give the key a name, such as www")
+		}
 		if len(k.Name) > maxKeyName || plain.Text(k.Name) != k.Name || strings.TrimSpace(k.Name) != k.Name {
 			v.errorf(s.field("name"), "%.70q cannot be a key's name: use up to %d bytes of printable text, with no space at either end", k.Name, maxKeyName)
 		}
 		v.unique(s.field("name"), k.Name, seen)
 		k.Uses = cmp.Or(k.Uses, op.DefaultUses)
 		v.keyProviders(c, all, k, s)
-		if k.Load != "" {
+		switch {
+		case k.Remote != "":
+			v.pooledKey(c, k, s)
+		case k.Load != "":
 			v.heldKey(c, k, s)
-		} else {
+		default:
 			v.keySource(tokens, k, s)
 		}
 		v.path(s.field("certificate"), &k.Certificate)
 		if k.Allow == nil && open {
-			v.warnf(s, "every user of this host may use key %q: give it an allow, or narrow the socket's mode", k.Name)
+			v.warnf(s, "every user of this host may use key %q: give it an allow, or narrow the socket's mode", cmp.Or(k.Name, k.Remote))
 		}
 	}
 }
@@ -207,7 +215,7 @@ func (v validator) keySource(tokens providerSet, k *Key, s setting) {
 		if !tokens.serves(*k) && !v.faultyBelow(s.field("providers")) {
 			v.errorf(s.field("uri"), "the key is in a token, but none of its providers is one: add a provider of type pkcs11, or for one of type openssl write load in place of uri")
 		}
-	case !v.faulty[s.field("uri")] && !v.faulty[s.field("file")] && !v.faulty[s.field("load")]:
+	case !v.faulty[s.field("uri")] && !v.faulty[s.field("file")] && !v.faulty[s.field("load")] && !v.faulty[s.field("remote")]:
 		v.errorf(s.field("file"), "missing: give the key's file, or its uri in a token, or its load in an OpenSSL module")
 	}
 }

@@ -37,11 +37,18 @@ type Loader struct {
 }
 
 // Location returns whichever setting says where the key is.
-func (k Key) Location() string { return k.URI + k.Load + k.File }
+func (k Key) Location() string { return k.locator() + k.File }
+
+func (k Key) locator() string {
+	if k.Remote != "" {
+		return provider.RemotePrefix + k.Remote
+	}
+	return k.URI + k.Load
+}
 
 // Define reads a configured key. Whatever the faults, the caller wipes the definition or hands it on.
 func (l Loader) Define(k Key) (def keyring.Definition, faults []Fault) {
-	def = keyring.Definition{Name: k.Name, Locator: k.URI + k.Load, Rules: keyring.Rules{Uses: k.Uses}, Origin: keyring.Origin{Location: k.Location()}}
+	def = keyring.Definition{Name: k.Name, Locator: k.locator(), Rules: keyring.Rules{Uses: k.Uses}, Origin: keyring.Origin{Location: k.Location()}}
 	if len(k.Providers) > 0 {
 		def.Providers = k.Providers
 	}
@@ -58,6 +65,10 @@ func (l Loader) Define(k Key) (def keyring.Definition, faults []Fault) {
 	if k.Certificate != "" && sound("certificate", openable(k.Certificate)) {
 		def.Certificates, err = keyfile.ReadCertificates(k.Certificate, keyfile.Options{PassphraseFile: k.PassphraseFile})
 		sound("certificate", err)
+	}
+	if k.Remote != "" {
+		def.Holders = l.Config.Pools(k)
+		return def, faults
 	}
 	if k.Load != "" {
 		def.Holders = l.Config.loaders(k)

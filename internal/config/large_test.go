@@ -44,7 +44,7 @@ func TestManyKeysReadAsFewDo(t *testing.T) {
 	dir := t.TempDir()
 	few := mustLoad(t, dir, "keys:\n"+numbered(3, fullKey)).Keys
 	for field, value := range reflect.ValueOf(few[2]).Fields() {
-		if value.IsZero() != (field.Name == "URI" || field.Name == "Load") { // which a key with a file cannot have
+		if value.IsZero() != (field.Name == "URI" || field.Name == "Load" || field.Name == "Remote") { // which a key with a file cannot have
 			t.Errorf("%s was decoded as %v", field.Name, value)
 		}
 	}

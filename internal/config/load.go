@@ -21,6 +21,7 @@ func Load(path string) (*Config, error) {
 	if len(faults) > 0 {
 		return nil, faults
 	}
+	c.setWildcardsApart()
 	return c, nil
 }
 

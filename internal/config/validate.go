@@ -54,6 +54,7 @@ func (v validator) validate(c *Config) {
 	v.duration("audit.interval", c.Audit.Interval)
 	v.duration("audit.recheck", c.Audit.Recheck)
 	v.limits(c.Limits)
+	v.service(c)
 	v.providers(c)
 	v.keys(c)
 	v.hardware(c)
@@ -176,7 +177,9 @@ func (v validator) hardware(c *Config) {
 	if !c.Audit.Enabled {
 		v.errorf("audit.enabled", "require_hardware takes its verdicts from the audit: leave the audit on")
 	}
-	counted := func(p Provider) bool { return p.Type != TypeCPU && len(p.Counters)+len(p.Profiles) > 0 }
+	counted := func(p Provider) bool {
+		return p.Type == TypeRemote || p.Type != TypeCPU && len(p.Counters)+len(p.Profiles) > 0
+	}
 	if !slices.ContainsFunc(c.Providers, counted) {
 		v.warnf("require_hardware", "no provider could ever qualify as hardware, so every request would be refused: give a pkcs11 or openssl provider a profile or counters")
 		return

@@ -22,7 +22,12 @@ func (d *daemon) gate(cfg *config.Config) engine.Gate {
 	if !cfg.RequireHardware {
 		return nil
 	}
-	return d.auditor
+	return poolGate{d.auditor, cfg.Pools(config.Key{})}
+}
+
+// keepsGate reports whether the audit must be ready for require_hardware, which another host may ask for in any call.
+func keepsGate(cfg *config.Config) bool {
+	return cfg.RequireHardware || cfg.Remote.Listen != "" && cfg.Audit.Enabled
 }
 
 // configureAudit follows the engine to the providers of config.
@@ -33,13 +38,13 @@ func (d *daemon) configureAudit(cfg *config.Config) {
 	}
 	d.auditor.Configure(audit.Settings{
 		Continuous: cfg.Audit.Enabled, Interval: cfg.Audit.Interval, Recheck: cfg.Audit.Recheck,
-		RequireHardware: cfg.RequireHardware, Grace: cfg.Audit.Grace,
+		RequireHardware: keepsGate(cfg), Grace: cfg.Audit.Grace,
 	}, subjects)
 }
 
 // expectWork has require_hardware probe now, before a request has to wait for it.
 func (d *daemon) expectWork() {
-	if d.config().RequireHardware {
+	if keepsGate(d.config()) {
 		d.auditor.Expect()
 	}
 }
@@ -49,6 +54,11 @@ func (d *daemon) addVerdicts(s *control.DaemonStatus, caller keyring.Principal) 
 	anyHardware := false
 	for i := range s.Providers {
 		p := &s.Providers[i]
+		anyHardware = anyHardware || d.admits(p.Name)
+		if pool := d.pool(p.Name); pool != nil {
+			d.addPool(s, p, pool, caller)
+			continue
+		}
 		kinds, keys := d.auditor.Verdicts(p.Name, caller)
 		for _, v := range kinds {
 			p.Verdicts = append(p.Verdicts, standing(v))
@@ -66,20 +76,21 @@ func (d *daemon) addVerdicts(s *control.DaemonStatus, caller keyring.Principal) 
 		for _, v := range keys {
 			p.KeyVerdicts = append(p.KeyVerdicts, standing(v))
 		}
-		anyHardware = anyHardware || d.auditor.Admits(p.Name)
 	}
 	if !s.RequireHardware {
 		return
 	}
-	refusesUsual := d.refusedEverywhere(func(string) (engine.Work, bool) { return engine.Work{Workload: usualWork}, true })
+	refusesUsual := d.refusedEverywhere(func(p string) bool {
+		return errors.Is(d.auditor.Peek(p, engine.Work{Workload: usualWork}), op.ErrNotHardware)
+	})
 	if !anyHardware && refusesUsual {
 		s.Problems = append(s.Problems, "require_hardware is set, and no provider has qualified for any work: run `p11accel verify`")
 	}
 	var refused []string
 	for _, k := range d.engine.Keys.List(caller) {
 		work := provider.PrivateWork(k.Info.Key)
-		if work.Algorithm != 0 && d.refusedEverywhere(func(p string) (engine.Work, bool) {
-			return engine.Work{Workload: work, Key: k.RefOn(p)}, k.MayHold(p)
+		if work.Algorithm != 0 && d.refusedEverywhere(func(p string) bool {
+			return !k.MayHold(p) || d.refusesKey(p, k, engine.Work{Workload: work, Key: k.RefOn(p)})
 		}) {
 			refused = append(refused, fmt.Sprintf("require_hardware refuses key %q on each of its providers: run `p11accel verify --key %[1]s`", k.Info.Name))
 		}
@@ -93,10 +104,6 @@ func standing(v audit.Status) control.Standing {
 	}
 }
 
-// refusedEverywhere asks the gate about some work on each provider that could have it.
-func (d *daemon) refusedEverywhere(on func(provider string) (work engine.Work, could bool)) bool {
-	return !slices.ContainsFunc(d.engine.Providers(), func(p *provider.Instance) bool {
-		work, could := on(p.Name)
-		return could && !errors.Is(d.auditor.Peek(p.Name, work), op.ErrNotHardware)
-	})
+func (d *daemon) refusedEverywhere(refusedOn func(provider string) bool) bool {
+	return !slices.ContainsFunc(d.engine.Providers(), func(p *provider.Instance) bool { return !refusedOn(p.Name) })
 }

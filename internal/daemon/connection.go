@@ -23,7 +23,7 @@ type connection struct {
 func (d *daemon) Connect(peer server.Peer) (server.Session, ipc.Welcome, error) {
 	welcome := ipc.Welcome{Flags: d.flags(d.config()), Daemon: d.options.Version, Algorithms: d.engine.Algorithms()}
 	if welcome.Flags&ipc.RequireHardware != 0 {
-		welcome.Hardware = d.auditor.Admitted()
+		welcome.Hardware = d.admitted()
 	}
 	who := keyring.User(peer.UID, peer.Groups...)
 	if peer.UID == 0 || int(peer.UID) == os.Geteuid() {

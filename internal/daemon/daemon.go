@@ -31,6 +31,7 @@ import (
 	"github.com/p11accel/p11accel/internal/daemon/state"
 	"github.com/p11accel/p11accel/internal/spawn"
 	"github.com/p11accel/p11accel/ipc/control"
+	"github.com/p11accel/p11accel/ipc/remote"
 	"github.com/p11accel/p11accel/ipc/server"
 )
 
@@ -83,6 +84,9 @@ type daemon struct {
 	accounts config.Accounts
 	metrics  *metrics.Server // nil if off
 
+	service atomic.Pointer[remote.Server] // nil if off; changed under changing
+	offers  waker                         // of followPools
+
 	current atomic.Pointer[setup]
 	// reloadError is why the last reload failed, or nil if it did not.
 	reloadError atomic.Pointer[error]
@@ -126,6 +130,7 @@ func Run(options Options) error {
 	go d.sweep(ctx)
 	go d.expireRetired(ctx)
 	go d.watch(ctx)
+	go d.followPools(ctx)
 	go func() {
 		for range hangups {
 			d.reload()
@@ -155,7 +160,7 @@ func newDaemon(options Options) (d *daemon, err error) {
 		return nil, err
 	}
 	d = &daemon{options: options, log: newLogger(cfg.Log), started: time.Now(), commands: control.Mux[*engine.Session]{},
-		finds: make(chan chan struct{}), settled: make(chan struct{})}
+		finds: make(chan chan struct{}), settled: make(chan struct{}), offers: make(waker, 1)}
 	d.refusals = newRefusals(d.log, &d.names)
 	d.keyLog = d.newKeyLog(cfg.Log)
 	d.current.Store(&setup{config: cfg})
@@ -218,10 +223,12 @@ func (d *daemon) stop(again <-chan os.Signal) {
 	go func() {
 		defer close(done)
 		notifyStopping()
+		serviceDrained := d.drainService(ctx)
 		briefly(d.sockets.close)
 		if d.server.Drain(ctx) != nil {
 			return
 		}
+		<-serviceDrained
 		briefly(func() {
 			d.keyCommand.Lock() // both for good: no change may follow
 			d.changing.Lock()

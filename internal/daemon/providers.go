@@ -27,6 +27,9 @@ func (d *daemon) open(p config.Provider) *provider.Instance {
 	if p.Type == config.TypeCPU {
 		return provider.NewInstance(p.Name, cpu.New(p.Kernel), true)
 	}
+	if p.Type == config.TypeRemote {
+		return d.openPool(p)
+	}
 	settings := hsm.Settings{
 		Name: p.Name, Module: p.Module, InitString: p.InitString, Token: p.Token, PINFile: p.PINFile,
 		User: p.User, Env: p.Env, Sessions: p.Sessions, Workers: p.Workers, HangTimeout: p.HangTimeout,

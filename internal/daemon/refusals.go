@@ -1,7 +1,9 @@
 package daemon
 
 import (
+	"cmp"
 	"maps"
+	"net/netip"
 	"sync"
 	"time"
 
@@ -32,6 +34,7 @@ type refusals struct {
 
 type refusalKind struct {
 	uid    uint32
+	client string // in place of uid, for another host
 	reason string
 }
 
@@ -45,14 +48,8 @@ func newRefusals(log hclog.Logger, names *userNames) *refusals {
 
 // note does not block: it is called while requests are being read.
 func (r *refusals) note(peer server.Peer, cause error) {
-	kind := refusalKind{peer.UID, control.ReasonOf(op.CodeOf(cause))}
-	r.mu.Lock()
-	defer r.mu.Unlock()
-	r.totals[kind.reason]++
-	if r.windows[kind]++; r.windows[kind] == 1 {
-		time.AfterFunc(refusalWindow, func() { r.closeWindow(kind) })
-	}
-	if r.windows[kind] <= refusalBurst {
+	kind := refusalKind{uid: peer.UID, reason: control.ReasonOf(op.CodeOf(cause))}
+	if r.count(kind) {
 		go func() {
 			r.log.Warn("refused", "user", r.names.lookUp(peer.UID), "uid", peer.UID, "process", processName(peer.PID), "pid", peer.PID,
 				"code", kind.reason, "reason", plain.Text(cause.Error()))
@@ -60,12 +57,33 @@ func (r *refusals) note(peer server.Peer, cause error) {
 	}
 }
 
+// noteClient is note for another host. All that have not proved a name share one limit.
+func (r *refusals) noteClient(client string, from netip.Addr, cause error) {
+	kind := refusalKind{client: cmp.Or(client, "unknown"), reason: control.ReasonOf(op.CodeOf(cause))}
+	if r.count(kind) {
+		go r.log.Warn("refused", "client", kind.client, "address", from.String(), "code", kind.reason, "reason", plain.Text(cause.Error()))
+	}
+}
+
+// count reports whether to log this one.
+func (r *refusals) count(kind refusalKind) bool {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	r.totals[kind.reason]++
+	if r.windows[kind]++; r.windows[kind] == 1 {
+		time.AfterFunc(refusalWindow, func() { r.closeWindow(kind) })
+	}
+	return r.windows[kind] <= refusalBurst
+}
+
 func (r *refusals) closeWindow(kind refusalKind) {
 	r.mu.Lock()
 	unlogged := r.windows[kind] - refusalBurst
 	delete(r.windows, kind)
 	r.mu.Unlock()
-	if unlogged > 0 {
+	if unlogged > 0 && kind.client != "" {
+		r.log.Warn("more refusals were not logged", "client", kind.client, "code", kind.reason, "count", unlogged)
+	} else if unlogged > 0 {
 		r.log.Warn("more refusals were not logged", "user", r.names.lookUp(kind.uid), "uid", kind.uid, "code", kind.reason, "count", unlogged)
 	}
 }

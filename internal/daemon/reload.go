@@ -18,6 +18,8 @@ import (
 	"github.com/p11accel/p11accel/internal/config"
 	"github.com/p11accel/p11accel/internal/daemon/metrics"
 	"github.com/p11accel/p11accel/internal/plain"
+	"github.com/p11accel/p11accel/ipc/remote"
+	"github.com/p11accel/p11accel/ipc/remote/mtls"
 	"github.com/p11accel/p11accel/ipc/server"
 )
 
@@ -36,6 +38,8 @@ type change struct {
 	definitions
 	secret    *[32]byte
 	metrics   *metrics.Server
+	service   *remote.Server
+	identity  *mtls.Identity // the service's
 	sockets   []*socket
 	providers []*provider.Instance
 }
@@ -80,12 +84,18 @@ func (d *daemon) prepare(c *change) (err error) {
 	if c.metrics, err = d.prepareMetrics(c.config.Metrics.Listen); err != nil {
 		return err
 	}
+	if err := d.prepareService(c); err != nil {
+		return err
+	}
 	wanted := d.sockets.wanted(c.config)
 	if c.sockets, err = d.sockets.prepare(wanted); err != nil {
 		return err
 	}
 	c.providers = d.openProviders(c.config)
 	if err := checkSuccessors(d.engine.Providers(), c.providers); err != nil {
+		return err
+	}
+	if err := d.addOffered(c, loader); err != nil {
 		return err
 	}
 	if err := d.checkKeysStay(c); err != nil {
@@ -118,6 +128,7 @@ func (d *daemon) readSecret(c *change) {
 func (d *daemon) abandon(c *change) {
 	c.wipe()
 	d.abandonMetrics(c.metrics)
+	d.abandonService(c)
 	d.sockets.abandon(c.sockets)
 	for _, p := range except(c.providers, d.engine.Providers()) {
 		_ = p.Close() // it has done no work
@@ -140,6 +151,7 @@ func (d *daemon) commit(c *change) {
 			refreshing.Go(func() { refresh(p, refreshTimeout) })
 		}
 	}
+	requireOfPools(c)
 	if removed := d.engine.Apply(d.engineConfig(c), c.keys); removed != nil {
 		d.log.Warn("keys removed", "keys", plain.Text(strings.Join(fewOf(removed, "keys"), ", ")))
 	}
@@ -152,6 +164,7 @@ func (d *daemon) commit(c *change) {
 	d.expectWork()
 	d.retirer.wake()
 	d.commitMetrics(c.metrics)
+	d.commitService(c)
 	d.reloadError.Store(nil)
 	d.logSetup()
 }

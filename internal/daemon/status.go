@@ -51,8 +51,9 @@ func (d *daemon) status(caller keyring.Principal) control.DaemonStatus {
 	socketProblems, reachable := d.sockets.health()
 	s.Problems = slices.Concat(s.Problems, fewOf(lines, "problems with keys: see `p11accel key list`"), socketProblems)
 	s.Ready = reachable && slices.ContainsFunc(s.Providers, func(p control.ProviderStatus) bool {
-		return p.State == control.Up && (!cfg.RequireHardware || d.auditor.Admits(p.Name))
+		return p.State == control.Up && (!cfg.RequireHardware || d.admits(p.Name))
 	})
+	d.addService(&s, caller)
 	for _, problem := range now.problems {
 		if !caller.Admin() {
 			problem = "the state folder needs mending: `p11accel status` tells an administrator why"

@@ -13,6 +13,9 @@ import (
 func (d *daemon) handleVerify() {
 	control.Handle(d.commands, evidence.VerifyPlan, d.verifyPlan)
 	control.Handle(d.commands, evidence.Verify, func(ctx context.Context, s *engine.Session, check audit.Check) (audit.Result, error) {
+		if pool := d.pool(check.Provider); pool != nil {
+			return d.verifyPool(ctx, pool, check, s.Caller()), ctx.Err()
+		}
 		return d.auditor.Verify(ctx, s.Caller(), check)
 	})
 	control.Handle(d.commands, evidence.VerifyProgress, func(context.Context, *engine.Session, control.None) (map[string]kstat.Progress, error) {
@@ -34,7 +37,8 @@ func (d *daemon) verifyPlan(ctx context.Context, s *engine.Session, scope eviden
 		}
 		v.Release()
 	}
-	return d.auditor.Plan(s.Caller(), scope)
+	checks, err := d.auditor.Plan(s.Caller(), scope)
+	return d.planPools(checks, scope, s.Caller()), err
 }
 
 func (d *daemon) verifyBegin(ctx context.Context, s *engine.Session, scope evidence.Scope) (b evidence.Baseline, err error) {
@@ -49,6 +53,7 @@ func (d *daemon) verifyBegin(ctx context.Context, s *engine.Session, scope evide
 
 func (d *daemon) verifyEnd(ctx context.Context, s *engine.Session, b evidence.Baseline) ([]audit.Result, error) {
 	results, err := d.auditor.Since(ctx, s.Caller(), b.Audit, b.Scope)
+	d.provePools(ctx, results, s.Caller())
 	if err != nil || b.Scope.Provider != "" || b.Scope.Key != "" || len(b.Scope.Algorithms) > 0 {
 		return results, err
 	}

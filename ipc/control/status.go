@@ -53,6 +53,8 @@ type DaemonStatus struct {
 	Streams         int      `json:"streams"`
 	Connections     int      `json:"connections"`
 	Callers         []Caller `json:"callers"`
+	// Remote is nil unless the daemon serves other hosts.
+	Remote *Service `json:"remote,omitempty"`
 }
 
 // The values of [ProviderStatus.State].
@@ -76,6 +78,7 @@ type ProviderStatus struct {
 	WorkersUp   int      `json:"workers_up"`
 	Warnings    []string `json:"warnings"`
 	Details     []string `json:"details,omitempty"`
+	Servers     []Server `json:"servers,omitempty"` // of a pool
 
 	Algorithms []string   `json:"algorithms"`
 	StoredOnly []string   `json:"stored_only,omitempty"` // those that it does only with the keys that it stores
@@ -126,6 +129,9 @@ type Standing struct {
 	// Proved is when a probe last found hardware, while that verdict stands.
 	Proved time.Time `json:"proved,omitzero"`
 	Key    string    `json:"key,omitempty"`
+	// Server is set if the verdict is that server's, and Simulated if its device is a test double.
+	Server    string `json:"server,omitempty"`
+	Simulated bool   `json:"simulated,omitempty"`
 }
 
 // Latency is a histogram of the time from a request's arrival to its result.

@@ -120,7 +120,9 @@ func (c collector) Collect(out chan<- prometheus.Metric) {
 	for _, p := range s.Providers {
 		e.provider(p)
 	}
-	e.keyUse(c.source.KeyUse())
+	named, unrecorded := c.source.KeyUse()
+	e.keyUse(named, unrecorded)
+	e.remote(s, len(named) > 0)
 
 	rows, problems := c.source.Counters(ctx)
 	e.gauge(unreadable, len(problems))
