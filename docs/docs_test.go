@@ -125,6 +125,8 @@ var (
 	endless = regexp.MustCompile(`^(p11accel kstat .*\D) \d+( \d+)?$`)
 	// These may rightly answer no.
 	judges = regexp.MustCompile(`^p11accel (verify|doctor)`)
+	// These would change this very host, so only their flags are tried. The package's system tests run them on another.
+	changesHost = regexp.MustCompile(`^p11accel setup |^p11accel key (adopt|renew) .*(/etc/(haproxy|apache2|stunnel|letsencrypt)|/root/)`)
 )
 
 func runPage(t *testing.T, commands []string) {
@@ -148,6 +150,9 @@ func runPage(t *testing.T, commands []string) {
 		"openssl speed", "openssl speed -seconds 1", "p11accel speed", "p11accel speed -seconds 0.05", "--json all", "--json --provider cpu all")
 
 	for _, command := range commands {
+		if changesHost.MatchString(command) {
+			command += " --help"
+		}
 		cmd := exec.Command("sh", "-c", local.Replace(endless.ReplaceAllString(command, "$1 1 2")))
 		cmd.Dir, cmd.Env = d.Dir, append(d.Environ(), "PATH="+filepath.Dir(d.Binary)+":"+os.Getenv("PATH"), "OPENSSL_ENGINES="+lib+"/engines-3")
 		r := daemontest.Run(cmd)

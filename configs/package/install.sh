@@ -99,6 +99,7 @@ if [ -n "$dest" ]; then
 	exit 0
 elif [ "$etc" = /etc ]; then
 	echo "Installed. To start it: systemd-sysusers && systemctl daemon-reload && systemctl enable --now p11accel"
+	echo "Then, to turn offload on: p11accel setup nginx (or haproxy, apache, stunnel)"
 else
 	echo "Installed. OpenSSL does not look there: set OPENSSL_ENGINES=$lib/engines-3 and OPENSSL_MODULES=$lib/ossl-modules"
 fi

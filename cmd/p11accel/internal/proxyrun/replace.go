@@ -39,7 +39,12 @@ func (s *Service) Replace(ctx context.Context) error {
 	case !s.ReplacesItself():
 		return s.Restart(ctx)
 	case s.Program == proxyconf.HAProxy:
-		return s.Reload(ctx)
+		old := s.Workers()
+		err := s.Reload(ctx)
+		if err == nil {
+			awaitEnd(ctx, old...)
+		}
+		return err
 	}
 	// This is nginx's upgrade of its binary. The old master is told to go only once the new one has workers.
 	if err := syscall.Kill(s.PID, syscall.SIGUSR2); err != nil {
@@ -52,7 +57,11 @@ func (s *Service) Replace(ctx context.Context) error {
 			if next := (&Service{PID: pid}); isNginxMaster(pid) && len(next.Workers()) > 0 {
 				old := s.PID
 				s.PID = pid
-				return retire(ctx, old)
+				if err := syscall.Kill(old, syscall.SIGQUIT); err != nil {
+					return fmt.Errorf("signalling nginx's old master: %w", err)
+				}
+				awaitEnd(ctx, old)
+				return nil
 			}
 		}
 		select {
@@ -63,15 +72,13 @@ func (s *Service) Replace(ctx context.Context) error {
 	}
 }
 
-// retire waits a little for the master to end. Long connections may keep it, and do no harm.
-func retire(ctx context.Context, master int) error {
-	if err := syscall.Kill(master, syscall.SIGQUIT); err != nil {
-		return fmt.Errorf("signalling nginx's old master: %w", err)
-	}
+// awaitEnd waits a little for old processes to finish their handshakes. Long connections may keep them, and do no harm.
+func awaitEnd(ctx context.Context, pids ...int) {
 	ctx, cancel := context.WithTimeout(ctx, 5*time.Second)
 	defer cancel()
-	for _, alive := readProcess(master); alive && ctx.Err() == nil; _, alive = readProcess(master) {
-		time.Sleep(20 * time.Millisecond)
+	for _, pid := range pids {
+		for _, alive := readProcess(pid); alive && ctx.Err() == nil; _, alive = readProcess(pid) {
+			time.Sleep(20 * time.Millisecond)
+		}
 	}
-	return nil
 }

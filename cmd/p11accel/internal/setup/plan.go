@@ -33,7 +33,8 @@ type plan struct {
 
 	drafts         []*draft
 	joins, leaves  []membership
-	restartsDaemon bool // to give it a new socket
+	restartsDaemon bool                // to give it a new socket
+	touched        []*proxyrun.Service // those that a rollback must start afresh
 	notes          []string
 }
 

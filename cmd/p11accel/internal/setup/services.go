@@ -51,20 +51,20 @@ func takeUpText(s *proxyrun.Service) string {
 
 const byHand = "%s goes on as before until you restart it."
 
-// takeUp returns the services that it has touched, even if it fails.
-func (p *plan) takeUp(ctx context.Context) (touched []*proxyrun.Service, err error) {
+func (p *plan) takeUp(ctx context.Context) error {
 	for _, s := range p.running() {
 		was := *s // a failed restart forgets that it ran
-		switch err = s.Replace(ctx); {
+		switch err := s.Replace(ctx); {
 		case errors.Is(err, proxyrun.ErrByHand):
 			p.note(byHand, s)
-			continue
 		case err != nil:
-			return append(touched, &was), err
+			p.touched = append(p.touched, &was)
+			return err
+		default:
+			p.touched = append(p.touched, s)
 		}
-		touched = append(touched, s)
 	}
-	return touched, nil
+	return nil
 }
 
 // lacksProvider is false if the service is not running, or we may not look.

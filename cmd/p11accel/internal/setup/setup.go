@@ -51,7 +51,7 @@ func Do(ctx context.Context, o Options) error {
 	if err := p.planProvider(ctx, binary); err != nil {
 		return err
 	}
-	check := func() error {
+	check := func(ctx context.Context) error {
 		for i, s := range p.services {
 			switch s := proxyrun.Find(ctx, s.Program, s.Configs[0]); {
 			case !usesTLS(configs[i]) || !lacksProvider(s):
@@ -63,7 +63,7 @@ func Do(ctx context.Context, o Options) error {
 		}
 		return nil
 	}
-	if p.isEmpty() && !p.entry.Unfinished && check() == nil {
+	if p.isEmpty() && !p.entry.Unfinished && check(ctx) == nil {
 		p.say("%s is already set up, so there is nothing to change.", o.Program)
 		p.finish()
 		return nil
@@ -72,7 +72,7 @@ func Do(ctx context.Context, o Options) error {
 		p.finish()
 		return nil
 	}
-	if err := p.carryOut(ctx, check); err != nil {
+	if err := p.carryOut(ctx, p.renewSockets, p.takeUp, check); err != nil {
 		return err
 	}
 	if p.entry.Unfinished = false; p.entry.isEmpty() {
@@ -184,8 +184,9 @@ func (p *plan) planProvider(ctx context.Context, binary string) error {
 	return nil
 }
 
-// carryOut leaves the host as the plan has it and check holds, or as it was.
-func (p *plan) carryOut(ctx context.Context, check func() error) error {
+// carryOut makes the changes, has the proxy test them, and then takes the steps that
+// running programs notice. It leaves the host as the plan has it, or as it was.
+func (p *plan) carryOut(ctx context.Context, steps ...func(context.Context) error) error {
 	before, err := readRecord(recordPath)
 	if err != nil {
 		return err
@@ -195,15 +196,13 @@ func (p *plan) carryOut(ctx context.Context, check func() error) error {
 		return err
 	}
 	back := p.inverse()
-	var touched []*proxyrun.Service
 	if err = p.write(ctx); err == nil {
 		err = p.test(ctx)
 	}
-	if err != nil {
-		back.restartsDaemon = false
-	} else if err = p.renewSockets(ctx); err == nil {
-		if touched, err = p.takeUp(ctx); err == nil {
-			err = check()
+	back.restartsDaemon = back.restartsDaemon && err == nil
+	for _, step := range steps {
+		if err == nil {
+			err = step(ctx)
 		}
 	}
 	if err == nil {
@@ -217,7 +216,7 @@ func (p *plan) carryOut(ctx context.Context, check func() error) error {
 	if p.test(ctx) != nil {
 		return fmt.Errorf("%w. The test fails without these changes too, so correct that first", err)
 	}
-	for _, s := range touched {
+	for _, s := range p.touched {
 		err = errors.Join(err, s.Replace(ctx))
 	}
 	return err

@@ -35,7 +35,8 @@ func Undo(ctx context.Context, o Options) error {
 		p.finish()
 		return nil
 	}
-	if err := p.carryOut(ctx, func() error { return nil }); err != nil {
+	// The old workers may use a socket until they end.
+	if err := p.carryOut(ctx, p.takeUp, p.renewSockets); err != nil {
 		return err
 	}
 	for _, folder := range p.entry.Folders {
