@@ -20,7 +20,8 @@ import (
 func newKeyCommand(g *globals) *cobra.Command {
 	cmd := &cobra.Command{Use: "key", Short: "Manage named keys"}
 	cmd.AddCommand(newKeyListCommand(g), newKeyGenerateCommand(g), newKeyImportCommand(g),
-		newKeyShowCommand(g), newKeySetCommand(g), newKeyRenewCommand(g), newKeyAdoptCommand(g),
+		newKeyShowCommand(g), newKeySetCommand(g), newKeyRenewCommand(g),
+		newKeyBackupCommand(g), newKeyRestoreCommand(g), newKeyAdoptCommand(g),
 		newKeyDeleteCommand(g), newKeyCSRCommand(g), newKeyRefCommand(g))
 	return cmd
 }

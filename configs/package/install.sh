@@ -74,9 +74,14 @@ for file in configs/systemd/drop-ins/*.conf; do
 	put "$file" "$share/p11accel/systemd/${file##*/}"
 done
 
-find configs -mindepth 2 -type f ! -name '*.go' ! -name '*_test.*' ! -path 'configs/package/*' ! -path 'configs/systemd/*' | while read -r file; do
+find configs -mindepth 2 -xtype f ! -name '*.go' ! -name '*_test.*' ! -path 'configs/package/*' ! -path 'configs/systemd/*' | while read -r file; do
 	put "$file" "$share/p11accel/${file#configs/}"
 done
+if [ "$etc" = /etc ]; then
+	# certbot runs these in order, and a hook that reloads a proxy must come after this one.
+	mkdir -p "$dest/etc/letsencrypt/renewal-hooks/deploy"
+	ln -sf "$share/p11accel/hooks/certbot" "$dest/etc/letsencrypt/renewal-hooks/deploy/00-p11accel"
+fi
 mkdir -p "$dest$share/doc/p11accel"
 # Links into configs must follow those files to where they now are.
 for file in docs/*.md; do

@@ -18,6 +18,10 @@ contents:
   - src: root/etc/p11accel/p11accel.yaml
     dst: /etc/p11accel/p11accel.yaml
     type: config|noreplace
+  # A link, and no file of configuration, so that it goes with the package.
+  - src: /usr/share/p11accel/hooks/certbot
+    dst: /etc/letsencrypt/renewal-hooks/deploy/00-p11accel
+    type: symlink
 scripts:
   postinstall: postinstall
   preremove: preremove

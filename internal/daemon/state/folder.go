@@ -21,6 +21,8 @@ import (
 	"path/filepath"
 	"strings"
 	"sync/atomic"
+
+	"github.com/p11accel/p11accel/internal/regular"
 )
 
 // version is the format of every file but a record that needs [recordVersion].
@@ -57,7 +59,8 @@ func (f *Folder) errUnusable(cause error) error {
 	return fmt.Errorf("cannot use the state folder %s: %w; let this user write there, or set state_dir", f.Path, cause)
 }
 
-func (f *Folder) secretPath() string { return filepath.Join(f.Path, "state.json") }
+// SecretPath returns where state.json is.
+func (f *Folder) SecretPath() string { return filepath.Join(f.Path, "state.json") }
 
 // Secret reads state.json again. If that fails, it returns the secret that the
 // file last had, or nil: another would change what callers get.
@@ -65,21 +68,47 @@ func (f *Folder) Secret() (*[32]byte, error) {
 	if f.secret.Load() == nil { // a damaged file may have been removed, as its error advises
 		_ = f.saveSecret() // reading it says what is wrong
 	}
-	var file secretFile
-	err := readJSON(f.secretPath(), &file)
-	defer clear(file.Secret)
-	if err == nil && len(file.Secret) < 32 {
-		err = errDamaged(f.secretPath())
+	data, err := regular.ReadFile(f.SecretPath(), maxFile)
+	if err != nil {
+		return f.secret.Load(), err
 	}
+	defer clear(data)
+	secret, err := ParseSecret(f.SecretPath(), data)
 	if err == nil {
-		f.secret.Store(new([32]byte(file.Secret)))
+		f.secret.Store(secret)
 	}
 	return f.secret.Load(), err
 }
 
+// ParseSecret reads the content of a state.json. Its errors call that by name.
+func ParseSecret(name string, data []byte) (*[32]byte, error) {
+	var file secretFile
+	err := decode(name, data, &file)
+	defer clear(file.Secret)
+	if err == nil && len(file.Secret) < 32 {
+		err = errDamaged(name)
+	}
+	if err != nil {
+		return nil, err
+	}
+	return new([32]byte(file.Secret)), nil
+}
+
+// ReplaceSecret is for a host that is being rebuilt.
+func (f *Folder) ReplaceSecret(secret *[32]byte) error {
+	if _, err := f.Secret(); errors.Is(err, ErrNewer) {
+		return err
+	}
+	data, err := json.MarshalIndent(secretFile{version, secret[:]}, "", "  ")
+	if err != nil {
+		return err
+	}
+	return writeOver(f.SecretPath(), append(data, '\n'))
+}
+
 // saveSecret does nothing if there is a state.json already.
 func (f *Folder) saveSecret() error {
-	if _, err := os.Lstat(f.secretPath()); !errors.Is(err, fs.ErrNotExist) {
+	if _, err := os.Lstat(f.SecretPath()); !errors.Is(err, fs.ErrNotExist) {
 		return err
 	}
 	if err := MakeReachable(filepath.Dir(f.Path)); err != nil {
@@ -100,9 +129,9 @@ func (f *Folder) saveSecret() error {
 	draft := filepath.Join(f.Path, draftPrefix+rand.Text())
 	defer os.Remove(draft)
 	if err = writeNew(draft, append(data, '\n')); err == nil {
-		err = link(draft, f.secretPath())
+		err = link(draft, f.SecretPath())
 	}
-	if _, missing := os.Lstat(f.secretPath()); err != nil && missing == nil {
+	if _, missing := os.Lstat(f.SecretPath()); err != nil && missing == nil {
 		return nil // another daemon got there first
 	}
 	return err
