@@ -247,6 +247,7 @@ linters:
           files: ["**/internal/config/*.go", "!$test"]
           allow:
             - $gostd
+            - github.com/p11accel/p11accel/internal/service$
             - github.com/p11accel/p11accel/internal/regular$
             - github.com/p11accel/p11accel/engine/cpu$
             - github.com/p11accel/p11accel/engine/op$

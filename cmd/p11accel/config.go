@@ -2,11 +2,13 @@ package main
 
 import (
 	"fmt"
+	"os"
 
 	"github.com/spf13/cobra"
 
 	"github.com/p11accel/p11accel/internal/config"
 	"github.com/p11accel/p11accel/internal/plain"
+	"github.com/p11accel/p11accel/internal/service"
 )
 
 func newConfigCommand(g *globals) *cobra.Command {
@@ -23,19 +25,31 @@ type checkResult struct {
 }
 
 func newConfigCheckCommand(g *globals) *cobra.Command {
-	var file string
+	var file, user string
 	cmd := &cobra.Command{
 		Use:   "check",
 		Short: "Report every problem in a configuration, without a daemon",
 		Long: `Report every problem in a configuration and in the keys, PIN files, modules,
 users and groups that it names. It needs no daemon and logs in to no token.
-Files are read with your rights, so run it as the daemon's user if you can.
+
+As root, it judges each file by the daemon's rights: those of the daemon that
+serves this file now, or of p11accel.service, or of the state folder's owner.
+For anyone else, it reads files with their own.
 
 It exits 1 if there is an error. Warnings alone do not make it fail.`,
-		Example: "  sudo -u p11accel p11accel config check",
+		Example: "  sudo p11accel config check",
 		Args:    argsAsInUse,
 		RunE: func(cmd *cobra.Command, _ []string) (err error) {
-			result := checkConfig(file)
+			var daemon *service.Daemon
+			if user != "" {
+				if os.Geteuid() != 0 {
+					return usageError("--user is for root: run it with sudo, or as that user without --user")
+				}
+				if daemon, err = service.ForUser(user); err != nil {
+					return usageError("--user: %w", err)
+				}
+			}
+			result := checkConfig(file, daemon)
 			if g.json {
 				err = printJSON(cmd.OutOrStdout(), result)
 			} else {
@@ -48,11 +62,12 @@ It exits 1 if there is an error. Warnings alone do not make it fail.`,
 		},
 	}
 	cmd.Flags().StringVar(&file, "config", config.DefaultFile, "the configuration `FILE`")
+	cmd.Flags().StringVar(&user, "user", "", "judge files by the rights of this `USER`, if the daemon's cannot be found")
 	return g.reports(cmd)
 }
 
-func checkConfig(file string) checkResult {
-	result := checkResult{File: file, Problems: append(config.Problems{}, config.Check(file)...)}
+func checkConfig(file string, daemon *service.Daemon) checkResult {
+	result := checkResult{File: file, Problems: append(config.Problems{}, config.CheckFor(file, daemon)...)}
 	for _, p := range result.Problems {
 		if p.Warning {
 			result.Warnings++

@@ -10,6 +10,7 @@ import (
 	"github.com/p11accel/p11accel/cmd/p11accel/internal/named"
 	"github.com/p11accel/p11accel/engine/keyfile"
 	"github.com/p11accel/p11accel/engine/op"
+	"github.com/p11accel/p11accel/internal/plain"
 	"github.com/p11accel/p11accel/ipc/control"
 )
 
@@ -89,6 +90,9 @@ the old version go on using that.`,
 			}
 			source.Key = orStdin(args[1])
 			file, err := readSource(source, kind)
+			if err == nil && file.Caution != nil {
+				fmt.Fprintln(cmd.ErrOrStderr(), "warning:", plain.Text(file.Caution.Error()))
+			}
 			defer file.Key.Wipe()
 			if rules.Certificates = file.Certificates; err != nil {
 				return err

@@ -84,26 +84,6 @@ func damagedCertificate(after int) error {
 	return invalid("certificate %d in the file is damaged: copy it again from its source", after+1)
 }
 
-// ReadCertificate returns the DER of the leaf certificate in a file.
-//
-// Deprecated: it drops the chain. Use [ReadCertificates].
-func ReadCertificate(path string) ([]byte, error) {
-	all, err := ReadCertificates(path, Options{})
-	if err != nil {
-		return nil, err
-	}
-	issuers := map[string]bool{}
-	for _, der := range all {
-		if c, _ := parseCertificate(der); foldName(c.issuer) != foldName(c.subject) {
-			issuers[foldName(c.issuer)] = true
-		}
-	}
-	return all[max(0, slices.IndexFunc(all, func(der []byte) bool {
-		c, _ := parseCertificate(der)
-		return !issuers[foldName(c.subject)]
-	}))], nil
-}
-
 // Certifies reports whether a DER certificate is for the key k.
 func Certifies(der []byte, k op.Key) bool {
 	c, ok := parseCertificate(der)

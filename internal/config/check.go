@@ -5,19 +5,36 @@ import (
 	"errors"
 	"io/fs"
 	"os"
+	"path/filepath"
 	"slices"
 	"strings"
 
 	"github.com/p11accel/p11accel/engine/cpu"
 	"github.com/p11accel/p11accel/engine/keyfile"
+	"github.com/p11accel/p11accel/internal/plain"
+	"github.com/p11accel/p11accel/internal/service"
 )
 
 // Check returns every problem that [Load] would, and also those of the files,
-// users and groups that the configuration names, as the caller sees them. It
+// users and groups that the configuration names. Root's check judges files by the
+// daemon's rights, if it can tell who that is, and anyone else's by their own. It
 // loads no module and runs no command, so it cannot spend a PIN attempt.
-func Check(path string) Problems {
+func Check(path string) Problems { return CheckFor(path, nil) }
+
+// CheckFor is [Check] for a daemon that the caller knows.
+func CheckFor(path string, daemon *service.Daemon) Problems {
 	c, r := load(path)
-	k := checker{r}
+	if daemon == nil && os.Geteuid() == 0 {
+		stateDir := c.StateDir
+		if !r.has("state_dir") && filepath.Dir(path) != filepath.Dir(DefaultFile) {
+			stateDir = "" // the usual one says nothing of a file that is kept elsewhere
+		}
+		daemon = service.Find(path, stateDir)
+	}
+	k := checker{r, daemon}
+	if err := k.reaches(path, service.Public); err != nil {
+		r.errorAt(0, "%v", err)
+	}
 	k.account("socket_group", account{"group", c.SocketGroup})
 	for i, l := range c.Listeners {
 		if s := setting("listeners").index(i).field("group"); r.has(s) {
@@ -25,7 +42,11 @@ func Check(path string) Problems {
 		}
 	}
 	if info, err := os.Stat(c.StateDir); err == nil && !info.IsDir() && r.has("state_dir") {
-		r.errorf("state_dir", "%s is not a folder", c.StateDir)
+		r.errorf("state_dir", "%s is not a folder: name one, or move that file away", c.StateDir)
+	} else if err == nil && daemon != nil && r.has("state_dir") {
+		if err := daemon.Owns(c.StateDir); err != nil {
+			r.errorf("state_dir", "%v", err)
+		}
 	}
 	if c.Remote.Listen != "" {
 		k.identity("remote", c.Remote.Files(), "client_ca")
@@ -35,8 +56,8 @@ func Check(path string) Problems {
 			k.identity(s, p.Files(), "ca")
 		} else if p.Type != TypeCPU {
 			if p.Type == TypeOpenSSL {
-				k.openSSL(s, p)
-			} else if library := k.library(s.field("module"), p.Module, "a PKCS#11 module", "C_GetFunctionList"); library != nil {
+				k.worker(p).openSSL(s, p)
+			} else if library := k.worker(p).library(s.field("module"), p.Module, "a PKCS#11 module", "C_GetFunctionList"); library != nil {
 				library.Close()
 			}
 			k.pin(s, p.PINFile)
@@ -45,19 +66,52 @@ func Check(path string) Problems {
 			k.warnf(s.field("kernel"), "this CPU has no AVX-512 IFMA, so on this host the provider would be down: use `kernel: auto`")
 		}
 	}
-	loader := Loader{Config: c, Accounts: new(Accounts)}
+	loader := Loader{Config: c, Accounts: new(Accounts), Daemon: daemon}
 	for i, key := range c.Keys {
 		if r.stopped {
 			break
 		}
 		def, faults := loader.Define(key)
 		def.Wipe()
-		k.faults(setting("keys").index(i), faults)
+		s := setting("keys").index(i)
+		k.faults(s, faults)
+		k.reach(s.field("file"), key.File)
+		k.reach(s.field("passphrase_file"), key.PassphraseFile)
+		k.reach(s.field("certificate"), key.Certificate)
 	}
 	return r.sorted()
 }
 
-type checker struct{ *report }
+type checker struct {
+	*report
+	daemon *service.Daemon // nil if files are judged by the caller's rights alone
+}
+
+// worker judges files as the process that loads a provider's module would.
+func (k checker) worker(p Provider) checker {
+	if k.daemon != nil && p.User != "" {
+		k.daemon, _ = k.daemon.Worker(p.User) // a missing user is reported apart
+	}
+	return k
+}
+
+func (k checker) reaches(path string, secrecy service.Secrecy) error {
+	if k.daemon == nil || path == "" || strings.HasPrefix(path, unitCredentials+"/") {
+		return nil
+	}
+	if info, err := os.Stat(path); err != nil || !info.Mode().IsRegular() {
+		return nil
+	}
+	return k.daemon.Reads(path, secrecy)
+}
+
+// reach reports a file that the daemon could not read.
+func (k checker) reach(s setting, path string) {
+	secret := slices.Contains([]string{".file", ".passphrase_file", ".pin_file", ".key"}, filepath.Ext(string(s)))
+	if err := k.reaches(path, service.Secrecy(secret)); err != nil {
+		k.errorf(s, "%v", err)
+	}
+}
 
 func (k checker) faults(within setting, faults []Fault) {
 	for _, f := range faults {
@@ -77,9 +131,9 @@ func (k checker) fail(s setting, err error) {
 	case strings.HasPrefix(file.Path, unitCredentials+"/") && os.Getenv("CREDENTIALS_DIRECTORY") == "":
 		k.warnf(s, "%s was not checked: systemd provides it to the running unit, from a LoadCredential line", file.Path)
 	case errors.Is(err, os.ErrPermission):
-		k.errorf(s, "%s: %v: check as root or as the daemon's user, who must be able to read it", file.Path, file.Err)
+		k.errorf(s, "%s: %v: run `sudo p11accel config check --config %s`, which judges it by the daemon's rights", file.Path, file.Err, plain.Shell(k.file))
 	default:
-		k.errorf(s, "%s: %v", file.Path, file.Err)
+		k.errorf(s, "%s: %v: correct the path, or put the file there", file.Path, file.Err)
 	}
 }
 
@@ -92,6 +146,7 @@ func (k checker) readable(s setting, path string) bool {
 	if err != nil {
 		k.fail(s, err)
 	}
+	k.reach(s, path)
 	return err == nil
 }
 
@@ -114,7 +169,7 @@ func (k checker) library(s setting, path, kind, entry string) *elf.File {
 	// A thin wrapper may leave the entry point to a library that it needs.
 	symbols, err := library.DynamicSymbols()
 	if err == nil && !slices.ContainsFunc(symbols, func(sym elf.Symbol) bool { return sym.Name == entry }) {
-		k.warnf(s, "%s has no %s of its own, and is probably not %s", path, entry, kind)
+		k.warnf(s, "%s has no %s of its own, and is probably not %s: name the library that the vendor's manual gives", path, entry, kind)
 	}
 	return library
 }
@@ -124,7 +179,7 @@ func (k checker) pin(entry setting, path string) {
 	if !k.readable(s, path) {
 		return
 	}
-	k.faults(entry, exposure("pin_file", path))
+	k.faults(entry, exposure("pin_file", path, k.daemon))
 	data, err := read(path)
 	defer clear(data)
 	if err != nil {

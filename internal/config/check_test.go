@@ -138,3 +138,46 @@ func TestHolders(t *testing.T) {
 		}
 	}
 }
+
+func TestCheckAsRootJudgesByTheDaemonsRights(t *testing.T) {
+	if os.Geteuid() != 0 {
+		t.Skip("only root can take another user's rights")
+	}
+	dir := keyFolder(t)
+	write(t, dir, "pin", "1234")
+	path := write(t, dir, "c.yaml", `state_dir: state
+providers: [{name: a, type: pkcs11, module: `+hsmtest.SoftHSM(t, "web").Module+`, token: web, pin_file: pin}]
+keys: [{name: a, file: a.key, certificate: a.crt}, {name: b, file: b.key}]`)
+	run := func(line string) {
+		if out, err := exec.Command("sh", "-ec", "cd "+dir+"; "+line).CombinedOutput(); err != nil {
+			t.Fatalf("%s: %v\n%s", line, err, out)
+		}
+	}
+	run("chmod 755 . ..; chmod 600 *; chmod 644 b.key; install -d -o 54321 state")
+	problems := Check(path)
+	for _, want := range []string{"c.yaml: the daemon's user, 54321,", "pin_file: the daemon's", "keys[0].file: the daemon's", "certificate: the daemon's", "keys[1].file: every user"} {
+		if !strings.Contains(problems.Error(), want) {
+			t.Errorf("no %q in\n%v", want, problems)
+		}
+	}
+	for _, p := range problems {
+		run(strings.Split(p.Message, "`")[1])
+	}
+	if problems = Check(path); len(problems) > 0 {
+		t.Errorf("after every advised command:\n%v", problems)
+	}
+}
+
+func TestCheckReadsCertificatesAndPINsAsTheDaemonDoes(t *testing.T) {
+	dir := keyFolder(t)
+	other, _ := os.ReadFile(dir + "/b.key")
+	certificate, _ := os.ReadFile(dir + "/a.crt")
+	write(t, dir, "mixed.pem", string(other)+string(certificate))
+	write(t, dir, "pin", "\uFEFF1234 \r\n\r\n")
+	problems := Check(write(t, dir, "c.yaml", `providers: [{name: a, type: pkcs11, module: `+hsmtest.SoftHSM(t, "web").Module+`, token: web, pin_file: pin}]
+keys: [{name: a, file: mixed.pem}]`))
+	if len(problems) != 2 || !strings.Contains(problems[0].String(), "warning: providers[0].pin_file: the PIN") ||
+		!problems[1].Warning || !strings.Contains(problems[1].Message, "is for another key") {
+		t.Error(problems)
+	}
+}

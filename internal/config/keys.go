@@ -10,6 +10,7 @@ import (
 	"github.com/p11accel/p11accel/engine/provider"
 	"github.com/p11accel/p11accel/hsm/uri"
 	"github.com/p11accel/p11accel/internal/regular"
+	"github.com/p11accel/p11accel/internal/service"
 )
 
 // A Fault is something wrong with one of a key's settings.
@@ -34,6 +35,7 @@ const (
 type Loader struct {
 	Config   *Config
 	Accounts *Accounts
+	Daemon   *service.Daemon // who will read the files, if that is not this process
 }
 
 // Location returns whichever setting says where the key is.
@@ -114,7 +116,7 @@ func (l Loader) Define(k Key) (def keyring.Definition, faults []Fault) {
 	} else if def.Certificates, err = named.For(*def.Material); err != nil {
 		sound("certificate", fmt.Errorf("%s is for another key than %s: name the key's own, or leave the setting out", k.Certificate, k.File))
 	}
-	return def, slices.Concat(faults, exposure("file", k.File), exposure("passphrase_file", k.PassphraseFile))
+	return def, slices.Concat(faults, exposure("file", k.File, l.Daemon), exposure("passphrase_file", k.PassphraseFile, l.Daemon))
 }
 
 // SetMaterial gives def a checked copy of material, which it wipes.
@@ -203,9 +205,12 @@ func openable(path string) error {
 	return err
 }
 
-func exposure(s setting, path string) []Fault {
+func exposure(s setting, path string, reader *service.Daemon) []Fault {
 	if path == "" || !keyfile.Exposed(path) {
 		return nil
 	}
-	return []Fault{{Err: fmt.Errorf("every user of this host can read %s: remove that right with chmod o-r", path), Severity: Warning, setting: s}}
+	if reader == nil {
+		reader = service.Self()
+	}
+	return []Fault{{Err: fmt.Errorf("every user of this host can read %s: run `%s`", path, reader.Conceal(path)), Severity: Warning, setting: s}}
 }

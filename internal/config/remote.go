@@ -131,7 +131,7 @@ func (k checker) identity(s setting, files mtls.Files, ca string) {
 	if !k.readable(s.field(ca), files.CA) || !certificate || !key {
 		return
 	}
-	k.faults(s, exposure("key", files.Key))
+	k.faults(s, exposure("key", files.Key, k.daemon))
 	own, err := mtls.Load(files)
 	if err == nil {
 		err = own.Valid(time.Now())

@@ -97,7 +97,7 @@ func (r *report) sorted() Problems {
 	}
 	slices.SortStableFunc(problems, func(a, b Problem) int { return a.Line - b.Line })
 	if r.errors > maxErrors {
-		problems = append(problems, Problem{File: r.file, Message: fmt.Sprintf("there are more errors than these %d: mend them, and check again", maxErrors)})
+		problems = append(problems, Problem{File: r.file, Message: fmt.Sprintf("there are more errors than these %d: make those changes, and check again", maxErrors)})
 	}
 	return problems
 }

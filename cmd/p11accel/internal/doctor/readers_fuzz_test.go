@@ -5,6 +5,8 @@ import (
 	"path/filepath"
 	"strings"
 	"testing"
+
+	"github.com/p11accel/p11accel/internal/service"
 )
 
 // FuzzReaders reads each input as a proxy's configuration, as OpenSSL's, and as a systemd unit.
@@ -13,7 +15,7 @@ func FuzzReaders(f *testing.F) {
 	f.Add("openssl_conf = init\n[init]\nproviders = list\n[ list ]\np11accel = ours\n[ours]\nactivate = 1\n")
 	f.Add("[Service]\r\nPrivateDevices = yes\nIPAddressDeny=any\n")
 	root := f.TempDir()
-	path := filepath.Join(root, unitFolders[0], unitName)
+	path := filepath.Join(root, service.UnitFolders[0], unitName)
 	if err := os.MkdirAll(filepath.Dir(path), 0o700); err != nil {
 		f.Fatal(err)
 	}
@@ -41,7 +43,7 @@ func FuzzReaders(f *testing.F) {
 		if _, listed := c.ours("providers", "module"); err != nil || listed && !strings.Contains(text, id) {
 			t.Errorf("got %+v, %v", c, err)
 		}
-		for setting, values := range readUnit(root) {
+		for setting, values := range service.ReadUnit(root) {
 			if strings.ContainsAny(setting, "=\n") || !strings.Contains(text, values[0]) {
 				t.Errorf("unit setting %q = %q", setting, values)
 			}

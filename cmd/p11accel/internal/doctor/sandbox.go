@@ -2,73 +2,22 @@ package doctor
 
 import (
 	"fmt"
-	"maps"
 	"net"
 	"net/netip"
-	"os"
 	"path/filepath"
 	"regexp"
 	"slices"
 	"strings"
 
 	"github.com/p11accel/p11accel/internal/config"
+	"github.com/p11accel/p11accel/internal/service"
 )
 
 const (
-	unitName     = "p11accel.service"
+	unitName     = service.UnitName
 	dropInSource = "/usr/share/p11accel/systemd"
 	dropInFolder = "/etc/systemd/system/" + unitName + ".d"
 )
-
-// unitFolders are in systemd's order, the strongest first.
-var unitFolders = []string{"/etc/systemd/system", "/run/systemd/system", "/usr/local/lib/systemd/system", "/usr/lib/systemd/system", "/lib/systemd/system"}
-
-// A unit is a service's settings, each with every value that it was given.
-type unit map[string][]string
-
-func (u unit) last(setting string) string {
-	if values := u[setting]; len(values) > 0 {
-		return values[len(values)-1]
-	}
-	return ""
-}
-
-func (u unit) on(setting string) bool {
-	return slices.Contains([]string{"yes", "true", "on", "1"}, strings.ToLower(u.last(setting)))
-}
-
-// readUnit merges the service with its drop-ins. It is nil if there is no service.
-func readUnit(root string) unit {
-	var service string
-	dropIns := map[string]string{}
-	for _, folder := range slices.Backward(unitFolders) {
-		path := filepath.Join(root, folder, unitName)
-		if _, err := os.Stat(path); err == nil {
-			service = path
-		}
-		paths, _ := filepath.Glob(path + ".d/*.conf") // the pattern is sound
-		for _, dropIn := range paths {
-			dropIns[filepath.Base(dropIn)] = dropIn
-		}
-	}
-	if service == "" {
-		return nil
-	}
-	u, files := unit{}, []string{service}
-	for _, name := range slices.Sorted(maps.Keys(dropIns)) {
-		files = append(files, dropIns[name])
-	}
-	for _, file := range files {
-		text, _ := os.ReadFile(file) // systemd skips what it cannot read, too
-		for line := range strings.Lines(string(text)) {
-			if setting, value, ok := strings.Cut(line, "="); ok {
-				setting = strings.TrimSpace(setting)
-				u[setting] = append(u[setting], strings.TrimSpace(value))
-			}
-		}
-	}
-	return u
-}
 
 // A need is something that the hardened service forbids without a drop-in.
 type need struct {
@@ -77,20 +26,20 @@ type need struct {
 }
 
 // grants says, for each drop-in, whether a unit has what it gives.
-var grants = map[string]func(unit) bool{
-	"devices": func(u unit) bool { return !u.on("PrivateDevices") },
-	"qat": func(u unit) bool {
-		return !u.on("PrivateDevices") && u.last("LimitMEMLOCK") != "" && u.last("SupplementaryGroups") != ""
+var grants = map[string]func(service.Unit) bool{
+	"devices": func(u service.Unit) bool { return !u.On("PrivateDevices") },
+	"qat": func(u service.Unit) bool {
+		return !u.On("PrivateDevices") && u.Last("LimitMEMLOCK") != "" && u.Last("SupplementaryGroups") != ""
 	},
-	"nitrox": func(u unit) bool { return !u.on("PrivateDevices") },
-	"afalg": func(u unit) bool {
-		return u.last("RestrictAddressFamilies") == "" || strings.Contains(strings.Join(u["RestrictAddressFamilies"], " "), "AF_ALG")
+	"nitrox": func(u service.Unit) bool { return !u.On("PrivateDevices") },
+	"afalg": func(u service.Unit) bool {
+		return u.Last("RestrictAddressFamilies") == "" || strings.Contains(strings.Join(u["RestrictAddressFamilies"], " "), "AF_ALG")
 	},
-	"counters":    func(u unit) bool { return !u.on("NoNewPrivileges") },
-	"credentials": func(u unit) bool { return u.last("LoadCredential")+u.last("LoadCredentialEncrypted") != "" },
-	"worker-user": func(u unit) bool { return strings.Contains(u.last("AmbientCapabilities"), "CAP_SETUID") },
-	"network": func(u unit) bool {
-		return u.last("IPAddressDeny") == "" || u.last("IPAddressAllow") != "" && u.last("IPAddressAllow") != "localhost"
+	"counters":    func(u service.Unit) bool { return !u.On("NoNewPrivileges") },
+	"credentials": func(u service.Unit) bool { return u.Last("LoadCredential")+u.Last("LoadCredentialEncrypted") != "" },
+	"worker-user": func(u service.Unit) bool { return strings.Contains(u.Last("AmbientCapabilities"), "CAP_SETUID") },
+	"network": func(u service.Unit) bool {
+		return u.Last("IPAddressDeny") == "" || u.Last("IPAddressAllow") != "" && u.Last("IPAddressAllow") != "localhost"
 	},
 }
 
@@ -148,7 +97,7 @@ func (e *exam) isUp(p config.Provider) bool {
 
 func (e *exam) checkSandbox() {
 	e.check = "systemd"
-	u, missing := readUnit(e.unitRoot), false
+	u, missing := service.ReadUnit(e.unitRoot), false
 	for _, n := range e.needs() {
 		fix := fmt.Sprintf("install -D -m 644 -t %s %s/%s.conf && systemctl daemon-reload && systemctl restart p11accel", dropInFolder, dropInSource, n.dropIn)
 		switch {
