@@ -53,7 +53,13 @@ func boot(t *testing.T) *host {
 	})
 	_, err = packages()
 	check(t, err)
-	return &host{booted, newAuthority(t), t}
+	h := &host{booted, newAuthority(t), t}
+	// On a fast machine, the tests restart proxies more often than systemd allows.
+	for _, unit := range []string{"nginx", "haproxy", "apache2", "stunnel4"} {
+		h.write("/run/systemd/system/"+unit+".service.d/often.conf", "[Unit]\nStartLimitIntervalSec=0\n")
+	}
+	h.sh("systemctl daemon-reload")
+	return h
 }
 
 // sh runs a script that must succeed, and returns all that it printed.

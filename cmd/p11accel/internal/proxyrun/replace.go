@@ -27,6 +27,10 @@ func (s *Service) ReplacesItself() bool {
 		matters := func(setting string) bool {
 			return slices.ContainsFunc([]string{"OPENSSL_", "P11ACCEL_", "LD_"}, func(prefix string) bool { return strings.HasPrefix(setting, prefix) })
 		}
+		// It ignores the signal while the master before it is still finishing connections.
+		if p, _ := readProcess(s.PID); isNginxMaster(p.parent) {
+			return false
+		}
 		return strings.HasPrefix(procFile(s.PID, "cmdline"), nginxMaster+"/") && (s.Unit == "" || !slices.ContainsFunc(s.Env, matters))
 	}
 	return false
@@ -66,7 +70,7 @@ func (s *Service) Replace(ctx context.Context) error {
 		}
 		select {
 		case <-ctx.Done():
-			return fmt.Errorf("%s started no new master. If an earlier one is still finishing its connections, restart nginx; otherwise see %s", s, s.log())
+			return fmt.Errorf("%s started no new master: see %s", s, s.log())
 		case <-time.After(50 * time.Millisecond):
 		}
 	}

@@ -47,6 +47,12 @@ type membership struct {
 
 func (e *entry) isEmpty() bool { return len(e.OpenSSL)+len(e.Files)+len(e.Members) == 0 }
 
+func (e *entry) removeEmptyFolders() {
+	for _, folder := range e.Folders {
+		_ = os.Remove(folder) // unless something is there
+	}
+}
+
 // anyNeeds reports whether the function holds for some proxy's entry.
 func (r *record) anyNeeds(needs func(*entry) bool) bool {
 	for _, e := range r.Proxies {

@@ -212,6 +212,7 @@ func (p *plan) carryOut(ctx context.Context, steps ...func(context.Context) erro
 	if failure := errors.Join(back.write(ctx), back.renewSockets(ctx)); failure != nil {
 		return fmt.Errorf("%w\nPutting things back failed too: %w\nOnce that is mended, run `p11accel setup %s`, with or without --undo", err, failure, p.Program)
 	}
+	p.entry.removeEmptyFolders()
 	err = errors.Join(fmt.Errorf("%w\nEverything was put back as it was", err), before.save(recordPath))
 	if p.test(ctx) != nil {
 		return fmt.Errorf("%w. The test fails without these changes too, so correct that first", err)

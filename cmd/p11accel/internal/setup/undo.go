@@ -4,7 +4,6 @@ import (
 	"context"
 	"fmt"
 	"io"
-	"os"
 	"os/user"
 	"path/filepath"
 	"slices"
@@ -39,9 +38,7 @@ func Undo(ctx context.Context, o Options) error {
 	if err := p.carryOut(ctx, p.takeUp, p.renewSockets); err != nil {
 		return err
 	}
-	for _, folder := range p.entry.Folders {
-		_ = os.Remove(folder) // unless something else is there
-	}
+	p.entry.removeEmptyFolders()
 	delete(p.record.Proxies, o.Program)
 	if err := p.record.save(recordPath); err != nil {
 		return err
