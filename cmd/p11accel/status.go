@@ -50,6 +50,9 @@ func printStatus(w io.Writer, s control.DaemonStatus) error {
 	}
 	fmt.Fprintf(w, "p11accel %s is %s: pid %d, up %s, policy %s\n", plain.Text(s.Version), health, s.PID, time.Since(s.Started).Round(time.Second), policy)
 	fmt.Fprintf(w, "listening on %s\n", plain.Text(strings.Join(s.Sockets, ", ")))
+	if s.Remote != nil {
+		fmt.Fprintf(w, "serving other hosts on %s: %s\n", plain.Text(s.Remote.Listen), count(s.Remote.Connections, "connection"))
+	}
 	fmt.Fprintf(w, "%s, %s, %s, %s\n", count(s.Connections, "connection"), count(s.NamedKeys, "named key"),
 		count(s.TransparentKeys, "transparent key"), count(s.Streams, "stream"))
 
@@ -67,7 +70,7 @@ func printStatus(w io.Writer, s control.DaemonStatus) error {
 			speeds = append(speeds, speedRow(p.Name, speed))
 		}
 	}
-	for _, table := range [][][]string{providers, verdicts, speeds} {
+	for _, table := range [][][]string{providers, serverTable(s), verdicts, speeds, clientTable(s)} {
 		if len(table) > 1 {
 			fmt.Fprintln(w)
 			if err := printTable(w, table); err != nil {

@@ -54,3 +54,26 @@ type Client struct {
 	Failures    uint64    `json:"failures"`
 	Expires     time.Time `json:"expires"` // the first of its certificates to do so
 }
+
+// Condition is the server's state and any fault, for a table.
+func (s Server) Condition() string {
+	if s.Fault == "" {
+		return s.State
+	}
+	return s.State + " (" + string(s.Fault) + ")"
+}
+
+// Verdict sums up the server's verdicts, for a table.
+func (s Server) Verdict() string {
+	word, label := "-", ""
+	for i, v := range s.Verdicts {
+		if v.Simulated {
+			label = "simulated "
+		}
+		if i > 0 && v.Verdict != word {
+			v.Verdict = "mixed"
+		}
+		word = v.Verdict
+	}
+	return label + word
+}

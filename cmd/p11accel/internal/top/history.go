@@ -24,6 +24,8 @@ type Frame struct {
 	Providers []Provider `json:"providers"`
 	Callers   []Caller   `json:"callers"`
 	Keys      []Key      `json:"keys"` // the named keys that have been tried, busiest first
+	Servers   []Server   `json:"servers,omitempty"`
+	Clients   []Client   `json:"clients,omitempty"`
 	// Fallbacks is the rate at which libraries report computing for themselves.
 	Fallbacks float64 `json:"fallbacks_per_second"`
 	// Refusals has the rate of each reason that requests failed or were refused for.
@@ -109,7 +111,7 @@ func (h *History) Add(status Look, now time.Time) Frame {
 		past := find(h.last.Providers, func(q Provider) bool { return q.Name == p.Name })
 		p.rates, p.delays = remember(past.rates, p.Rate), remember(past.delays, p.Mean)
 		p.standings = remember(past.standings, p.letter())
-		f.Providers = append(f.Providers, p)
+		f.Providers, f.Servers = append(f.Providers, p), append(f.Servers, serversSince(is, was, rate)...)
 	}
 	for _, is := range status.Callers {
 		was := find(before.Callers, func(c control.Caller) bool { return c.PID == is.PID && c.UID == is.UID && c.Client == is.Client })
@@ -119,6 +121,7 @@ func (h *History) Add(status Look, now time.Time) Frame {
 		return cmp.Or(cmp.Compare(b.Rate+b.FailureRate, a.Rate+a.FailureRate), cmp.Compare(b.Operations, a.Operations))
 	})
 	f.Keys = keysSince(status.Keys, before.Keys, rate)
+	f.Clients = clientsSince(status.Remote, before.Remote, rate)
 	h.last = f
 	return f
 }

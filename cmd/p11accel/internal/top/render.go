@@ -17,6 +17,8 @@ import (
 // narrow is the width under which the less important columns go.
 const narrow = 72
 
+const widestCell = 24
+
 // A Screen is what a frame is laid out for.
 type Screen struct {
 	Width, Height int  // a Height of zero has no end
@@ -41,9 +43,10 @@ func (s Screen) Render(f Frame) []string {
 		lines = append(lines, "fallback: libraries computed "+amount(f.Fallbacks)+" a second on the host")
 	}
 	lines = append(append(lines, ""), s.providerTable(f.Providers)...)
+	lines = append(lines, s.serverTable(f.Servers)...)
 
 	keys := s.keyTable(f)
-	callers := append([]string{""}, s.callerTable(f.Callers)...)
+	callers := slices.Concat(s.clientTable(f.Clients), []string{""}, s.callerTable(f.Callers))
 	var details []string
 	for _, p := range f.Providers {
 		details = append(append(details, ""), s.details(p)...)
@@ -114,7 +117,7 @@ func (s Screen) table(rows [][]string, few int) []string {
 		rows[0][c], right = strings.CutPrefix(rows[0][c], ">")
 		widest := 0
 		for _, row := range rows {
-			row[c] = Screen{Width: 24}.Fit(row[c])
+			row[c] = Screen{Width: widestCell}.Fit(row[c])
 			widest = max(widest, cells(row[c]))
 		}
 		for r, row := range rows {
@@ -150,6 +153,9 @@ func (s Screen) details(p Provider) []string {
 	const namedKeys = 3
 	for _, v := range p.KeyVerdicts[:min(len(p.KeyVerdicts), namedKeys)] {
 		if v.Verdict != "hardware" {
+			if v.Server != "" {
+				v.Verdict += ", says " + v.Server
+			}
 			lines = append(lines, fmt.Sprintf("    key %s, %s: %s", v.Key, v.Algorithm, v.Verdict))
 		}
 	}
