@@ -22,8 +22,10 @@ systemd sandbox, the CPU, OpenSSL and p11accel's own PKCS#11 module, and print
 the fix for each fault. The module signs one test message with a named key.
 
 Given the configuration of nginx, HAProxy, Apache, stunnel or OpenSSL, also look
-there for the mistakes that turn offload off in silence. Run it with the
-OPENSSL_CONF and other settings that the proxy starts with.
+there for the mistakes that turn offload off in silence. Each key that a proxy
+names is loaded as it would load it, and signs as its user, inside its chroot,
+against its certificate. The proxy's environment comes from systemd or from its
+running process; where neither tells, this shell's stands in.
 
 It changes nothing and tries no PIN. It exits 1 if there is a failure.`,
 		Example: "  sudo p11accel doctor /etc/nginx/nginx.conf\n  p11accel doctor --user haproxy",

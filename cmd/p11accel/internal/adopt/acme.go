@@ -2,6 +2,7 @@ package adopt
 
 import (
 	"bytes"
+	"crypto/x509"
 	"errors"
 	"fmt"
 	"os"
@@ -17,8 +18,6 @@ import (
 )
 
 // An ACME client reads its keys again and writes new ones over them, so its files stay as they are.
-
-const certbotRoot = "/etc/letsencrypt"
 
 func exists(parts ...string) bool {
 	_, err := os.Lstat(filepath.Join(parts...))
@@ -103,16 +102,49 @@ func acmeCertificate(key string) string {
 	return ""
 }
 
-// certbotSource finds the lineage that a hook copied a file from, with its certificate, as HAProxy's users do.
-func certbotSource(certificates keyfile.Certificates) (source control.Source, found bool) {
-	chains, _ := filepath.Glob(certbotRoot + "/live/*/fullchain.pem") // the pattern is sound
-	for _, path := range chains {
-		chain, err := keyfile.ReadCertificates(path, keyfile.Options{})
-		if err == nil && len(certificates) > 0 && bytes.Equal(chain[0], certificates[0]) {
-			return control.Source{Key: filepath.Dir(path) + "/privkey.pem", Certificate: path}, true
+// usualKeys are where the clients keep their present keys unless they are told otherwise.
+var usualKeys = []string{
+	"/etc/letsencrypt/live/*/privkey.pem", "/var/lib/dehydrated/certs/*/privkey.pem", "/root/.acme.sh/*/*.key",
+	"/etc/lego/certificates/*.key", "/var/lib/lego/certificates/*.key", "/root/.lego/certificates/*.key",
+}
+
+// A lineage is one certificate that an ACME client renews.
+type lineage struct {
+	source control.Source
+	leaf   *x509.Certificate
+}
+
+func findLineages() (all []lineage) {
+	for _, pattern := range usualKeys {
+		keys, _ := filepath.Glob(pattern) // the pattern is sound
+		for _, key := range keys {
+			own, _ := acmeOwner(key)
+			source := control.Source{Key: own, Certificate: acmeCertificate(own)}
+			chain, err := keyfile.ReadCertificates(source.Certificate, keyfile.Options{})
+			if own == "" || err != nil {
+				continue
+			}
+			if leaf, err := x509.ParseCertificate(chain[0]); err == nil {
+				all = append(all, lineage{source, leaf})
+			}
 		}
 	}
-	return source, false
+	return all
+}
+
+// copiedFrom finds the lineage that a file with a key and its certificate was put together from, as is usual for HAProxy.
+// The names must agree too, since one key may serve several sites.
+func (a *adoption) copiedFrom(certificates keyfile.Certificates) (control.Source, bool) {
+	if len(certificates) > 0 {
+		if leaf, err := x509.ParseCertificate(certificates[0]); err == nil {
+			for _, l := range a.lineages() {
+				if bytes.Equal(l.leaf.RawSubjectPublicKeyInfo, leaf.RawSubjectPublicKeyInfo) && slices.Equal(l.leaf.DNSNames, leaf.DNSNames) {
+					return l.source, true
+				}
+			}
+		}
+	}
+	return control.Source{}, false
 }
 
 // A move leads a reader of an ACME client's key to a reference elsewhere.
@@ -199,6 +231,9 @@ func (m *move) place(name string) (err error) {
 // noteHook warns that a renewal which the daemon does not hear of would leave a certificate without its key.
 func (a *adoption) noteHook(it *item) {
 	client := acmeClient(it.source.Key)
+	if it.ACME == "" {
+		a.note("Some files were copies of %s's, and `p11accel key renew` now keeps them up to date. Remove any hook that copies them, or it will put the private keys back.", client)
+	}
 	if client == "certbot" {
 		hooks, _ := filepath.Glob(filepath.Join(it.source.Key, "../../../renewal-hooks/deploy/*")) // a bad pattern finds none
 		for _, hook := range hooks {

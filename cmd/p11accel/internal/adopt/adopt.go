@@ -21,6 +21,7 @@ import (
 	"errors"
 	"fmt"
 	"slices"
+	"sync"
 
 	"github.com/p11accel/p11accel/cmd/p11accel/internal/named"
 	"github.com/p11accel/p11accel/engine/keyfile"
@@ -117,18 +118,19 @@ type adoption struct {
 	signer *client.Client
 	report Report
 
-	items   []*item
-	byReal  map[string]*item
-	proxies []*proxy
-	held    []control.Key // the daemon's keys when the run began
-	paths   map[string]control.Paths
-	backup  *backup
-	resumed bool // an earlier run with this backup folder was cut short
+	items    []*item
+	byReal   map[string]*item
+	proxies  []*proxy
+	held     []control.Key // the daemon's keys when the run began
+	paths    map[string]control.Paths
+	lineages func() []lineage
+	backup   *backup
+	resumed  bool // an earlier run with this backup folder was cut short
 }
 
 // Run adopts what it can. An error means that it could not go on; the report says what was done by then.
 func Run(ctx context.Context, l *link.Link, signer *client.Client, o Options) (report Report, err error) {
-	a := &adoption{Options: o, ctx: ctx, keys: named.Keys{Link: l}, signer: signer, byReal: map[string]*item{}}
+	a := &adoption{Options: o, ctx: ctx, keys: named.Keys{Link: l}, signer: signer, byReal: map[string]*item{}, lineages: sync.OnceValue(findLineages)}
 	err = a.run()
 	if a.backup != nil {
 		a.backup.close()

@@ -77,7 +77,6 @@ func (a *adoption) prepare(p *proxy) (err error) {
 	if err != nil {
 		why = " (" + err.Error() + ")"
 	}
-	// HAProxy and stunnel start afresh when they are reloaded. The others keep the OpenSSL that they have.
 	loaded, known := rehearse.RunningProvider(p.service)
 	switch p.ready = outcome.Provider; {
 	case !p.ready && p.inService():
@@ -85,8 +84,8 @@ func (a *adoption) prepare(p *proxy) (err error) {
 	case !p.ready:
 		a.note("Started from this shell, %s could not read references%s, and would not start with %s. "+
 			"Run `p11accel setup %[1]s` first, or start it with an OPENSSL_CONF that loads the provider.", program, why, p.config.Path)
-	case known && loaded == "" && program.KeepsGroups():
-		return fmt.Errorf("%s was started without the provider: run `p11accel setup %s` or restart it, and then run this again", p.service, program)
+	case known && loaded == "" && p.keepsMaster():
+		return fmt.Errorf("%s was started without the provider: restart it, and then run this again", p.service)
 	}
 	return nil
 }
@@ -186,18 +185,37 @@ func (a *adoption) reload() error {
 		case a.NoReload:
 			a.note("%s holds its private keys until you reload it.", p.service)
 		default:
-			if err := p.service.Reload(a.ctx); errors.Is(err, proxyrun.ErrByHand) {
-				a.note("%v. Until then it holds its private keys.", err)
-			} else if err != nil {
-				a.problem("%v", err)
-				finished = false
-			} else {
-				a.report.Reloaded = append(a.report.Reloaded, p.service.String())
-			}
+			finished = a.renew(p) && finished
 		}
 	}
 	if !finished || !exists(a.backup.path, unfinishedMark) {
 		return nil
 	}
 	return os.Remove(filepath.Join(a.backup.path, unfinishedMark))
+}
+
+// keepsMaster reports whether all that we can do is reload, which leaves the master with its libraries and its memory.
+// Whatever else supervises nginx or Apache would lose a new master.
+func (p *proxy) keepsMaster() bool {
+	return p.service.Unit == "" && (p.config.Program == proxyconf.Nginx || p.config.Program == proxyconf.Apache)
+}
+
+// renew gives a proxy new processes, since freed memory may still hold a key. It reports whether nothing went wrong.
+func (a *adoption) renew(p *proxy) bool {
+	renew := p.service.Replace
+	if p.keepsMaster() {
+		renew = p.service.Reload
+	}
+	switch err := renew(a.ctx); {
+	case errors.Is(err, proxyrun.ErrByHand):
+		a.note("%v. Until then it holds its private keys.", err)
+	case err != nil:
+		a.problem("%v", err)
+		return false
+	default:
+		if a.report.Reloaded = append(a.report.Reloaded, p.service.String()); p.keepsMaster() {
+			a.note("Restart %s when you can: a reload may leave traces of the keys in its memory.", p.config.Program)
+		}
+	}
+	return true
 }

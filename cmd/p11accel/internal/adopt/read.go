@@ -84,7 +84,7 @@ func (a *adoption) parse(it *item) error {
 	if own, client := acmeOwner(it.Path); client != "" {
 		return a.readACME(it, own, client)
 	}
-	if source, copied := certbotSource(file.Certificates); copied {
+	if source, copied := a.copiedFrom(file.Certificates); copied {
 		it.source, it.renewed = source, true
 	}
 	return a.checkReplaceable(it)

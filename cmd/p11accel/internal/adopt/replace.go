@@ -129,10 +129,17 @@ func create(path, name string, text []byte) (undo, error) {
 		}
 		return rewrite(path, bytes.Clone(old), text)
 	}
-	if err := makeFolder(filepath.Dir(path), 0o755); err != nil {
+	folder := filepath.Dir(path)
+	made := !exists(folder)
+	if err := makeFolder(folder, 0o755); err != nil {
 		return nil, err
 	}
-	return func() error { return os.Remove(path) }, whole.Write(path, text, whole.Mine(0o644))
+	return func() error {
+		if err := os.Remove(path); err != nil || !made {
+			return err
+		}
+		return os.Remove(folder)
+	}, whole.Write(path, text, whole.Mine(0o644))
 }
 
 // replaceLink puts a reference where a link is, and leaves what the link leads to.

@@ -49,19 +49,22 @@ type exam struct {
 	findings []Finding
 	check    string // what the next findings are about
 
-	socket     string
-	link       *link.Link
-	status     *control.DaemonStatus
-	keys       []op.KeyInfo
-	cfg        *config.Config
-	openssl    openssl
-	unitRoot   string          // put before systemd's paths
-	inSoftware map[string]bool // providers known to need no device
+	socket        string
+	namedSocket   string // as the operator gave it
+	link          *link.Link
+	status        *control.DaemonStatus
+	keys          []op.KeyInfo
+	cfg           *config.Config
+	openssl       openssl
+	usualOpenSSL  openssl         // without the environment
+	unitRoot      string          // put before systemd's paths
+	inSoftware    map[string]bool // providers known to need no device
+	misconfigured map[string]bool // keys whose entries have a failure
 }
 
 // Examine runs every check.
 func Examine(ctx context.Context, o Options) []Finding {
-	e := &exam{ctx: ctx, inSoftware: map[string]bool{}}
+	e := &exam{ctx: ctx, namedSocket: o.Socket, inSoftware: map[string]bool{}, misconfigured: map[string]bool{}}
 	e.checkDaemon(o)
 	if e.link != nil {
 		defer e.link.Close()

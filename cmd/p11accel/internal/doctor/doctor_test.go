@@ -47,7 +47,7 @@ func (e *exam) faults() (text string) {
 // examine checks an example after replacing some text in it.
 func examine(t *testing.T, snippet, old, with string) string {
 	dir := t.TempDir()
-	e := &exam{socket: "/s", openssl: openssl{engines: dir + "/engines-3", modules: dir + "/ossl-modules"}}
+	e := &exam{ctx: t.Context(), socket: "/s", openssl: openssl{engines: dir + "/engines-3", modules: dir + "/ossl-modules"}}
 	write(t, e.openssl.engines+"/"+libraryFile, "")
 	write(t, e.openssl.modules+"/"+libraryFile, "")
 	write(t, dir+"/conf.d/late.conf", "ssl_engine\n  p11accel; # included")
@@ -141,7 +141,8 @@ func TestEachOfTheDaemonsWarningsIsGivenOnce(t *testing.T) {
 	}}
 	e.checkProviders()
 	e.checkDaemonWarnings()
-	if got, want := e.faults(), "warning providers: card: it is slow => \nwarning daemon: a key was left behind => \n"; got != want {
+	if got, want := e.faults(), "warning providers: card: it is slow => run `p11accel engine -v card`, which shows what it offers and why\n"+
+		"warning daemon: a key was left behind => run `journalctl -u p11accel` for the daemon's account of it\n"; got != want {
 		t.Errorf("got %q, want %q", got, want)
 	}
 }

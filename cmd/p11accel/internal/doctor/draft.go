@@ -218,8 +218,7 @@ func findModules() (modules []string) {
 	for _, folder := range p11KitFolders {
 		files, _ := filepath.Glob(folder + "/*.module") // the pattern is sound
 		for _, file := range files {
-			lines, _ := readLines(file, func(directive) []string { return nil }) // an unreadable one names nothing
-			if module := lines.value("module:"); filepath.IsAbs(module) {
+			if module := registeredModule(file); filepath.IsAbs(module) {
 				patterns = append(patterns, module)
 			} else if module != "" {
 				patterns = append(patterns, "/usr/lib/*/pkcs11/"+module, "/usr/lib64/pkcs11/"+module)

@@ -3,6 +3,7 @@ package doctor
 import (
 	"context"
 	"os"
+	"regexp"
 	"slices"
 	"time"
 
@@ -16,6 +17,17 @@ const ListCommand = "list-tokens"
 
 // p11KitFolders hold the files that register modules.
 var p11KitFolders = []string{"/etc/pkcs11/modules", "/usr/share/p11-kit/modules"}
+
+var moduleLine = regexp.MustCompile(`(?m)^[ \t]*module:[ \t]*(\S+)`)
+
+// registeredModule returns the library that one of those files names, or "".
+func registeredModule(path string) string {
+	text, _ := os.ReadFile(path) // an unreadable one names nothing
+	if match := moduleLine.FindSubmatch(text); match != nil {
+		return string(match[1])
+	}
+	return ""
+}
 
 type moduleSettings struct {
 	Module, InitString string

@@ -8,12 +8,16 @@ import (
 	"path/filepath"
 	"regexp"
 	"strings"
+
+	"github.com/p11accel/p11accel/cmd/p11accel/internal/osslconf"
 )
 
 const (
 	id          = "p11accel" // of the ENGINE and the provider
 	libraryFile = id + ".so"
 	query       = "?p11accel.offload=yes"
+
+	reinstallFix = "run `apt install --reinstall p11accel`, or `make clean install` on this host"
 )
 
 // openssl is where the host's OpenSSL looks for things.
@@ -38,13 +42,14 @@ func (e *exam) checkOpenSSL() {
 		}
 		return ""
 	}
+	e.usualOpenSSL = openssl{filepath.Join(folder("OPENSSLDIR"), "openssl.cnf"), folder("ENGINESDIR"), folder("MODULESDIR")}
 	e.openssl = openssl{
-		conf:    cmp.Or(os.Getenv("OPENSSL_CONF"), filepath.Join(folder("OPENSSLDIR"), "openssl.cnf")),
-		engines: cmp.Or(os.Getenv("OPENSSL_ENGINES"), folder("ENGINESDIR")),
-		modules: cmp.Or(os.Getenv("OPENSSL_MODULES"), folder("MODULESDIR")),
+		conf:    cmp.Or(os.Getenv("OPENSSL_CONF"), e.usualOpenSSL.conf),
+		engines: cmp.Or(os.Getenv("OPENSSL_ENGINES"), e.usualOpenSSL.engines),
+		modules: cmp.Or(os.Getenv("OPENSSL_MODULES"), e.usualOpenSSL.modules),
 	}
 	if err != nil {
-		e.report(Warning, "install the openssl command", "cannot check the libraries: %v", err)
+		e.report(Warning, "run `apt install openssl`", "cannot check the libraries: %v", err)
 		return
 	}
 	release, _, _ := strings.Cut(version, "\n")
@@ -53,8 +58,8 @@ func (e *exam) checkOpenSSL() {
 		e.checkLibrary("ENGINE", e.openssl.engines, "OPENSSL_ENGINES", "[ available ]", "engine", "-tt", id)
 	}
 	e.checkLibrary("provider", e.openssl.modules, "OPENSSL_MODULES", "status: active", "list", "-providers", "-provider", id)
-	if conf, err := readCnf(e.openssl.conf); err == nil && conf.mentionsUs() {
-		e.checkCnf(conf)
+	if conf, err := osslconf.Read(e.openssl.conf); err == nil {
+		e.checkCnf(e.openssl, e.openssl.conf, conf)
 	}
 }
 
@@ -69,7 +74,7 @@ func (e *exam) checkLibrary(kind, folder, variable, success string, args ...stri
 		return
 	}
 	if out, _ := e.run(args...); !strings.Contains(out, success) { // the output says more than the exit code
-		e.report(Failure, "reinstall it, for this version of OpenSSL", "the %s at %s does not load: %s", kind, path, strings.Join(strings.Fields(out), " "))
+		e.report(Failure, reinstallFix, "the %s at %s does not load: %s", kind, path, strings.Join(strings.Fields(out), " "))
 		return
 	}
 	e.report(OK, "", "the %s at %s loads, and reaches the daemon", kind, path)

@@ -56,7 +56,7 @@ func (e *exam) checkOpenSSLModule(p config.Provider) {
 		if e.status != nil && slices.ContainsFunc(e.status.Problems, func(problem string) bool { return strings.Contains(problem, err.Error()) }) {
 			return // the daemon has said the same
 		}
-		e.report(Failure, "check `engine` or `provider`, and any `options` and `env` that it needs", "%s: %v", p.Name, err)
+		e.report(Failure, "set `engine` or `provider` in "+e.configFile()+" to the library's id or path, with the `options` and `env` that it needs", "%s: %v", p.Name, err)
 		return
 	}
 	switch e.inSoftware[p.Name] = found.Software; {

@@ -39,7 +39,7 @@ func (e *exam) checkOwnModule() {
 		e.report(Note, "if a PKCS#11 program is to use the daemon, install the package or run `make install`", "the PKCS#11 module is not installed")
 		return
 	case err != nil:
-		e.report(Warning, "reinstall it, or correct p11-kit's "+id+".module", "p11-kit looks for the PKCS#11 module at %s, which is missing", path)
+		e.report(Warning, reinstallFix+"; or correct `module:` in p11-kit's "+id+".module", "p11-kit looks for the PKCS#11 module at %s, which is missing", path)
 		return
 	case e.status == nil:
 		e.report(OK, "", "the PKCS#11 module is at %s", path)
@@ -50,7 +50,7 @@ func (e *exam) checkOwnModule() {
 		return err
 	}
 	if err := try(moduleTrial{Module: path}); err != nil {
-		e.report(Failure, "reinstall it, and mend any fault of the socket above", "crypto11 cannot use the PKCS#11 module at %s: %v", path, err)
+		e.report(Failure, reinstallFix, "crypto11 cannot use the PKCS#11 module at %s: %v", path, err)
 		return
 	}
 	i := slices.IndexFunc(e.keys, func(k op.KeyInfo) bool {
@@ -68,9 +68,9 @@ func (e *exam) checkOwnModule() {
 // signingFix suspects the daemon first, since PKCS#11 passes on no reason for a refusal.
 func (e *exam) signingFix(key string) string {
 	if e.status.RequireHardware {
-		return "require_hardware may refuse the key: run `p11accel verify --key " + key + "`"
+		return "require_hardware may refuse the key: run `p11accel verify --key " + shellWord(key) + "`"
 	}
-	return "see `p11accel key list` and the daemon's log, and reinstall the module if they show no fault"
+	return "run `p11accel key show " + shellWord(key) + "` and `p11accel engine -t`, which name the key's or the provider's fault"
 }
 
 // findOwnModule prefers the module that was installed with this binary, and then the one that p11-kit names.
@@ -83,8 +83,7 @@ func findOwnModule() string {
 		}
 	}
 	for _, folder := range p11KitFolders {
-		lines, _ := readLines(filepath.Join(folder, id+".module"), func(directive) []string { return nil }) // an unreadable one names nothing
-		if module := lines.value("module:"); filepath.IsAbs(module) {
+		if module := registeredModule(filepath.Join(folder, id+".module")); filepath.IsAbs(module) {
 			return module
 		}
 	}

@@ -36,11 +36,11 @@ func (e *exam) checkProviders() {
 				e.report(OK, "", "%s is up: %s", p.Name, p.Description)
 			}
 			for _, warning := range p.Warnings {
-				e.report(Warning, "", "%s: %s", p.Name, warning)
+				e.report(Warning, e.remedy("provider "+p.Name+": "+warning), "%s: %s", p.Name, warning)
 			}
 		}
 		for _, problem := range e.status.Problems {
-			e.report(Failure, "mend that; only a change to the configuration needs `systemctl reload p11accel`", "%s", problem)
+			e.relay(Failure, problem)
 		}
 	}
 	for _, p := range e.moduleProviders() {
@@ -57,13 +57,13 @@ func (e *exam) checkProviders() {
 func (e *exam) checkToken(p config.Provider) {
 	tokens, err := listTokens(e.ctx, moduleSettings{Module: p.Module, InitString: p.InitString}, p.Env)
 	if err != nil {
-		e.report(Failure, "check `module`, and any `env` and `init_string` that it needs", "%s: %v", p.Name, err)
+		e.report(Failure, "set `module` in "+e.configFile()+" to the vendor's library, with any `env` and `init_string` that it needs", "%s: %v", p.Name, err)
 		return
 	}
 	selector, _ := uri.ParseToken(p.Token) // the configuration loaded, so it parses
 	matches := slices.DeleteFunc(slices.Clone(tokens), func(t token.Listing) bool { return !selector.MayBeOn(t.URI) })
 	if len(matches) != 1 {
-		fix := "initialise a token, and check that this user may see it"
+		fix := "initialise a token with the vendor's tool, or with `pkcs11-tool --module " + shellWord(p.Module) + " --init-token --label LABEL`; if there is one, run doctor as root"
 		if len(tokens) > 0 {
 			fix = "set `token` to one of:"
 		}
@@ -79,13 +79,13 @@ func (e *exam) checkToken(p config.Provider) {
 	case t.Locked:
 		e.report(Failure, "unlock it with the vendor's tool, then run "+retry, "%s: the token's PIN is locked", p.Name)
 	case t.FinalTry:
-		e.report(Failure, "be sure of the PIN in pin_file, then run "+retry, "%s: one more wrong PIN locks the token, so the daemon will not try unasked", p.Name)
+		e.report(Failure, "write the right PIN in its `pin_file`, then run "+retry, "%s: one more wrong PIN locks the token, so the daemon will not try unasked", p.Name)
 	case t.NeedsPIN && t.PINUnset:
 		e.report(Warning, "set it (on Solaris, with `pktool setpin`), and name it in `pin_file`", "%s: the token's PIN must be set or changed before its private keys can be used", p.Name)
 	case t.NeedsPIN && !t.Keypad && p.PINFile == "":
 		e.report(Failure, "put the PIN in a file of mode 0600, and name it in `pin_file`", "%s: the token needs a PIN", p.Name)
 	case t.Failures:
-		e.report(Warning, "check the PIN in "+p.PINFile, "%s: the token has had a wrong PIN since the last right one", p.Name)
+		e.report(Warning, "write the right PIN in "+p.PINFile+", then run "+retry, "%s: the token has had a wrong PIN since the last right one", p.Name)
 	default:
 		e.report(OK, "", "%s: the module shows %s, with no wrong PIN on record", p.Name, t.Description)
 	}
@@ -95,7 +95,7 @@ func (e *exam) checkCounters() {
 	e.check = "counters"
 	ctx, cancel := context.WithTimeout(e.ctx, patience)
 	defer cancel()
-	const fix = "check the provider's `profile` and `counters`; until then its verdict is unknown"
+	const fix = "set the provider's `profile`, and `counters.path` to a file that the daemon may read, until `p11accel kstat` shows them; meanwhile its verdict is unknown"
 	counted := false
 	for _, p := range e.moduleProviders() {
 		if counted = counted || len(p.Counters) > 0; len(p.Counters) == 0 && !e.inSoftware[p.Name] {
@@ -134,6 +134,6 @@ func (e *exam) checkCPU() {
 		e.report(Note, "", "it has no AVX-512 IFMA, which is the fastest way to do RSA; `p11accel engine -v` shows what the cpu provider uses")
 	}
 	if !features.X86.HasAES && !features.ARM64.HasAES {
-		e.report(Warning, "expose the CPU's AES instructions to this machine", "it has no AES instructions, so the cpu provider's AES is slow and not constant-time")
+		e.report(Warning, "in a virtual machine, pass the host's CPU through, as with QEMU's `-cpu host`; otherwise leave `ciphers` out of P11ACCEL_OFFLOAD", "it has no AES instructions, so the cpu provider's AES is slow and not constant-time")
 	}
 }

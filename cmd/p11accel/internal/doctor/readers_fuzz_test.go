@@ -6,12 +6,12 @@ import (
 	"strings"
 	"testing"
 
+	"github.com/p11accel/p11accel/cmd/p11accel/internal/osslconf"
 	"github.com/p11accel/p11accel/internal/service"
 )
 
-// FuzzReaders reads each input as a proxy's configuration, as OpenSSL's, and as a systemd unit.
+// FuzzReaders reads each input as OpenSSL's configuration, and as a systemd unit.
 func FuzzReaders(f *testing.F) {
-	f.Add("\uFEFFssl_engine p11accel; # on\nhttp {\n  include more;\n  ssl_certificate_key\n \"a;#b\";\n}\n")
 	f.Add("openssl_conf = init\n[init]\nproviders = list\n[ list ]\np11accel = ours\n[ours]\nactivate = 1\n")
 	f.Add("[Service]\r\nPrivateDevices = yes\nIPAddressDeny=any\n")
 	root := f.TempDir()
@@ -25,23 +25,8 @@ func FuzzReaders(f *testing.F) {
 		if err := os.WriteFile(path, []byte(text), 0o600); err != nil {
 			t.Fatal(err)
 		}
-		lines, err := readLines(path, func(directive) []string { return nil })
-		if err != nil || len(lines) > strings.Count(text, "\n")+1 {
-			t.Fatalf("got %d lines, %v", len(lines), err)
-		}
-		for _, d := range lines {
-			if d.text == "" || d.text[0] == '#' || !strings.Contains(text, d.text) {
-				t.Errorf("line %+v", d)
-			}
-		}
-		for _, d := range nginxStatements(lines) {
-			if !strings.HasPrefix(d.where, path+":") {
-				t.Errorf("statement %+v has no place", d)
-			}
-		}
-		c, err := readCnf(path)
-		if _, listed := c.ours("providers", "module"); err != nil || listed && !strings.Contains(text, id) {
-			t.Errorf("got %+v, %v", c, err)
+		if c := osslconf.Parse(text); c.Provider() != "" && !mentionsUs(c) {
+			t.Errorf("got %+v", c)
 		}
 		for setting, values := range service.ReadUnit(root) {
 			if strings.ContainsAny(setting, "=\n") || !strings.Contains(text, values[0]) {

@@ -31,7 +31,9 @@ func (s *Service) ReplacesItself() bool {
 		if p, _ := readProcess(s.PID); isNginxMaster(p.parent) {
 			return false
 		}
-		return strings.HasPrefix(procFile(s.PID, "cmdline"), nginxMaster+"/") && (s.Unit == "" || !slices.ContainsFunc(s.Env, matters))
+		title := procFile(s.PID, "cmdline")
+		// In the foreground, the old master is the very process that its supervisor waits for.
+		return strings.HasPrefix(title, nginxMaster+"/") && !strings.Contains(title, "daemon off") && (s.Unit == "" || !slices.ContainsFunc(s.Env, matters))
 	}
 	return false
 }

@@ -22,7 +22,7 @@ func explainNote(socket string, note startnote.Note) *SilenceError {
 	e := &SilenceError{ConfigFile: note.ConfigFile, Fix: "try again shortly, or " + seeLog}
 	if !note.Starting {
 		e.Cause = fmt.Sprintf("the daemon for %s will not start: %s", socket, note.Failure)
-		e.Fix = "mend that, then run `systemctl restart p11accel`"
+		e.Fix = "run `p11accel config check`, change the lines that it names, then run `systemctl restart p11accel`"
 		return e
 	}
 	e.Cause = fmt.Sprintf("the daemon for %s is starting (pid %d, %s so far)", socket, note.PID, time.Since(note.Began).Round(time.Second))
@@ -33,7 +33,7 @@ func explainNote(socket string, note startnote.Note) *SilenceError {
 }
 
 func explainHolder(socket string, pid int) *SilenceError {
-	return &SilenceError{Cause: fmt.Sprintf("the daemon at %s (pid %d) has not answered: it is starting, or busy", socket, pid), Fix: "see its log"}
+	return &SilenceError{Cause: fmt.Sprintf("the daemon at %s (pid %d) has not answered: it is starting, or busy", socket, pid), Fix: "try again shortly, or " + seeLog}
 }
 
 // explainNothing is for a daemon that never ran far enough to leave a note, or could not write one.
