@@ -54,7 +54,9 @@ func TestAProxyThatCouldNotUseAReferenceKeepsItsKey(t *testing.T) {
 	if os.Geteuid() != 0 {
 		t.Skip("a chroot needs root")
 	}
-	refused(s.start("haproxy-provider-chroot.cfg", id.Identity, func(o *proxytest.Options) { o.Jail = t.TempDir() }), "could not sign with a reference, as user nobody")
+	refused(s.start("haproxy-provider-chroot.cfg", id.Identity, func(o *proxytest.Options) {
+		o.Jail, o.Env = t.TempDir(), []string{"P11ACCEL_TIMEOUT=3s"}
+	}), "could not sign with a reference, as user nobody")
 }
 
 func TestFilesArePutBackIfTheProxysOwnTestThenFails(t *testing.T) {
@@ -131,7 +133,7 @@ func TestAProxyIsPointedAwayFromCertbotAndRenewed(t *testing.T) {
 			s.mentions(s.daemon.Run("doctor", p.ConfigFile).Stdout, "is for another key than", "p11accel key renew "+filepath.Dir(id.KeyFile))
 		}
 		s.daemon.MustRun(t, "key", "renew", filepath.Dir(id.KeyFile))
-		s.check(s.daemon.Await(t.Context(), func() bool { return p.Reload(t.Context()) == nil }))
+		s.check(p.Reload(t.Context()))
 		s.serves(proxytest.Client{Addr: p.Addr, Trust: []*x509.Certificate{next.Certificate}}, name)
 		s.check(p.Stop())
 	}

@@ -6,7 +6,9 @@ import (
 	"errors"
 	"fmt"
 	"os/exec"
+	"regexp"
 	"slices"
+	"strconv"
 	"strings"
 	"syscall"
 	"time"
@@ -86,6 +88,7 @@ func (s *Service) Reload(ctx context.Context) error {
 	case s.Program == proxyconf.Stunnel:
 		return s.Restart(ctx)
 	}
+	s.awaitHandler(ctx)
 	old := s.Workers()
 	var err error
 	if u, _ := readUnit(ctx, s.Unit); u.reloads {
@@ -112,7 +115,26 @@ func (s *Service) Reload(ctx context.Context) error {
 		case <-time.After(50 * time.Millisecond):
 		}
 	}
+	s.awaitHandler(ctx)
 	return nil
+}
+
+var caughtSignals = regexp.MustCompile(`(?m)^SigCgt:\s+([0-9a-f]+)`)
+
+// awaitHandler waits out the moment after each start and reload in which HAProxy's master ignores the signal to reload.
+func (s *Service) awaitHandler(ctx context.Context) {
+	ctx, cancel := context.WithTimeout(ctx, 10*time.Second)
+	defer cancel()
+	for s.Program == proxyconf.HAProxy && ctx.Err() == nil {
+		match := caughtSignals.FindStringSubmatch(procFile(s.PID, "status"))
+		if match == nil {
+			return
+		}
+		if caught, _ := strconv.ParseUint(match[1], 16, 64); caught&(1<<(syscall.SIGUSR2-1)) != 0 || !s.masterWorker() {
+			return
+		}
+		time.Sleep(20 * time.Millisecond)
+	}
 }
 
 func (s *Service) log() string {

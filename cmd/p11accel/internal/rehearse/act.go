@@ -16,11 +16,14 @@ import (
 	"slices"
 	"strings"
 	"syscall"
+	"time"
 
 	"github.com/p11accel/p11accel/cmd/p11accel/internal/apart"
 	"github.com/p11accel/p11accel/internal/regular"
 	"github.com/p11accel/p11accel/internal/spawn"
 )
+
+const longWait = 10 * time.Second
 
 // Act reads a script from standard input, and answers how it went. The process ends
 // soon after, so nothing that it gets from C is freed.
@@ -41,9 +44,17 @@ func Act() error {
 		if err := s.Stage.enter(); err != nil {
 			return outcome, err
 		}
+		var stuck Result
 		for i, p := range pairs {
-			if outcome.Results[i].Failed == "" && !C.p11accel_rehearse_sign(p.key, p.certificate) {
-				outcome.Results[i] = Result{Sign, reasons()}
+			switch began := time.Now(); {
+			case outcome.Results[i].Failed != "":
+			case stuck.Failed != "":
+				outcome.Results[i] = stuck
+			case !bool(C.p11accel_rehearse_sign(p.key, p.certificate)):
+				// A library that has waited in vain for the daemon would wait as long for each key.
+				if outcome.Results[i] = (Result{Sign, reasons()}); time.Since(began) > longWait {
+					stuck = Result{Sign, "it was not tried, since an earlier key waited in vain: " + outcome.Results[i].Reason}
+				}
 			}
 		}
 		return outcome, nil
