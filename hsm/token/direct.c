@@ -36,6 +36,11 @@ union ck_parameter {
 		unsigned char *aad;
 		ck_ulong aad_len, tag_bits;
 	} gcm_short;
+	struct ck_context {
+		ck_ulong hedge;
+		unsigned char *context;
+		ck_ulong context_len;
+	} context;
 };
 
 struct ck_attribute {
@@ -99,6 +104,9 @@ static struct ck_mechanism describe(const struct p11a_hsm_call *c, union ck_para
 	case P11A_HSM_GCM_SHORT:
 		p->gcm_short = (struct ck_gcm_short){param, c->param_len, extra, c->extra_len, c->tag_bits};
 		return (struct ck_mechanism){c->mechanism, p, sizeof p->gcm_short};
+	case P11A_HSM_CONTEXT:
+		p->context = (struct ck_context){c->hedge, extra, c->extra_len};
+		return (struct ck_mechanism){c->mechanism, p, sizeof p->context};
 	default:
 		return (struct ck_mechanism){c->mechanism, param, c->param_len};
 	}

@@ -73,6 +73,7 @@ const (
 	layoutOAEP     layout = C.P11A_HSM_OAEP
 	layoutGCM      layout = C.P11A_HSM_GCM
 	layoutGCMShort layout = C.P11A_HSM_GCM_SHORT
+	layoutContext  layout = C.P11A_HSM_CONTEXT
 )
 
 // A call is a one-shot operation.
@@ -81,6 +82,7 @@ type call struct {
 	mechanism          uint
 	layout             layout
 	hash, mgf, tagBits uint
+	hedge              uint
 	param, extra       []byte // the module may overwrite param
 	key                pkcs11.ObjectHandle
 	login              bool
@@ -99,7 +101,7 @@ func (s *session) operate(c *call, out []byte) ([]byte, error) {
 	args := C.struct_p11a_hsm_call{
 		verb: uint32(c.verb), layout: uint32(c.layout), login: C.bool(c.login),
 		session: C.ulong(s.handle), key: C.ulong(c.key), mechanism: C.ulong(c.mechanism),
-		hash: C.ulong(c.hash), mgf: C.ulong(c.mgf), tag_bits: C.ulong(c.tagBits),
+		hash: C.ulong(c.hash), mgf: C.ulong(c.mgf), tag_bits: C.ulong(c.tagBits), hedge: C.ulong(c.hedge),
 		param_len: C.ulong(len(c.param)), extra_len: C.ulong(len(c.extra)), pin_len: C.ulong(len(c.pin)),
 		in_len: C.ulong(len(c.input)), out_len: C.ulong(len(target)),
 	}

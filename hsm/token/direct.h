@@ -20,6 +20,7 @@ enum p11a_hsm_layout {
 	P11A_HSM_OAEP,      /* hash, mgf, and extra as the label */
 	P11A_HSM_GCM,       /* param as the IV, extra as additional data, tag_bits */
 	P11A_HSM_GCM_SHORT, /* the same without ulIvBits, as the 2.40 text had it */
+	P11A_HSM_CONTEXT,   /* hedge, and extra as a signature's context */
 };
 
 enum p11a_hsm_step { P11A_HSM_INIT, P11A_HSM_LOGIN, P11A_HSM_RUN };
@@ -27,7 +28,7 @@ enum p11a_hsm_step { P11A_HSM_INIT, P11A_HSM_LOGIN, P11A_HSM_RUN };
 struct p11a_hsm_call {
 	enum p11a_hsm_verb verb;
 	enum p11a_hsm_layout layout;
-	unsigned long session, key, mechanism, hash, mgf, tag_bits;
+	unsigned long session, key, mechanism, hash, mgf, tag_bits, hedge;
 	unsigned long param_len, extra_len, pin_len, in_len;
 	unsigned long out_len; /* the room, or the signature's length; then the result's */
 	bool login;            /* give the PIN again after starting */

@@ -97,6 +97,7 @@ func (t *Token) loadStored(s *session, k *key, l *listing, found entry) error {
 		return err
 	}
 	k.maySign, k.mayDecrypt = r.flag(pkcs11.CKA_SIGN, true), r.flag(pkcs11.CKA_DECRYPT, true)
+	k.mayDerive = kind.Curve() != nil && r.flag(pkcs11.CKA_DERIVE, true)
 	k.allowed = r.numbers(pkcs11.CKA_ALLOWED_MECHANISMS)
 	if kind.Secret() {
 		k.mayEncrypt = r.flag(pkcs11.CKA_ENCRYPT, true)
@@ -128,7 +129,7 @@ func (r *reader) keyType() (op.KeyType, error) {
 		return op.KeyHMAC, nil
 	}
 	for t, row := range keyForms {
-		if row.kind == kind && (row.curve == "" || row.curve == string(r.bytes(pkcs11.CKA_EC_PARAMS))) {
+		if row.kind == kind && r.hasParameters(row) {
 			return t, nil
 		}
 	}
@@ -138,7 +139,19 @@ func (r *reader) keyType() (op.KeyType, error) {
 	if kind == pkcs11.CKK_EC {
 		return 0, op.ErrUnsupported.Errorf("the key's curve is not P-256, P-384 or P-521")
 	}
-	return 0, op.ErrUnsupported.Errorf("keys of PKCS#11 type 0x%X are not supported: use RSA, ECDSA or AES", kind)
+	if kind == ckkEdwards {
+		return 0, op.ErrUnsupported.Errorf("the key's Edwards curve is not Ed25519")
+	}
+	return 0, op.ErrUnsupported.Errorf("keys of PKCS#11 type 0x%X are not supported: use RSA, ECDSA, Ed25519, ML-DSA or AES", kind)
+}
+
+// hasParameters tells apart the forms that share a CKK_ value.
+func (r *reader) hasParameters(form keyForm) bool {
+	if form.curve == "" {
+		return form.parameterSet == 0 || r.number(ckaParameterSet) == form.parameterSet
+	}
+	curve := string(r.bytes(pkcs11.CKA_EC_PARAMS))
+	return curve == form.curve || curve == form.curveName && curve != ""
 }
 
 // secretBits returns a secret key's size, or zero if the token does not tell it.
@@ -172,6 +185,7 @@ func (r *reader) publicHalves(kind op.KeyType, l *listing, private entry) (publi
 		}
 	}
 	add := func(public op.Key, ok bool) {
+		public = public.Unrestricted() // a rule is the daemon's to keep
 		if ok && public.Type == kind && !slices.ContainsFunc(publics, func(k op.Key) bool { return k.SamePublic(public) }) {
 			publics = append(publics, public)
 		}
@@ -201,12 +215,17 @@ func (r *reader) publicHalves(kind op.KeyType, l *listing, private entry) (publi
 func (t *Token) choosePublic(s *session, k *key, kind op.KeyType, publics []op.Key) (chosen op.Key, err error) {
 	request, mechanism := &op.Request{Algorithm: kind.Algorithm(), Verb: op.Sign}, uint(pkcs11.CKM_ECDSA)
 	switch {
+	case request.Algorithm == op.ECDSA && !k.maySign && k.mayDerive && len(publics) > 0:
+		k.facts.Public = publics[0]
+		return t.chooseByECDH(s, k, publics)
 	case request.Algorithm == op.ECDSA:
 		k.facts.Public, request.Input = op.Key{Type: kind, Bits: fixedBits(kind)}, trialDigest(curveHash(kind))
 	case len(publics) == 0:
 		return chosen, errors.New("the token has no public key or certificate with the private key's id or label; store one beside it")
 	case request.Algorithm == op.RSA, request.Algorithm == op.DH: // findForms tries an RSA key, and a DH key's public parts are only its group
 		return publics[0], nil
+	case kind.Seeded():
+		return t.chooseSeeded(s, k, publics)
 	case request.Algorithm == op.DSA:
 		digest := trialDigest(crypto.SHA256)
 		k.facts.Public, request.Input, mechanism = publics[0], digest[:min(len(digest), len(publics[0].Public[1]))], pkcs11.CKM_DSA
@@ -264,8 +283,12 @@ func (r *reader) publicKey(kind op.KeyType) (op.Key, bool) {
 		k.Bits = fixedBits(kind)
 		point := r.bytes(pkcs11.CKA_EC_POINT)
 		// The standard wraps the point in an OCTET STRING, and some tokens do
-		// not. Both forms start with 4, so only the length tells.
-		if len(point) != 1+2*k.Size() {
+		// not. Both forms may start with 4, so only the length tells.
+		bare := 1 + 2*k.Size()
+		if kind.Seeded() {
+			bare = k.Size()
+		}
+		if len(point) != bare {
 			if _, err := asn1.Unmarshal(point, &point); err != nil {
 				return k, false
 			}
@@ -275,7 +298,10 @@ func (r *reader) publicKey(kind op.KeyType) (op.Key, bool) {
 		return k, err == nil
 	}
 	for _, attribute := range form.publicParts {
-		part := bytes.TrimLeft(r.bytes(attribute), "\x00")
+		part := r.bytes(attribute)
+		if !kind.Seeded() {
+			part = bytes.TrimLeft(part, "\x00")
+		}
 		if len(part) == 0 {
 			return k, false
 		}

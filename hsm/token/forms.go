@@ -15,10 +15,12 @@ import (
 	"github.com/p11accel/p11accel/engine/provider"
 )
 
-// trialDigest returns the hash of the only message that a trial signs.
+// trialMessage is the only message that a trial signs.
+const trialMessage = "p11accel is trying this key. This message means nothing else."
+
 func trialDigest(h crypto.Hash) []byte {
 	sum := h.New()
-	sum.Write([]byte("p11accel is trying this key. This message means nothing else."))
+	sum.Write([]byte(trialMessage))
 	return sum.Sum(nil)
 }
 

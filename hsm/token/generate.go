@@ -89,12 +89,12 @@ func rsaParameters(bits int) template {
 }
 
 func pairParameters(spec provider.KeySpec) (template, error) {
-	switch spec.Type.Algorithm() {
-	case op.RSA:
+	switch a := spec.Type.Algorithm(); {
+	case a == op.RSA:
 		return rsaParameters(spec.Bits), nil
-	case op.ECDSA:
+	case a == op.ECDSA, spec.Type.Seeded():
 		return publicValue(op.Key{Type: spec.Type}), nil
-	case op.DSA, op.DH:
+	case a == op.DSA, a == op.DH:
 		return groupParameters(spec)
 	}
 	return nil, noForm(spec.Type)

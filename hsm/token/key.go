@@ -21,7 +21,7 @@ type key struct {
 	facts provider.KeyFacts
 
 	private                object // no handle for a public key
-	maySign                bool
+	maySign, mayDerive     bool
 	mayEncrypt, mayDecrypt bool
 	allowed                []uint // mechanisms; empty allows all
 	alwaysAuthenticate     bool
@@ -35,7 +35,7 @@ type key struct {
 }
 
 func (t *Token) blankKey() *key {
-	return &key{token: t, maySign: true, mayEncrypt: true, mayDecrypt: true}
+	return &key{token: t, maySign: true, mayDerive: true, mayEncrypt: true, mayDecrypt: true}
 }
 
 func (k *key) allows(mechanism uint) bool {

@@ -35,6 +35,9 @@ type keyForm struct {
 	uses, publicUses []uint // the attributes that permit its operations
 	curve            string // CKA_EC_PARAMS: an object identifier, in DER
 	publicParts      []uint // the attributes that hold op.Key.Public, for all but curves
+	curveName        string // another CKA_EC_PARAMS that means the same
+	parameterSet     uint   // CKA_PARAMETER_SET
+	seed             uint   // the attribute that holds a seed
 }
 
 // keyForms has no row for a type that tokens are not given: see [Token.takes].
@@ -50,6 +53,11 @@ var keyForms = map[op.KeyType]keyForm{
 		publicParts: []uint{pkcs11.CKA_PRIME, pkcs11.CKA_SUBPRIME, pkcs11.CKA_BASE, pkcs11.CKA_VALUE}},
 	op.KeyDH: {kind: pkcs11.CKK_DH, generator: pkcs11.CKM_DH_PKCS_KEY_PAIR_GEN,
 		uses: []uint{pkcs11.CKA_DERIVE}, publicParts: []uint{pkcs11.CKA_PRIME, pkcs11.CKA_BASE}},
+	op.KeyEd25519: ed25519Form,
+	op.KeyMLDSA44: mldsaForm(1),
+	op.KeyMLDSA65: mldsaForm(2),
+	op.KeyMLDSA87: mldsaForm(3),
+
 	op.KeyAES:  cipherForm(pkcs11.CKK_AES, pkcs11.CKM_AES_KEY_GEN),
 	op.KeyDES:  cipherForm(pkcs11.CKK_DES, pkcs11.CKM_DES_KEY_GEN),
 	op.KeyDES3: cipherForm(pkcs11.CKK_DES3, pkcs11.CKM_DES3_KEY_GEN),
@@ -85,6 +93,9 @@ func publicValue(k op.Key) (t template) {
 		}
 		return t
 	}
+	if form.parameterSet != 0 {
+		t = template{number(ckaParameterSet, form.parameterSet)}
+	}
 	for i, part := range k.Public {
 		t = append(t, blob(form.publicParts[i], part))
 	}
@@ -99,6 +110,9 @@ func privateValue(k op.Key) (template, error) {
 	}
 	value := append([]byte{}, k.Private[0]...)
 	public := op.Key{Type: k.Type}
+	if seed := keyForms[k.Type].seed; seed != 0 {
+		return append(publicValue(public), blob(seed, value)), nil
+	}
 	switch k.Type {
 	case op.KeyP256, op.KeyP384, op.KeyP521, op.KeyAES, op.KeyRC4:
 	case op.KeyDSA:

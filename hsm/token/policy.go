@@ -63,12 +63,19 @@ func (t *Token) privatePolicy(kind op.KeyType, p place) policy {
 	required := append(p.template(class, kind), flag(pkcs11.CKA_EXTRACTABLE, false))
 	loggedIn, _ := t.pool.status()
 	private := wish{attribute: pkcs11.CKA_PRIVATE, value: loggedIn}
+	var derives []wish
+	if kind.Curve() != nil && t.offer.Load().lists(pkcs11.CKM_ECDH1_DERIVE) {
+		// A token that gives a key one purpose is left to sign, unless ECDH is all that the key is for.
+		if derives = []wish{{attribute: pkcs11.CKA_DERIVE, value: p.allows(pkcs11.CKA_DERIVE)}}; !p.allows(pkcs11.CKA_SIGN) {
+			required, derives = append(required, flag(pkcs11.CKA_DERIVE, true)), nil
+		}
+	}
 	if !p.stored() {
 		required = append(required, flag(pkcs11.CKA_SENSITIVE, true))
 		if kind == op.KeyRSA { // of a token that gives a key one purpose, TLS needs signing
 			return policy{append(required, flag(pkcs11.CKA_SIGN, true)), [][]wish{{private}, {{attribute: pkcs11.CKA_DECRYPT, value: true}}}}
 		}
-		return policy{permit(required, keyForms[kind].uses, p), [][]wish{{private}}}
+		return policy{permit(required, keyForms[kind].uses, p), wishGroups([]wish{private}, derives)}
 	}
 
 	// What a template does not forbid, many tokens permit.
@@ -91,8 +98,11 @@ func (t *Token) privatePolicy(kind op.KeyType, p place) policy {
 		private.essential = "usable without the PIN (CKA_PRIVATE)"
 	}
 	sensitive := wish{pkcs11.CKA_SENSITIVE, true, "not sensitive (CKA_SENSITIVE)"}
-	return policy{permit(required, keyForms[kind].uses, p),
-		slices.DeleteFunc([][]wish{recovers, wraps, unused, {private}, {sensitive}}, func(group []wish) bool { return group == nil })}
+	return policy{permit(required, keyForms[kind].uses, p), wishGroups(recovers, wraps, unused, derives, []wish{private}, []wish{sensitive})}
+}
+
+func wishGroups(groups ...[]wish) [][]wish {
+	return slices.DeleteFunc(groups, func(group []wish) bool { return group == nil })
 }
 
 // publicPolicies lists the templates for a public key, without its value, the best first.
@@ -193,6 +203,9 @@ func (s *session) grant(handle pkcs11.ObjectHandle, wishes []wish) error {
 func (t *Token) createPublic(s *session, k op.Key, p place) (made object, err error) {
 	err = firstTaken(t.publicPolicies(k.Type, p), func(policy template) error {
 		handle, err := s.create(slices.Concat(policy, publicValue(k)))
+		if k.Type == op.KeyEd25519 && refusesTemplate(err) { // since 3.1, the standard does not wrap this point
+			handle, err = s.create(slices.Concat(policy, publicValue(op.Key{Type: k.Type}), template{blob(pkcs11.CKA_EC_POINT, k.Public[0])}))
+		}
 		if err == nil {
 			made = s.own(handle, p)
 		}

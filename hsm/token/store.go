@@ -60,6 +60,7 @@ func (n NewKey) hintAtOnePurpose(kind op.KeyType, refusal error) error {
 
 // Import stores a key, and the public half of a pair, on the token.
 func (t *Token) Import(ctx context.Context, n NewKey, material op.Key) error {
+	material = material.Unrestricted() // the daemon keeps the rule
 	if err := t.takes(material.Type, material.Bits); err != nil {
 		return err
 	}

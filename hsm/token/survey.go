@@ -50,6 +50,12 @@ var pairMechanisms = map[op.Algorithm]struct {
 	op.DSA:   {[]uint{pkcs11.CKM_DSA}, 1024},
 	op.DH:    {[]uint{pkcs11.CKM_DH_PKCS_DERIVE}, 1024},
 	op.ECDSA: {[]uint{pkcs11.CKM_ECDSA}, 256},
+	op.ECDH:  {[]uint{pkcs11.CKM_ECDH1_DERIVE}, 256},
+
+	op.Ed25519: {anyOf: []uint{ckmEdDSA}},
+	op.MLDSA44: {anyOf: []uint{ckmMLDSA}},
+	op.MLDSA65: {anyOf: []uint{ckmMLDSA}},
+	op.MLDSA87: {anyOf: []uint{ckmMLDSA}},
 }
 
 // Survey finds what the token can do, after any login and before any work.
@@ -143,6 +149,9 @@ func (t *Token) examine(ctx context.Context, o *offer, a op.Algorithm) (bounds p
 		i := slices.IndexFunc(pair.anyOf, o.lists)
 		if i < 0 {
 			return bounds, d, t.unlisted(pair.anyOf...)
+		}
+		if a.Info().SignatureSize > 0 {
+			return bounds, d, withSession(func(*session) error { return t.takesParameterSet(a) })
 		}
 		err = withSession(func(*session) error { bounds = t.sizes(pair.anyOf[i], pair.smallest); return nil })
 	case a == op.RAND:

@@ -31,6 +31,7 @@ type Token struct {
 	secrets  secretCache
 	index    index
 	lookUps  chan struct{} // one for each session that a look-up holds or waits for
+	agreesOn sync.Map      // each op.KeyType with which ECDH has passed its trial
 	mayLeak  atomic.Bool   // a key has had to leave RSA unpadding to the token
 
 	loginMu sync.Mutex // held across every use of pin, so that a wrong one is tried once
@@ -337,7 +338,7 @@ func (t *Token) run(s *session, task *provider.Task) (err error) {
 	}
 	k, _ := task.Key.(*key)
 	class := task.Algorithm.Info().Class
-	if class == op.ClassPublicKey && (k == nil || k.facts.Public.Type.Algorithm() != task.Algorithm) {
+	if class == op.ClassPublicKey && (k == nil || !task.Algorithm.Uses(k.facts.Public.Type)) {
 		return op.ErrInvalid.Errorf("%s needs a key of its own kind", task.Algorithm)
 	}
 	r, out := &task.Request, task.Result.Output
@@ -348,6 +349,10 @@ func (t *Token) run(s *session, task *provider.Task) (err error) {
 		out, err = t.derive(s, k, r, out)
 	case task.Algorithm == op.ECDSA, task.Algorithm == op.DSA:
 		out, err = t.runSignature(s, k, r, out)
+	case task.Algorithm == op.ECDH:
+		out, err = t.runECDH(s, k, r, out)
+	case task.Algorithm.Info().SignatureSize > 0:
+		out, err = t.signMessage(s, k, r, out)
 	case task.Algorithm == op.RAND:
 		out, err = s.random(r.Size, out)
 	case class == op.ClassCipher, class == op.ClassDigest, class == op.ClassMAC:

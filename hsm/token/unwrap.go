@@ -14,6 +14,7 @@ import (
 
 	"github.com/miekg/pkcs11"
 
+	"github.com/p11accel/p11accel/engine/keyfile"
 	"github.com/p11accel/p11accel/engine/op"
 )
 
@@ -72,6 +73,8 @@ func wrappable(material op.Key) ([]byte, error) {
 			return nil, err
 		}
 		return value[0].Value, nil
+	case material.Type.Seeded():
+		return keyfile.PKCS8(material)
 	case a == op.RSA, a == op.ECDSA:
 		private, err := material.PrivateKey()
 		if err != nil {

@@ -27,7 +27,7 @@ var (
 		"-I/usr/include/p11-kit-1", "state.c", "publish.c", "formats.c"}
 	// The module is never unloaded, because a hung call may still be inside it.
 	moduleArgs = []string{"-o", moduleName, "-shared", "-fPIC", "-Wl,--version-script=exports.map,-z,nodelete,-z,defs",
-		"module.c", "sessions.c", "objects.c", "mechanisms.c", "operations.c",
+		"module.c", "sessions.c", "objects.c", "mechanisms.c", "operations.c", "mldsa.c",
 		"product.c", "metaslot.c", "cloudhsm.c", "yubihsm.c", "cloudkms.c", `-DSIM_PIN="` + PIN + `"`, "-ldl", "-lcrypto"}
 	controlArgs = []string{"-o", controlName, "control.c"}
 )

@@ -147,7 +147,7 @@ static void print_ccp(struct sim_text *text, const struct sim_state *state, int 
 		{"SHA", sum(state, instance, SIM_sha1, SIM_sha512) + sum(state, instance, SIM_sha1hmac, SIM_sha512hmac)},
 		{"RSA", sum(state, instance, SIM_rsaprivate, SIM_rsapublic)},
 		{"Pass-Thru", 0},
-		{"ECC", sum(state, instance, SIM_ecdsasign, SIM_ecdsaverify)},
+		{"ECC", sum(state, instance, SIM_ecdsasign, SIM_ecdhderive)},
 	};
 	for (size_t i = 0; i < sizeof rows / sizeof *rows; i++)
 		put(text, "%24s: %" PRIu64 "\n", rows[i].label, rows[i].value);

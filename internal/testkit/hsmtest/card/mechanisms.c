@@ -1,5 +1,5 @@
 /* Which mechanisms the card offers, and which counter each one moves. */
-#include "product.h"
+#include "mldsa.h"
 
 static bool is_pss(CK_MECHANISM_TYPE mechanism)
 {
@@ -23,6 +23,8 @@ bool sim_offers(const struct sim_state *state, CK_MECHANISM_TYPE mechanism)
 	if (product->mechanisms ? !sim_among(mechanism, product->mechanisms, product->mechanism_count)
 				: mechanism != sim_real_mechanism(mechanism))
 		return false;
+	if (sim_is_mldsa(mechanism))
+		return state->mldsa;
 	return !(state->no_pss && is_pss(mechanism)) && !(state->no_raw_rsa && mechanism == CKM_RSA_X_509);
 }
 
@@ -38,6 +40,12 @@ enum sim_stat sim_stat_of(CK_MECHANISM_TYPE mechanism, enum sim_verb verb)
 		return public ? SIM_dsaverify : SIM_dsasign;
 	case CKM_ECDSA:
 		return public ? SIM_ecdsaverify : SIM_ecdsasign;
+	case CKM_EDDSA:
+		return public ? SIM_eddsaverify : SIM_eddsasign;
+	case CKM_ML_DSA:
+		return public ? SIM_mldsaverify : SIM_mldsasign;
+	case CKM_DH_PKCS_DERIVE: return SIM_dhderive;
+	case CKM_ECDH1_DERIVE: return SIM_ecdhderive;
 	case CKM_DES_ECB: case CKM_DES_CBC: case CKM_DES_CBC_PAD:
 		return SIM_des;
 	case CKM_DES3_ECB: case CKM_DES3_CBC: case CKM_DES3_CBC_PAD:

@@ -2,7 +2,7 @@
  *
  * The module finds everything beside its own file: a copy of SoftHSM, which
  * lets one process load several cards; its configuration; and card0, card1... */
-#include "product.h"
+#include "mldsa.h"
 
 #include <dlfcn.h>
 #include <fcntl.h>
@@ -229,14 +229,17 @@ CK_RV C_GetTokenInfo(CK_SLOT_ID slot, CK_TOKEN_INFO_PTR info)
 CK_RV C_GetMechanismList(CK_SLOT_ID slot, CK_MECHANISM_TYPE_PTR list, CK_ULONG_PTR count)
 {
 	CK_MECHANISM_TYPE all[MAX_MECHANISMS];
-	CK_ULONG total = MAX_MECHANISMS - 1, found = 0, room = *count;
+	CK_ULONG total = MAX_MECHANISMS - 3, found = 0, room = *count;
 	struct sim_token *token;
 	CK_RV rv = sim_enter_slot(slot, &token);
 	if (rv != CKR_OK)
 		return rv;
 	rv = sim_softhsm->C_GetMechanismList(token->slot, all, &total);
-	if (rv == CKR_OK)
+	if (rv == CKR_OK) {
 		all[total++] = CKM_RSA_X9_31_KEY_PAIR_GEN;
+		all[total++] = CKM_ML_DSA_KEY_PAIR_GEN;
+		all[total++] = CKM_ML_DSA;
+	}
 	for (CK_ULONG i = 0; rv == CKR_OK && i < total; i++) {
 		if (!sim_offers(token->state, all[i]))
 			continue;
@@ -256,6 +259,8 @@ CK_RV C_GetMechanismInfo(CK_SLOT_ID slot, CK_MECHANISM_TYPE type, CK_MECHANISM_I
 		return rv;
 	if (!sim_offers(token->state, type))
 		rv = CKR_MECHANISM_INVALID;
+	else if (sim_is_mldsa(type))
+		*info = sim_mldsa_info(token->state, type);
 	else if ((rv = sim_softhsm->C_GetMechanismInfo(token->slot, sim_real_mechanism(type), info)) == CKR_OK &&
 		 !sim_product(token->state)->claims_no_hardware)
 		info->flags |= CKF_HW;

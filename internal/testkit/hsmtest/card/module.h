@@ -45,12 +45,18 @@ struct sim_operation {
 	CK_OBJECT_HANDLE key; /* SoftHSM's */
 };
 
+/* What CKM_ML_DSA's parameter said. */
+struct sim_context {
+	CK_BYTE deterministic, size, bytes[255];
+};
+
 struct sim_session {
 	_Atomic CK_SESSION_HANDLE handle; /* zero if the entry is free */
 	_Atomic int callers;
 	CK_SESSION_HANDLE real;
 	struct sim_token *token;
 	struct sim_operation operations[SIM_VERB_COUNT];
+	struct sim_context contexts[SIM_VERB_COUNT];
 };
 
 /* SoftHSM's functions, from C_Initialize to C_Finalize. */

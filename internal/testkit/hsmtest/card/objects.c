@@ -1,5 +1,5 @@
 /* Objects: our handles for SoftHSM's, and making, finding and reading them. */
-#include "product.h"
+#include "mldsa.h"
 
 #include <stdlib.h>
 #include <string.h>
@@ -149,7 +149,9 @@ CK_RV C_CreateObject(CK_SESSION_HANDLE handle, CK_ATTRIBUTE_PTR template, CK_ULO
 	rv = take_template(state, &copy, template, count);
 	if (rv == CKR_OK && (state->no_plain_import || state->no_import) && describes_secret(&copy))
 		rv = CKR_TEMPLATE_INCONSISTENT;
-	if (rv == CKR_OK && (rv = SIM_RULE(state, create, &copy)) == CKR_OK &&
+	if (rv == CKR_OK && state->mldsa && sim_number(&copy, CKA_KEY_TYPE) == CKK_ML_DSA)
+		rv = sim_mldsa_create(session, &copy, object);
+	else if (rv == CKR_OK && (rv = SIM_RULE(state, create, &copy)) == CKR_OK &&
 	    (rv = sim_softhsm->C_CreateObject(session->real, copy.at, copy.count, object)) == CKR_OK)
 		rv = SIM_RULE(state, created, session, &copy);
 	return sim_leave(session, sim_adopt_object(session, object, rv));
@@ -203,9 +205,11 @@ CK_RV C_GetAttributeValue(CK_SESSION_HANDLE handle, CK_OBJECT_HANDLE object, CK_
 	SIM_ENTER(handle, false);
 	CK_OBJECT_HANDLE real = sim_real_object(session->token, object);
 	const struct sim_product *product = sim_product(session->token->state);
+	CK_BYTE set = sim_mldsa_set(session, real);
 	for (CK_ULONG i = 0; i < count; i++) {
 		bool bare = template[i].type == CKA_EC_POINT && session->token->state->bare_ec_points;
 		CK_RV one = bare ? get_bare_point(session, real, &template[i])
+			    : set ? sim_mldsa_read(session, real, set, &template[i])
 			    : product->read ? product->read(session, real, &template[i])
 					    : sim_softhsm->C_GetAttributeValue(session->real, real, &template[i], 1);
 		if (one != CKR_OK)
@@ -281,8 +285,9 @@ CK_RV C_GenerateKeyPair(CK_SESSION_HANDLE handle, CK_MECHANISM_PTR mechanism, CK
 	rv = sim_offers(state, mechanism->mechanism) ? take_template(state, &private, private_template, private_count) : CKR_MECHANISM_INVALID;
 	if (rv == CKR_OK && (rv = sim_copy_template(&public, public_template, public_count)) == CKR_OK &&
 	    (rv = SIM_RULE(state, generate_pair, session, &real, &public, &private)) == CKR_OK)
-		rv = sim_softhsm->C_GenerateKeyPair(session->real, &real, public.at, public.count, private.at, private.count,
-						    public_key, private_key);
+		rv = sim_is_mldsa(real.mechanism) ? sim_mldsa_generate(session, &public, &private, public_key, private_key)
+						  : sim_softhsm->C_GenerateKeyPair(session->real, &real, public.at, public.count, private.at,
+										   private.count, public_key, private_key);
 	rv = sim_adopt_object(session, public_key, rv);
 	return leave_generated(session, sim_adopt_object(session, private_key, rv));
 }

@@ -1,5 +1,5 @@
 /* Cryptographic calls: each is passed on, then counted and delayed. */
-#include "product.h"
+#include "mldsa.h"
 
 #include <string.h>
 #include <sys/random.h>
@@ -72,7 +72,10 @@ static CK_RV start(CK_SESSION_HANDLE handle, enum sim_verb verb, const CK_MECHAN
 	rv = sim_offers(state, mechanism.mechanism) ? SIM_RULE(state, start, session, verb, asked, real_key) : CKR_MECHANISM_INVALID;
 	if (rv == CKR_OK && mechanism.mechanism == CKM_AES_GCM)
 		rv = adapt_gcm(state, verb, &mechanism, &gcm);
-	if (rv == CKR_OK && (rv = start_in_softhsm(session->real, verb, &mechanism, real_key)) == CKR_OK) {
+	if (rv == CKR_OK)
+		rv = mechanism.mechanism == CKM_ML_DSA ? sim_mldsa_start(session, verb, &mechanism, real_key)
+						       : start_in_softhsm(session->real, verb, &mechanism, real_key);
+	if (rv == CKR_OK) {
 		enum sim_stat stat = sim_stat_of(mechanism.mechanism, verb);
 		session->operations[verb] = (struct sim_operation){stat, falls_back(session, stat, real_key), verb, mechanism.mechanism, real_key};
 	}
@@ -127,7 +130,8 @@ static CK_RV leave_worked(struct sim_session *session, struct sim_operation oper
 static void spoil(struct sim_session *session, enum sim_verb verb, CK_BYTE *out, CK_ULONG size)
 {
 	enum sim_stat stat = session->operations[verb].stat;
-	bool private = stat == SIM_rsaprivate || stat == SIM_dsasign || stat == SIM_ecdsasign;
+	bool private = stat == SIM_rsaprivate || stat == SIM_dsasign || stat == SIM_ecdsasign || stat == SIM_eddsasign ||
+		       stat == SIM_mldsasign;
 	if (private && size > 0 && sim_take(&session->token->state->wrong_next))
 		out[size - 1] ^= 1;
 }
@@ -140,7 +144,8 @@ static void spoil(struct sim_session *session, enum sim_verb verb, CK_BYTE *out,
 		SIM_ENTER(handle, out != NULL); \
 		struct sim_input input = {.bytes = in, .size = in_size}; \
 		CK_RV refusal = SIM_RULE(session->token->state, admit, session, &session->operations[verb], &input); \
-		rv = sim_softhsm->name(session->real, input.bytes, input.size, out, out_size); \
+		rv = session->operations[verb].mechanism == CKM_ML_DSA ? sim_mldsa_sign(session, in, in_size, out, out_size) \
+			: sim_softhsm->name(session->real, input.bytes, input.size, out, out_size); \
 		if (out && rv == CKR_OK && (rv = refusal) != CKR_OK) \
 			memset(out, 0, *out_size); \
 		if (!out || rv != CKR_OK) \
@@ -208,7 +213,8 @@ CK_RV C_DigestInit(CK_SESSION_HANDLE handle, CK_MECHANISM_PTR mechanism)
 CK_RV C_Verify(CK_SESSION_HANDLE handle, CK_BYTE_PTR in, CK_ULONG in_size, CK_BYTE_PTR signature, CK_ULONG size)
 {
 	SIM_ENTER(handle, true);
-	rv = sim_softhsm->C_Verify(session->real, in, in_size, signature, size);
+	rv = session->operations[SIM_VERIFY].mechanism == CKM_ML_DSA ? sim_mldsa_verify(session, in, in_size, signature, size)
+		: sim_softhsm->C_Verify(session->real, in, in_size, signature, size);
 	return leave_worked(session, session->operations[SIM_VERIFY], in_size, rv);
 }
 
@@ -225,11 +231,14 @@ CK_RV C_DeriveKey(CK_SESSION_HANDLE handle, CK_MECHANISM_PTR mechanism, CK_OBJEC
 		  CK_ULONG count, CK_OBJECT_HANDLE_PTR key)
 {
 	SIM_ENTER(handle, true);
+	if (!sim_offers(session->token->state, mechanism->mechanism))
+		return sim_leave(session, CKR_MECHANISM_INVALID);
+	enum sim_stat stat = sim_stat_of(mechanism->mechanism, SIM_DECRYPT);
 	rv = sim_softhsm->C_DeriveKey(session->real, mechanism, sim_real_object(session->token, base), template, count, key);
 	rv = sim_adopt_object(session, key, rv);
-	if (rv != CKR_OK || mechanism->mechanism != CKM_DH_PKCS_DERIVE)
+	if (rv != CKR_OK || stat == SIM_UNCOUNTED)
 		return sim_leave(session, rv);
-	return leave_worked(session, (struct sim_operation){.stat = SIM_dhderive}, 0, rv);
+	return leave_worked(session, (struct sim_operation){.stat = stat}, 0, rv);
 }
 
 /* Health probes ask for random bytes, so these use up no fault and no engine. */

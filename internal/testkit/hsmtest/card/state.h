@@ -26,13 +26,14 @@
 	X(overwrite_iv) X(gcm_params) X(pin_limit) X(pin_failures) X(bare_ec_points) \
 	X(instances) X(jobs) X(hide_counters) X(lose_keys) X(read_us) \
 	X(product) X(pin_unset) X(objects_at_start) X(no_session_keys) X(stored_in_software) \
-	X(crash_on) X(hang_on) X(struck) \
+	X(crash_on) X(hang_on) X(struck) X(mldsa) \
 	X(logins) X(bad_logins) X(peak_sessions) X(overlaps) X(operations) X(generated) X(hung) \
 	X(searches) X(attribute_reads)
 
 /* Ciphers, digests and MACs come last, and each kind together. */
 #define SIM_STATS(X) \
 	X(rsaprivate) X(rsapublic) X(dsasign) X(dsaverify) X(ecdsasign) X(ecdsaverify) \
+	X(ecdhderive) X(eddsasign) X(eddsaverify) X(mldsasign) X(mldsaverify) \
 	X(dhderive) X(rng) X(des) X(des3) X(rc4) X(aes) \
 	X(md5) X(sha1) X(sha224) X(sha256) X(sha384) X(sha512) \
 	X(md5hmac) X(sha1hmac) X(sha224hmac) X(sha256hmac) X(sha384hmac) X(sha512hmac)
