@@ -144,6 +144,7 @@ linters:
           files: ["**/hsm/ossl/*.go", "!$test"]
           allow:
             - $gostd
+            - github.com/p11accel/p11accel/engine/keyfile$
             - github.com/p11accel/p11accel/engine/seeded$
             - github.com/p11accel/p11accel/engine/cpu$
             - github.com/p11accel/p11accel/engine/op$

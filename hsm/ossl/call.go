@@ -33,6 +33,7 @@ const (
 	stepOpenEngine   step = C.P11O_OPEN_ENGINE
 	stepOpenProvider step = C.P11O_OPEN_PROVIDER
 	stepImport       step = C.P11O_IMPORT
+	stepImportSeeded step = C.P11O_IMPORT_SEEDED
 	stepOpenKey      step = C.P11O_OPEN_KEY
 	stepSign         step = C.P11O_SIGN
 	stepVerify       step = C.P11O_VERIFY
@@ -69,6 +70,7 @@ type call struct {
 	room        int // for the output
 
 	padded, private, starved, encrypt, final bool
+	wholeMessage, deterministic              bool
 	in, extra, iv, secret, tag, pin          []byte
 
 	// What came of it.
@@ -115,6 +117,7 @@ func (c *call) run(l lane) error {
 	raw := C.struct_p11o_call{step: c.step, lane: l, key: c.key, state: c.state, from: c.from,
 		_type: keyTypes[c.algorithm], nid: ciphers[c.algorithm] | curves[c.curve], hash: hashes[c.hash], tag_size: C.int(c.tagSize),
 		private_parts: C.bool(c.private), starved: C.bool(c.starved), encrypt: C.bool(c.encrypt), final: C.bool(c.final),
+		whole_message: C.bool(c.wholeMessage), deterministic: C.bool(c.deterministic),
 		in: lend(c.in), extra: lend(c.extra), iv: lend(c.iv), secret: lend(c.secret), tag: lend(c.tag), pin: lend(c.pin),
 		out: lend(out).at, room: C.size_t(len(out))}
 	if c.padded {

@@ -216,7 +216,7 @@ func (d *Device) runTask(t *provider.Task) error {
 		})
 	}
 	k, ok := t.Key.(*key)
-	if !ok || k.facts.Public.Type.Algorithm() != t.Algorithm {
+	if !ok || !t.Algorithm.Uses(k.facts.Public.Type) {
 		return op.ErrInvalid.Errorf("%s needs a key of its own kind", t.Algorithm)
 	}
 	if k.facts.AsksPIN { // so that one which has been changed costs a single try

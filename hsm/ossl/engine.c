@@ -265,7 +265,8 @@ static void describe(void)
 
 bool p11o_open_engine(struct p11o_call *call)
 {
-    static const struct p11o_backend backend = {import, open_key, context, choose_cipher, start_digest, start_hmac, random_bytes};
+    static const struct p11o_backend backend = {import, open_key, context, choose_cipher, start_digest, start_hmac, random_bytes,
+                                                NULL, NULL};
 
     if (!ENGINE_by_id)
         return no_engines();

@@ -26,7 +26,9 @@ func (d *Device) Examine() {
 		var o offer
 		var err error
 		pair := a.Info().Class == op.ClassPublicKey
-		if pair {
+		if a == op.ECDH {
+			o, err = d.examineECDH()
+		} else if pair {
 			o, err = d.examinePair(a)
 		} else {
 			err = d.witness.Try(a.String(), "", func() (err error) {
@@ -81,6 +83,27 @@ func (d *Device) examinePair(a op.Algorithm) (o offer, err error) {
 		k.Close()
 	}
 	return o, err
+}
+
+// examineECDH follows ECDSA, whose trial has tried both.
+func (d *Device) examineECDH() (offer, error) {
+	o, err := d.offer(op.ECDSA)
+	if err != nil || o.noImport != nil {
+		return o, errAbsent
+	}
+	material, err := trialKey(op.ECDSA)
+	if err != nil {
+		return o, err
+	}
+	k, err := d.importKey(material, o.passesOn)
+	if err != nil {
+		return o, err
+	}
+	defer k.Close()
+	if !slices.Contains(k.(*key).abilities, form{verb: op.Derive}) {
+		return o, errAbsent
+	}
+	return o, nil
 }
 
 func (d *Device) examineBulk(a op.Algorithm) (o offer, err error) {

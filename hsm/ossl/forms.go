@@ -69,7 +69,9 @@ func (k *key) compute(f form, in, signature []byte, deadline time.Time) (out []b
 	c := call{step: steps[f.verb], in: in, hash: f.hash, padded: public.Type == op.KeyRSA, padding: f.padding}
 	switch algorithm := public.Type.Algorithm(); {
 	case algorithm == op.DH:
-		c.parts = [][]byte{public.Public[0], public.Public[1], in}
+		c.algorithm, c.parts = algorithm, [][]byte{public.Public[0], public.Public[1], in}
+	case f.verb == op.Derive:
+		c.algorithm, c.curve, c.parts = algorithm, public.Type, [][]byte{in}
 	case algorithm == op.ECDSA:
 		c.hash, c.in = asDigest(in, public)
 	case f.verb == op.Sign && f.padding == op.PadPKCS1:
@@ -92,6 +94,18 @@ func (k *key) compute(f form, in, signature []byte, deadline time.Time) (out []b
 		out = widen(c.out, public.Size())
 	}
 	return out, c.asked, err
+}
+
+// computeMessage is compute for Ed25519 and ML-DSA.
+func (k *key) computeMessage(r *op.Request, deadline time.Time) (out []byte, asked bool, err error) {
+	if r.Hash != 0 {
+		return nil, false, op.ErrUnsupported.Errorf("an OpenSSL module is given only the message itself")
+	}
+	c := call{step: steps[r.Verb], wholeMessage: true, deterministic: r.Size == op.Deterministic, in: r.Input, extra: r.Extra, tag: r.Tag}
+	if err = k.do(&c, deadline); errors.Is(err, errRejected) {
+		err = op.ErrBadSignature.Errorf("the signature does not verify")
+	}
+	return c.out, c.asked, err
 }
 
 // asDigest dresses ECDSA's input as the digest that usually goes with the curve,

@@ -2,14 +2,15 @@ package ossl
 
 import (
 	"bytes"
-	"crypto/x509"
 	"errors"
 	"fmt"
 	"hash/crc32"
+	"slices"
 	"strconv"
 	"strings"
 	"time"
 
+	"github.com/p11accel/p11accel/engine/keyfile"
 	"github.com/p11accel/p11accel/engine/op"
 	"github.com/p11accel/p11accel/engine/provider"
 )
@@ -132,12 +133,9 @@ func (d *Device) openHeld(locator string, pin []byte) (asked bool, err error) {
 
 // adopt describes a key that the module holds, tries it, and has its algorithm offered.
 func (k *key) adopt(spki []byte) error {
-	parsed, err := x509.ParsePKIXPublicKey(spki)
-	if err == nil {
-		k.facts.Public, err = op.FromPublic(parsed)
-	}
-	if err != nil {
-		return op.ErrUnsupported.Errorf("p11accel cannot use this kind of key: %w", err)
+	var known bool
+	if k.facts.Public, known = keyfile.ParsePublic(spki); !known {
+		return op.ErrUnsupported.Errorf("p11accel cannot use this kind of key: use RSA, ECDSA, Ed25519 or ML-DSA")
 	}
 	algorithm := k.facts.Public.Type.Algorithm()
 	o, _ := k.d.offer(algorithm)
@@ -146,6 +144,10 @@ func (k *key) adopt(spki []byte) error {
 		return op.CodeOf(err).Errorf("the %s key failed its trial: %w", k.facts.Public, err)
 	}
 	k.publish()
-	k.d.admit(algorithm, offer{noImport: errors.New("it fails or leaves the work to OpenSSL's own code")})
+	heldOnly := offer{noImport: errors.New("it fails or leaves the work to OpenSSL's own code")}
+	k.d.admit(algorithm, heldOnly)
+	if algorithm == op.ECDSA && slices.Contains(k.abilities, form{verb: op.Derive}) {
+		k.d.admit(op.ECDH, heldOnly)
+	}
 	return nil
 }

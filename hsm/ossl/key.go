@@ -49,7 +49,7 @@ func (k *key) do(c *call, deadline time.Time) error {
 	if k.handle == nil {
 		return op.ErrUnknownKey.Errorf("the key has been closed")
 	}
-	c.key, c.pin, c.room = k.handle, k.pin, 2*k.facts.Public.Size()
+	c.key, c.pin, c.room = k.handle, k.pin, max(2*k.facts.Public.Size(), k.facts.Public.Type.Algorithm().Info().SignatureSize)
 	err := k.d.do(c, deadline)
 	if err == nil && c.passedOn && !k.passesOn {
 		clear(c.out)
@@ -65,6 +65,8 @@ func (k *key) run(t *provider.Task) (err error) {
 		out, err = k.runRSA(&t.Request, t.Deadline)
 	case !slices.Contains(k.abilities, form{verb: t.Verb}):
 		err = op.ErrUnsupported.Errorf("the module does not itself %s with this key", t.Verb)
+	case k.facts.Public.Type.Seeded():
+		out, _, err = k.computeMessage(&t.Request, t.Deadline)
 	default:
 		out, _, err = k.compute(form{verb: t.Verb}, t.Input, t.Tag, t.Deadline)
 	}
@@ -101,7 +103,7 @@ func (d *Device) importKey(material op.Key, passesOn bool) (k provider.Key, err 
 	info := material.Type.Info()
 	private := len(material.Private) > 0
 	if len(material.Public) != info.PublicParts || private && len(material.Private) != info.PrivateParts ||
-		keyTypes[info.Algorithm] == 0 || info.PublicParts+info.PrivateParts > maxParts {
+		keyTypes[info.Algorithm] == 0 && !material.Type.Seeded() || info.PublicParts+info.PrivateParts > maxParts {
 		return nil, op.ErrUnsupported.Errorf("an OpenSSL module is not given %s keys with %d private parts", material.Type, len(material.Private))
 	}
 	shape := fmt.Sprint(material, private, passesOn, len(material.Public[min(1, len(material.Public)-1)]))
@@ -125,6 +127,9 @@ func (d *Device) importAs(shape string, material op.Key, passesOn bool) (provide
 	private := len(material.Private) > 0
 	c := call{step: stepImport, algorithm: material.Type.Algorithm(), curve: material.Type, private: private,
 		starved: private && !passesOn, parts: slices.Concat(material.Public, material.Private)}
+	if material.Type.Seeded() {
+		c.step, c.name = stepImportSeeded, material.Type.String()
+	}
 	if err := d.do(&c, time.Time{}); errors.Is(err, op.ErrFailed) || errors.Is(err, op.ErrDenied) {
 		return nil, op.ErrUnsupported.Errorf("the module does not take the %s key: %w", material, err)
 	} else if err != nil {

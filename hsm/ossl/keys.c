@@ -54,9 +54,9 @@ static bool read_numbers(struct p11o_numbers *n, const struct p11o_call *call)
     return p11o_absent();
 }
 
-static EVP_PKEY *import(const struct p11o_call *call, int type)
+static EVP_PKEY *import(const struct p11o_call *call)
 {
-    struct p11o_numbers numbers = {.type = type, .curve = call->nid, .starved = call->starved};
+    struct p11o_numbers numbers = {.type = call->type, .curve = call->nid, .starved = call->starved};
     EVP_PKEY *key = read_numbers(&numbers, call) ? p11o_backend->import(&numbers) : NULL;
 
     for (int i = 0; i < P11O_NUMBERS; i++)
@@ -91,8 +91,8 @@ static bool set_parameters(EVP_PKEY_CTX *ctx, const struct p11o_call *call)
 
 static bool derive(EVP_PKEY_CTX *ctx, struct p11o_call *call)
 {
-    EVP_PKEY *peer = import(call, EVP_PKEY_DH);
-    /* The daemon has checked the peer's range, and there is no subgroup to check it against. */
+    EVP_PKEY *peer = import(call);
+    /* The daemon has checked the peer's point, or its range, for which there is no subgroup to check against. */
     bool ok = peer && EVP_PKEY_derive_init(ctx) > 0 && EVP_PKEY_derive_set_peer_ex(ctx, peer, 0) > 0 &&
               EVP_PKEY_derive(ctx, call->out, &call->written) > 0;
 
@@ -128,10 +128,42 @@ static bool operate(EVP_PKEY_CTX *ctx, struct p11o_call *call)
     }
 }
 
+static bool do_message(EVP_MD_CTX *ctx, struct p11o_call *call)
+{
+    const uint8_t *message = call->in.size ? call->in.at : (const uint8_t *)"";
+    OSSL_PARAM parameters[] = {OSSL_PARAM_END, OSSL_PARAM_END, OSSL_PARAM_END}, *next = parameters;
+    int yes = 1;
+
+    if (call->extra.size)
+        *next++ = OSSL_PARAM_construct_octet_string("context-string", (uint8_t *)call->extra.at, call->extra.size);
+    if (call->deterministic)
+        *next = OSSL_PARAM_construct_int("deterministic", &yes);
+    if (!p11o_backend->start_message(ctx, call->key, call->step, parameters))
+        return false;
+    if (call->step == P11O_SIGN) {
+        call->written = call->room;
+        return EVP_DigestSign(ctx, call->out, &call->written, message, call->in.size) > 0;
+    }
+    int verdict = EVP_DigestVerify(ctx, call->tag.at, call->tag.size, message, call->in.size);
+    return verdict == 0 ? p11o_rejected() : verdict > 0;
+}
+
+static bool seeded_step(struct p11o_call *call)
+{
+    if (call->step == P11O_IMPORT_SEEDED)
+        return (call->key = p11o_backend->import_seeded((const char *)call->name.at, call->parts[0], call->parts[1])) != NULL;
+    EVP_MD_CTX *ctx = EVP_MD_CTX_new();
+    bool ok = ctx && do_message(ctx, call);
+    EVP_MD_CTX_free(ctx);
+    return ok;
+}
+
 bool p11o_key_step(struct p11o_call *call)
 {
     if (call->step == P11O_IMPORT)
-        return (call->key = import(call, call->type)) != NULL;
+        return (call->key = import(call)) != NULL;
+    if (call->step == P11O_IMPORT_SEEDED || call->whole_message)
+        return p11o_backend->import_seeded ? seeded_step(call) : p11o_absent();
     if (call->step == P11O_OPEN_KEY)
         return open_key(call);
     EVP_PKEY_CTX *ctx = p11o_backend->context(call->key, call->step);

@@ -4,6 +4,8 @@ import (
 	"bytes"
 	"cmp"
 	"crypto"
+	"crypto/ecdsa"
+	"crypto/rand"
 	"crypto/rsa"
 	"errors"
 	"math/big"
@@ -15,6 +17,7 @@ import (
 	"github.com/p11accel/p11accel/engine/op"
 	"github.com/p11accel/p11accel/engine/pad"
 	"github.com/p11accel/p11accel/engine/scheme"
+	"github.com/p11accel/p11accel/engine/seeded"
 )
 
 // paddedForms are tried only for an RSA key that does not do raw operations.
@@ -25,10 +28,12 @@ var paddedForms = []form{{op.Sign, op.PadPKCS1, 0}, {op.Sign, op.PadPSS, 0}, {op
 // at the first sign of a wrong PIN, since each further form could cost a try.
 func (k *key) tryForms(material *op.Key) error {
 	private, public := []form{{verb: op.Sign}}, []form{{verb: op.Verify}}
-	switch k.facts.Public.Type {
-	case op.KeyRSA:
+	switch t := k.facts.Public.Type; {
+	case t.Curve() != nil:
+		private = append(private, form{verb: op.Derive})
+	case t == op.KeyRSA:
 		private, public = slices.Concat([]form{{verb: op.Sign}, {verb: op.Decrypt}}, paddedForms), []form{{verb: op.Encrypt}}
-	case op.KeyDH:
+	case t == op.KeyDH:
 		private, public = []form{{verb: op.Derive}}, nil
 	}
 	if !k.private {
@@ -39,7 +44,8 @@ func (k *key) tryForms(material *op.Key) error {
 		if f.padding != op.PadNone && slices.ContainsFunc(k.abilities, func(g form) bool { return g.padding == op.PadNone }) {
 			continue
 		}
-		if f.verb.Public() && k.private && k.abilities == nil {
+		// An ENGINE that leaves a caller's ECDSA to OpenSSL would leave its ECDH too, and that cannot be watched.
+		if k.abilities == nil && (f.verb.Public() && k.private || f.verb == op.Derive && refusal != nil && !k.held) {
 			break
 		}
 		asked, err := k.try(f, material)
@@ -89,6 +95,13 @@ func (k *key) try(f form, material *op.Key) (asked bool, err error) {
 		got := run(peer, nil)
 		// Without the private value, only a failure shows.
 		right = material == nil || bytes.Equal(got, sharedSecret(peer, material))
+	case public.Type.Seeded():
+		return k.tryMessage(f.verb)
+	case f.verb == op.Derive:
+		var peer, want []byte
+		if peer, want, err = trialPeer(public); err == nil {
+			right = bytes.Equal(run(peer, nil), want)
+		}
 	case f.verb == op.Sign:
 		digest := sample(min(32, orderSize(public)))
 		right = scheme.Verifies(public, digest, run(digest, nil))
@@ -106,6 +119,45 @@ func (k *key) try(f form, material *op.Key) (asked bool, err error) {
 		err = errWrongAnswer
 	}
 	return asked, err
+}
+
+// tryMessage uses a context if the algorithm has one, since a module may ignore what it does not know.
+func (k *key) tryMessage(verb op.Verb) (asked bool, err error) {
+	public := k.facts.Public
+	info := public.Type.Algorithm().Info()
+	r := op.Request{Verb: op.Sign, Input: []byte("p11accel is trying this key. This message means nothing else."), Extra: sample(min(8, info.MaxContext))}
+	if r.Tag = sample(info.SignatureSize); k.private {
+		if r.Tag, asked, err = k.computeMessage(&r, time.Time{}); err != nil || verb == op.Sign {
+			return asked, judge(seeded.Verifies(public, &r, r.Tag), err)
+		}
+		r.Verb = op.Verify
+		if _, _, err = k.computeMessage(&r, time.Time{}); err != nil {
+			return asked, err
+		}
+	}
+	r.Verb, r.Input = op.Verify, r.Input[1:]
+	if _, _, err = k.computeMessage(&r, time.Time{}); errors.Is(err, op.ErrBadSignature) {
+		return asked, nil
+	}
+	return asked, judge(false, err)
+}
+
+// trialPeer returns a new point, and the secret that k must derive from it.
+func trialPeer(k op.Key) (point, secret []byte, err error) {
+	parsed, err := k.PublicKey()
+	if err != nil {
+		return nil, nil, err
+	}
+	theirs, err := parsed.(*ecdsa.PublicKey).ECDH()
+	if err != nil {
+		return nil, nil, err
+	}
+	ours, err := theirs.Curve().GenerateKey(rand.Reader)
+	if err != nil {
+		return nil, nil, err
+	}
+	secret, err = ours.ECDH(theirs)
+	return ours.PublicKey().Bytes(), secret, err
 }
 
 func tryRSA(k op.Key, f *form, run func([]byte) ([]byte, error)) (right bool, err error) {
@@ -126,7 +178,9 @@ func tryRSA(k op.Key, f *form, run func([]byte) ([]byte, error)) (right bool, er
 		}
 		return bytes.Equal(raise(out), in), err
 	case f.padding == op.PadPSS:
-		f.hash = crypto.SHA256
+		rule, _ := k.PSS()
+		f.hash = rule.Request().Hash
+		message = sample(f.hash.Size())
 		out, err = run(message)
 		return pad.PSS{Hash: f.hash, MGFHash: f.hash, Salt: len(message)}.Verify(raise(out), k.Bits, message), err
 	case f.verb == op.Sign:

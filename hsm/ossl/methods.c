@@ -84,7 +84,11 @@ static bool own_ec(const EC_KEY_METHOD *table, enum p11o_step step)
     ECDSA_SIG *(*sign_sig)(const unsigned char *, int, const BIGNUM *, const BIGNUM *, EC_KEY *);
     int (*verify)(int, const unsigned char *, int, const unsigned char *, int, EC_KEY *);
     int (*verify_sig)(const unsigned char *, int, const ECDSA_SIG *, EC_KEY *);
+    int (*agree)(unsigned char **, size_t *, const EC_POINT *, const EC_KEY *);
 
+    EC_KEY_METHOD_get_compute_key(table, &agree);
+    if (step == P11O_DERIVE)
+        return OWN(agree);
     EC_KEY_METHOD_get_sign(table, &sign, NULL, &sign_sig);
     EC_KEY_METHOD_get_verify(table, &verify, &verify_sig);
     return step == P11O_SIGN ? OWN(sign) || OWN(sign_sig) : OWN(verify) || OWN(verify_sig);

@@ -21,12 +21,13 @@ enum p11o_step {
     P11O_OPEN_PROVIDER, /* name, and a configuration file's text in `in` */
 
     P11O_IMPORT,   /* type, nid (of a curve), parts, private_parts; sets key */
+    P11O_IMPORT_SEEDED, /* name (of the key's type), parts, private_parts; sets key */
     P11O_OPEN_KEY, /* name, pin; sets key, and writes its SubjectPublicKeyInfo */
-    P11O_SIGN,     /* key, padding, hash, in, pin */
-    P11O_VERIFY,   /* key, hash, in, tag */
+    P11O_SIGN,     /* key, padding, hash, in, pin; or with whole_message, extra and deterministic */
+    P11O_VERIFY,   /* key, hash, in, tag; or with whole_message, extra */
     P11O_ENCRYPT,  /* key, in; raw RSA */
     P11O_DECRYPT,  /* key, padding, hash, in, pin */
-    P11O_DERIVE,   /* key, and the peer's p, g and public value as parts */
+    P11O_DERIVE,   /* key; type, nid and parts of the peer's key: a point, or p, g and the public value */
 
     /* These start state unless it is running, feed it `in`, and end it if final is set. */
     P11O_CIPHER, /* nid, encrypt, secret, iv; for GCM, extra and tag or tag_size */
@@ -71,6 +72,7 @@ struct p11o_call {
     struct p11o_state state, from;
     int type, nid, hash, padding, tag_size;
     bool private_parts, encrypt, final;
+    bool whole_message, deterministic;
     bool starved; /* the key is to be one that OpenSSL's own ECDSA cannot sign with */
     struct p11o_bytes name; /* ends in a NUL */
     struct p11o_bytes in, extra, iv, secret, tag, pin;
@@ -119,6 +121,11 @@ struct p11o_backend {
     bool (*start_digest)(struct p11o_state *state, int hash);
     bool (*start_hmac)(struct p11o_state *state, int hash, struct p11o_bytes secret);
     bool (*random)(uint8_t *out, size_t size);
+
+    /* These are for keys that sign whole messages, and are NULL for an ENGINE. */
+    EVP_PKEY *(*import_seeded)(const char *type, struct p11o_bytes public, struct p11o_bytes seed);
+    /* Readies ctx for the module itself to sign or verify. */
+    bool (*start_message)(EVP_MD_CTX *ctx, EVP_PKEY *key, enum p11o_step step, const OSSL_PARAM *parameters);
 };
 extern const struct p11o_backend *p11o_backend;
 

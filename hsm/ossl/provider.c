@@ -55,22 +55,40 @@ static OSSL_PARAM *parameters_of(const struct p11o_numbers *numbers)
     return parameters;
 }
 
-static EVP_PKEY *import(const struct p11o_numbers *numbers)
+static EVP_PKEY *from_data(const char *type, bool private, OSSL_PARAM *parameters)
 {
-    bool private = numbers->at[P11O_D] || numbers->at[P11O_X];
-    OSSL_PARAM *parameters = parameters_of(numbers);
-    EVP_PKEY_CTX *ctx = EVP_PKEY_CTX_new_from_name(library, type_name(numbers->type), preferred);
+    EVP_PKEY_CTX *ctx = EVP_PKEY_CTX_new_from_name(library, type, preferred);
     EVP_PKEY *key = NULL;
 
-    if (!parameters || !ctx || EVP_PKEY_fromdata_init(ctx) <= 0 ||
+    if (!(ctx || p11o_absent()) || EVP_PKEY_fromdata_init(ctx) <= 0 ||
         EVP_PKEY_fromdata(ctx, &key, private ? EVP_PKEY_KEYPAIR : EVP_PKEY_PUBLIC_KEY, parameters) <= 0 ||
         !is_ours(EVP_PKEY_get0_provider(key))) {
         EVP_PKEY_free(key);
         key = NULL;
     }
     EVP_PKEY_CTX_free(ctx);
+    return key;
+}
+
+static EVP_PKEY *import(const struct p11o_numbers *numbers)
+{
+    OSSL_PARAM *parameters = parameters_of(numbers);
+    EVP_PKEY *key = parameters ? from_data(type_name(numbers->type), numbers->at[P11O_D] || numbers->at[P11O_X], parameters) : NULL;
+
     OSSL_PARAM_free(parameters); /* it wipes what came from secure numbers */
     return key;
+}
+
+static EVP_PKEY *import_seeded(const char *type, struct p11o_bytes public, struct p11o_bytes seed)
+{
+    /* What OpenSSL calls ML-DSA's private key is the expanded one. */
+    const char *seed_name = strncmp(type, "ML-DSA", 6) == 0 ? "seed" : OSSL_PKEY_PARAM_PRIV_KEY;
+    OSSL_PARAM parameters[] = {OSSL_PARAM_construct_octet_string(OSSL_PKEY_PARAM_PUB_KEY, (uint8_t *)public.at, public.size),
+                               OSSL_PARAM_END, OSSL_PARAM_END};
+
+    if (seed.size)
+        parameters[1] = OSSL_PARAM_construct_octet_string(seed_name, (uint8_t *)seed.at, seed.size);
+    return from_data(type, seed.size > 0, parameters);
 }
 
 static EVP_PKEY *open_key(const char *name)
@@ -93,17 +111,21 @@ static EVP_PKEY *open_key(const char *name)
     return key;
 }
 
+static const char *signature_name(const EVP_PKEY *key)
+{
+    return EVP_PKEY_is_a(key, "EC") ? "ECDSA" : EVP_PKEY_is_a(key, "RSA-PSS") ? "RSA" : EVP_PKEY_get0_type_name(key);
+}
+
 static bool implements(EVP_PKEY *key, enum p11o_step step)
 {
     bool ours;
 
     if (step == P11O_SIGN || step == P11O_VERIFY) {
-        const char *name = EVP_PKEY_is_a(key, "EC") ? "ECDSA" : EVP_PKEY_is_a(key, "DSA") ? "DSA" : "RSA";
-        EVP_SIGNATURE *signature = EVP_SIGNATURE_fetch(library, name, preferred);
+        EVP_SIGNATURE *signature = EVP_SIGNATURE_fetch(library, signature_name(key), preferred);
         ours = is_ours(signature ? EVP_SIGNATURE_get0_provider(signature) : NULL);
         EVP_SIGNATURE_free(signature);
     } else if (step == P11O_DERIVE) {
-        EVP_KEYEXCH *exchange = EVP_KEYEXCH_fetch(library, "DH", preferred);
+        EVP_KEYEXCH *exchange = EVP_KEYEXCH_fetch(library, EVP_PKEY_is_a(key, "EC") ? "ECDH" : "DH", preferred);
         ours = is_ours(exchange ? EVP_KEYEXCH_get0_provider(exchange) : NULL);
         EVP_KEYEXCH_free(exchange);
     } else {
@@ -118,6 +140,12 @@ static bool implements(EVP_PKEY *key, enum p11o_step step)
 static EVP_PKEY_CTX *context(EVP_PKEY *key, enum p11o_step step)
 {
     return implements(key, step) ? EVP_PKEY_CTX_new_from_pkey(library, key, preferred) : NULL;
+}
+
+static bool start_message(EVP_MD_CTX *ctx, EVP_PKEY *key, enum p11o_step step, const OSSL_PARAM *parameters)
+{
+    return implements(key, step) &&
+           (step == P11O_SIGN ? EVP_DigestSignInit_ex : EVP_DigestVerifyInit_ex)(ctx, NULL, NULL, library, preferred, key, parameters) > 0;
 }
 
 static bool choose_cipher(EVP_CIPHER_CTX *ctx, int nid, bool encrypt)
@@ -220,7 +248,8 @@ static void describe(const char *id)
 
 bool p11o_open_provider(struct p11o_call *call)
 {
-    static const struct p11o_backend backend = {import, open_key, context, choose_cipher, start_digest, start_hmac, random_bytes};
+    static const struct p11o_backend backend = {import, open_key, context, choose_cipher, start_digest, start_hmac, random_bytes,
+                                                import_seeded, start_message};
     const char *id = (const char *)call->name.at;
 
     /* The default comes first, as the module may need it while it starts. */

@@ -9,6 +9,7 @@ import (
 	"math/big"
 
 	"github.com/p11accel/p11accel/engine/op"
+	"github.com/p11accel/p11accel/engine/seeded"
 )
 
 // Primes for keys that guard nothing. Finding new ones would slow every start of a worker.
@@ -34,6 +35,9 @@ func trialKey(a op.Algorithm) (op.Key, error) {
 		return n
 	}
 	one := big.NewInt(1)
+	if kind, _ := a.KeyType(0); kind.Seeded() {
+		return seeded.Generate(kind)
+	}
 	switch a {
 	case op.RSA:
 		p, q := hex(trialP), hex(trialQ)
