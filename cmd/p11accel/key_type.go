@@ -19,9 +19,14 @@ var keyTypeAliases = map[string]op.KeyType{
 
 var withoutSeparators = strings.NewReplacer("-", "", ":", "")
 
-// parseKeyType reads rsa, rsa4096, RSA-4096, rsa:4096, P-384, ecdsap384 and the like.
+// parseKeyType reads rsa, rsa4096, RSA-4096, rsa:4096, rsa-pss, P-384, ecdsap384 and the like.
 func parseKeyType(text string, bits int) (op.Key, error) {
-	t, size, ok := splitKeyType(withoutSeparators.Replace(strings.ToLower(text)))
+	name := withoutSeparators.Replace(strings.ToLower(text))
+	digits, forPSS := strings.CutPrefix(name, "rsapss")
+	if forPSS {
+		name = "rsa" + digits
+	}
+	t, size, ok := splitKeyType(name)
 	if !ok {
 		return op.Key{}, usageError("unknown key type %q: choose from %s", text, keyTypeNames(anyKeyType))
 	}
@@ -31,6 +36,10 @@ func parseKeyType(text string, bits int) (op.Key, error) {
 		if bits != 0 && bits != key.Bits {
 			return op.Key{}, usageError("--type %s and --bits %d disagree", text, bits)
 		}
+	}
+	if forPSS {
+		key.Public = make([][]byte, t.Info().PublicParts)
+		key = key.Restricted(op.PSSRule{})
 	}
 	if t == anyCurve {
 		if key.Type, ok = op.ECDSA.KeyType(key.Bits); !ok {
@@ -67,6 +76,9 @@ func keyTypeNames(wanted func(op.KeyType) bool) string {
 		for _, t := range op.KeyTypes() {
 			if wanted(t) && t.Info().Legacy == legacy {
 				names = append(names, withoutSeparators.Replace(strings.ToLower(t.String())))
+				if t == op.KeyRSA {
+					names = append(names, "rsa-pss")
+				}
 			}
 		}
 	}

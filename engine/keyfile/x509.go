@@ -67,7 +67,8 @@ func (c *certificate) note(extension []element) {
 
 func (c certificate) certifies(k op.Key) bool {
 	public, ok := ParsePublic(c.publicKey.whole)
-	return ok && public.SamePublic(k)
+	// As in OpenSSL, PSS's parameters need not agree, but both keys are for PSS or neither is.
+	return ok && public.Unrestricted().SamePublic(k.Unrestricted()) && len(public.Public) == len(k.Public)
 }
 
 // period returns the zero time for a date that cannot be read.

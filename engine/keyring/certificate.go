@@ -33,3 +33,17 @@ func (n *name) wrongCertificate() error {
 	}
 	return op.ErrInvalid.Errorf("key %q was given a certificate for another key, which is not offered to programs: %s", n.label, fix)
 }
+
+// takeRuleFrom restricts a token's RSA key to PSS if the operator gave it only such certificates.
+// PKCS#11 has no such type of key, so nothing else can say it. k is in nobody's use yet.
+func (k *Key) takeRuleFrom(given keyfile.Certificates) {
+	if k.Public.Type != op.KeyRSA || given.Chains(k.Public) != nil {
+		return
+	}
+	for _, der := range given {
+		if public, _ := keyfile.CertifiedKey(der); public.Rule() != nil && public.Unrestricted().SamePublic(k.Public) {
+			k.Public, k.source.Rule = public, public.Rule()
+			return
+		}
+	}
+}

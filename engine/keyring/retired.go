@@ -22,7 +22,7 @@ func (n *name) keep(predecessors []Predecessor) {
 	for _, p := range predecessors {
 		key := keyOf(&p.Definition)
 		if p.Material = nil; key == nil {
-			key = newKey(provider.KeySource{Locator: p.Locator}, p.Public).identify()
+			key = newKey(provider.KeySource{Locator: p.Locator, Rule: p.Public.Rule()}, p.Public).identify()
 		}
 		v := n.find(p.ID)
 		switch {

@@ -34,7 +34,8 @@ type Definition struct {
 	// Material has passed [provider.CheckKey]. The ring takes it over.
 	Material *op.Key
 	Locator  string
-	Holders  []string // the providers on which Locator may be found
+	Holders  []string    // the providers on which Locator may be found
+	Rule     *op.PSSRule // restricts the key under Locator
 
 	Rules
 	Certificates keyfile.Certificates // these override those on the token

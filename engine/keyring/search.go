@@ -125,11 +125,11 @@ func (s *Settings) locate(ctx context.Context, def *Definition, since time.Time)
 			soon, err, f.disabled = false, refusal, true
 		}
 		if err == nil {
-			source := provider.KeySource{Locator: def.Locator}
+			source := provider.KeySource{Locator: def.Locator, Rule: def.Rule}
 			if !since.IsZero() {
 				source.MaxAge = time.Since(since)
 			}
-			err = f.load(ctx, p, source, s.Legacy)
+			err = f.load(ctx, p, source, def.Certificates, s.Legacy)
 			soon = errors.Is(err, op.ErrUnavailable)
 		}
 		if err == nil {
@@ -141,7 +141,7 @@ func (s *Settings) locate(ctx context.Context, def *Definition, since time.Time)
 	return f
 }
 
-func (f *finding) load(ctx context.Context, p *provider.Instance, source provider.KeySource, legacy bool) error {
+func (f *finding) load(ctx context.Context, p *provider.Instance, source provider.KeySource, given keyfile.Certificates, legacy bool) error {
 	key, facts, err := loadFrom(ctx, p, source)
 	if err != nil {
 		return err
@@ -150,6 +150,7 @@ func (f *finding) load(ctx context.Context, p *provider.Instance, source provide
 		releaseAll(key.close())
 		return err
 	}
+	key.takeRuleFrom(given)
 	f.key, f.certificates = key.identify(), facts.Certificates
 	return nil
 }

@@ -13,8 +13,9 @@ import (
 //
 // It is kept as the key's third public part, so whatever copies, sends or compares a key does so with its rule.
 type PSSRule struct {
-	Hash, MGFHash crypto.Hash
-	MinSalt       uint16
+	Hash    crypto.Hash `json:"hash"`
+	MGFHash crypto.Hash `json:"mgf_hash"`
+	MinSalt uint16      `json:"min_salt"`
 }
 
 const pssRuleSize = 5
@@ -29,6 +30,14 @@ func (k Key) PSS() (rule PSSRule, restricted bool) {
 		return PSSRule{}, false // and the key has too many parts to be used at all
 	}
 	return PSSRule{crypto.Hash(part[1]), crypto.Hash(part[2]), binary.BigEndian.Uint16(part[3:])}, true
+}
+
+// Rule is [Key.PSS] with nil for a key that has no rule.
+func (k Key) Rule() *PSSRule {
+	if rule, restricted := k.PSS(); restricted {
+		return &rule
+	}
+	return nil
 }
 
 // Restricted returns an RSA key with this rule in place of any that it had. It shares k's other parts.

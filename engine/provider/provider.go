@@ -114,12 +114,14 @@ type KeySource struct {
 	// MaxAge lets a Locator be reported missing on the word of a listing of the
 	// device that began no longer ago than this, so that many keys share one listing.
 	MaxAge time.Duration
+	// Rule restricts the RSA key under a Locator. A provider never sees it.
+	Rule *op.PSSRule
 	// Generate asks for a throwaway key, gone when it is closed.
 	Generate *KeySpec
 }
 
 func (s KeySource) unrestricted() KeySource {
-	if s.Material != nil {
+	if s.Rule = nil; s.Material != nil {
 		s.Material = new(s.Material.Unrestricted())
 	}
 	return s

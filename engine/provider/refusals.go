@@ -16,6 +16,7 @@ var ErrNotChosen = errors.New("not one of this request's providers")
 type Refusals struct {
 	code    op.Code
 	reasons []string
+	lacking op.Algorithm // what some provider does not offer
 }
 
 // precedence lists codes from the least telling. op.ErrUnsupported lets a
@@ -32,8 +33,10 @@ func (r *Refusals) Add(p *Instance, a op.Algorithm, err error) {
 		r.code = code
 	}
 	reason := fmt.Sprintf("%s: %v", p.Name, err)
-	if why := p.State().Omitted[a]; why != "" && errors.Is(err, errNoAlgorithm) {
-		reason += " (" + why + ")"
+	if errors.Is(err, errNoAlgorithm) {
+		if r.lacking = a; p.State().Omitted[a] != "" {
+			reason += " (" + p.State().Omitted[a] + ")"
+		}
 	}
 	r.reasons = append(r.reasons, reason)
 }
@@ -43,5 +46,17 @@ func (r *Refusals) Err(what string) error {
 	if r.code == 0 {
 		return op.ErrUnsupported.Errorf("%s: no provider is configured for it", what)
 	}
-	return r.code.Errorf("%s: %s", what, strings.Join(r.reasons, "; "))
+	hint := ""
+	if r.code == op.ErrUnsupported {
+		hint = WhoDoes(r.lacking)
+	}
+	return r.code.Errorf("%s: %s%s", what, strings.Join(r.reasons, "; "), hint)
+}
+
+// WhoDoes ends an error about an algorithm that many devices lack. It is empty for any other.
+func WhoDoes(a op.Algorithm) string {
+	if a != op.ECDH && a.Info().SignatureSize == 0 {
+		return ""
+	}
+	return fmt.Sprintf("; a provider of `type: cpu` does %s, and `p11accel engine` lists any other that does", a)
 }

@@ -82,6 +82,8 @@ func checkFacts(source KeySource, given KeyFacts) (facts KeyFacts, err error) {
 		}
 	case source.Generate != nil && k.Type != source.Generate.Type:
 		err = op.ErrFailed.Errorf("it is not the %s key that was asked for", source.Generate.Type)
+	case source.Rule != nil && k.Type == op.KeyRSA:
+		facts.Public, err = checkPublic(k.Restricted(*source.Rule))
 	default:
 		facts.Public, err = checkPublic(k)
 	}

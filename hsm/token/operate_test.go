@@ -90,7 +90,7 @@ func TestCiphersDigestsAndHMAC(t *testing.T) {
 	for _, a := range op.Algorithms() {
 		info := a.Info()
 		why, omitted := f.State().Omitted[a]
-		if omitted && !info.Legacy {
+		if omitted && !info.Legacy && !info.TakesMu { // SoftHSM has no ML-DSA
 			t.Errorf("%s is left out: %s", a, why)
 		}
 		if omitted || info.Class == op.ClassPublicKey || info.Class == op.ClassRandom {

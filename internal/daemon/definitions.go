@@ -180,7 +180,7 @@ func (d *daemon) rereadStored() error {
 
 // define reads a record. An account or a provider that is missing is only the definition's Fault.
 func (d *daemon) define(name string, r state.Record, loader config.Loader) (def keyring.Definition, err error) {
-	def = keyring.Definition{Name: name, Locator: r.URI, Certificates: r.Certificates(), Origin: keyring.Origin{Location: r.URI, Stored: true}}
+	def = keyring.Definition{Name: name, Locator: r.URI, Rule: r.Rule, Certificates: r.Certificates(), Origin: keyring.Origin{Location: r.URI, Stored: true}}
 	if r.Labels != nil {
 		def.Origin.Labels = &keyring.Labels{ID: string(r.Labels.ID), Certificate: r.Labels.Certificate}
 	}

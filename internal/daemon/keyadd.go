@@ -39,6 +39,14 @@ func (k *newKey) wipe() {
 	}
 }
 
+// tokenUses has the token, too, keep a key that is restricted to PSS from decrypting.
+func (k *newKey) tokenUses() op.Uses {
+	if k.record.Rule != nil {
+		return op.UseSign
+	}
+	return k.uses
+}
+
 // addKey generates or imports a key: on a token if the provider is one, and
 // otherwise in the state folder.
 func (d *daemon) addKey(ctx context.Context, s *engine.Session, r control.NewKey) (control.Key, error) {
@@ -108,7 +116,7 @@ func (d *daemon) checkNewKey(k *newKey, r control.NewKey) error {
 	if r.Certificate != nil {
 		rules.Certificates = append([][]byte{r.Certificate}, r.Chain...)
 	}
-	k.record, err = d.changed(k.record, rules, *cmp.Or(k.material, &op.Key{Type: k.spec.Type}))
+	k.record, err = d.changed(k.record, rules, *cmp.Or(k.material, &op.Key{Type: k.spec.Type, Public: r.Key.Public}))
 	return err
 }
 
@@ -126,6 +134,7 @@ func (d *daemon) prepareKey(k *newKey, key op.Key, store *provider.Instance) (er
 	cfg := d.config()
 	k.store, k.spec = store, provider.KeySpec{Type: key.Type, Bits: key.Bits}
 	k.record.SetType(key.Type)
+	k.record.Rule = key.Rule()
 	if len(key.Private) > 0 {
 		var def keyring.Definition
 		err = config.Loader{Config: cfg}.SetMaterial(&def, key)
@@ -140,6 +149,9 @@ func (d *daemon) prepareKey(k *newKey, key op.Key, store *provider.Instance) (er
 		generated, err := cpu.Generate(k.spec)
 		if err != nil {
 			return fmt.Errorf("cannot make key %q: %w", k.name, err)
+		}
+		if k.record.Rule != nil {
+			generated = generated.Restricted(*k.record.Rule)
 		}
 		k.material = &generated
 	}
@@ -176,10 +188,11 @@ func (d *daemon) makeKey(ctx context.Context, k *newKey, commit func(state.Pendi
 	if toMake {
 		err = k.store.WithStore(func(store provider.KeyStore) error {
 			if k.material != nil {
-				return store.ImportKey(ctx, k.record.URI, *k.material, k.uses)
+				return store.ImportKey(ctx, k.record.URI, *k.material, k.tokenUses())
 			}
-			return store.GenerateKey(ctx, k.record.URI, k.spec, k.uses)
+			return store.GenerateKey(ctx, k.record.URI, k.spec, k.tokenUses())
 		})
+		err = d.suggestProviders(err, k)
 	}
 	if err == nil {
 		err = d.tryKey(ctx, k)

@@ -21,7 +21,7 @@ func keyRow(k keyring.Entry, caller keyring.Principal) control.Key {
 	info := k.Info
 	row := control.Key{Name: info.Name, Bits: info.Key.Bits, Uses: info.Uses.Names(), Managed: k.Origin.Stored}
 	if row.Can, row.Fingerprint = row.Uses, fingerprint(info); info.Key.Type != 0 {
-		row.Type, row.Can = info.Key.String(), append([]string{}, (info.Uses&usefulFor(info.Key.Type)&^k.Forbidden()).Names()...)
+		row.Type, row.Can = info.Key.String(), append([]string{}, (info.Uses&usefulFor(info.Key)&^k.Forbidden()).Names()...)
 	}
 	if caller.Admin() {
 		row.Location = k.Origin.Location

@@ -107,7 +107,7 @@ func (d *daemon) changed(r state.Record, c control.KeyChange, public op.Key) (_ 
 	}
 	if public.Type != 0 {
 		uses, _ := op.ParseUses(r.Uses) // damaged ones are none
-		if useful := usefulFor(public.Type); uses&useful == 0 {
+		if useful := usefulFor(public); uses&useful == 0 {
 			return r, op.ErrInvalid.Errorf("this %s key could do nothing with the uses %q: its type takes %q", public.Type, uses, useful)
 		}
 	}
@@ -149,7 +149,7 @@ func (d *daemon) tryChange(ctx context.Context, entry keyring.Entry, old, r stat
 		return u
 	}
 	for _, k.uses = range []op.Uses{op.UseSign, op.UseDecrypt} {
-		if needs(uses)&^needs(before)&k.uses == 0 || usefulFor(entry.Info.Key.Type)&k.uses == 0 {
+		if needs(uses)&^needs(before)&k.uses == 0 || usefulFor(entry.Info.Key)&k.uses == 0 {
 			continue
 		}
 		if err := d.tryKey(ctx, k); err != nil {

@@ -8,6 +8,7 @@ import (
 	"errors"
 	"fmt"
 	"slices"
+	"strings"
 	"time"
 
 	"github.com/p11accel/p11accel/engine"
@@ -39,7 +40,7 @@ func (d *daemon) tryKey(ctx context.Context, k *newKey) (err error) {
 func (d *daemon) tryKeyOn(ctx context.Context, k *newKey, providerName string) error {
 	ctx, cancel := context.WithTimeout(ctx, trialTimeout)
 	defer cancel()
-	source := provider.KeySource{Locator: k.record.URI}
+	source := provider.KeySource{Locator: k.record.URI, Rule: k.record.Rule}
 	if source.Locator == "" {
 		source.Material = k.material
 	}
@@ -160,9 +161,12 @@ func useOf(r op.Request) op.Uses {
 	return op.UseDecrypt
 }
 
-// usefulFor returns the uses that let a type of key do something.
-func usefulFor(t op.KeyType) (uses op.Uses) {
-	if t == op.KeyRSA {
+// usefulFor returns the uses that let a key of this kind do something.
+func usefulFor(k op.Key) (uses op.Uses) {
+	t := k.Type
+	if k.Rule() != nil {
+		return op.UseSign
+	} else if t == op.KeyRSA {
 		return op.AllUses
 	}
 	info := t.Info()
@@ -170,4 +174,22 @@ func usefulFor(t op.KeyType) (uses op.Uses) {
 		uses |= useOf(r)
 	}
 	return uses
+}
+
+// suggestProviders adds, to a token's refusal of a type of key that it does not offer, the providers that do.
+func (d *daemon) suggestProviders(refusal error, k *newKey) error {
+	work := provider.PrivateWork(op.Key{Type: k.spec.Type, Bits: k.spec.Bits})
+	if !errors.Is(refusal, op.ErrUnsupported) || work.Algorithm == 0 || k.store.State().Offers(work) == nil {
+		return refusal
+	}
+	var able []string
+	for _, p := range d.engine.Providers() {
+		if p.State().Offers(work) == nil {
+			able = append(able, "--provider "+p.Name)
+		}
+	}
+	if able == nil {
+		return fmt.Errorf("%w%s", refusal, provider.WhoDoes(work.Algorithm))
+	}
+	return fmt.Errorf("%w; for %s keys, pass %s", refusal, k.spec.Type, strings.Join(able, " or "))
 }

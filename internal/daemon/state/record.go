@@ -29,6 +29,7 @@ type Record struct {
 	// Each of the rest needs format 2.
 
 	Type      string      `json:"type,omitempty"`      // see [Record.SetType]
+	Rule      *op.PSSRule `json:"pss,omitempty"`       // of an RSA key, which a token does not keep
 	Chain     [][]byte    `json:"chain,omitempty"`     // the certificates after the first
 	Providers []string    `json:"providers,omitempty"` // those that may do its work; empty for all
 	Clients   []string    `json:"clients,omitempty"`

@@ -3,6 +3,7 @@
  * The program in ../mldsa computes, once for each call. */
 #include "mldsa.h"
 
+#include <errno.h>
 #include <spawn.h>
 #include <stdio.h>
 #include <string.h>
