@@ -67,7 +67,8 @@ func (p *Provider) run(task *provider.Task) error {
 
 // send sends a request whose input is task's, and stores the result in task.
 func (a *attachment) send(ctx context.Context, request ipc.Request, span *ipc.Span, task *provider.Task, class op.Class) error {
-	if len(task.Input)+len(task.Extra)+len(task.Secret) > ipc.MaxInput {
+	// A message to sign fits in a frame with its context, and may travel in no other way.
+	if class != op.ClassPublicKey && len(task.Input)+len(task.Extra)+len(task.Secret) > ipc.MaxInput {
 		return a.check(a.bulk.send(a.process, request, span, task, class))
 	}
 	var reply ipc.Output

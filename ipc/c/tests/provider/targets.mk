@@ -9,7 +9,7 @@ CONDA_CREATE = $(MICROMAMBA) create --yes --quiet --override-channels --channel 
 
 .PHONY: conda test-conda fuzz-reference
 test-conda: conda
-	$(or $(GO),go) test -count=1 -tags conda -run Conda ./$(C_ROOT)/tests/provider ./hsm/ossl
+	$(or $(GO),go) test -count=1 -tags conda -run Conda ./$(C_ROOT)/tests/provider ./hsm/ossl ./internal/keytypes
 	$(or $(GO),go) test -count=1 -tags conda -timeout 20m -run Conda ./$(C_ROOT)/tests/differential
 
 # Installs them, and builds the provider a second time against OpenSSL 4.0's headers.
