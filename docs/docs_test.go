@@ -108,7 +108,7 @@ func TestCommandsRun(t *testing.T) {
 	for _, page := range pages() {
 		var commands []string
 		for _, block := range blocks("sh", page) {
-			if !strings.HasPrefix(block, "#!") { // the daemon's tests run the deploy hook whole
+			if !strings.HasPrefix(block, "#!") {
 				commands = append(commands, matches(`(?m)^(?:sudo )?(p11accel .*?) *(?: #.*)?$`, block)...)
 			}
 		}
@@ -126,7 +126,7 @@ var (
 	// These may rightly answer no.
 	judges = regexp.MustCompile(`^p11accel (verify|doctor)`)
 	// These would change this very host, so only their flags are tried. The package's system tests run them on another.
-	changesHost = regexp.MustCompile(`^p11accel setup |^p11accel key (adopt|renew) .*(/etc/(haproxy|apache2|stunnel|letsencrypt)|/root/)`)
+	changesHost = regexp.MustCompile(`^p11accel setup |^p11accel key (adopt|renew|import|ref|backup|restore) .*(/etc/(haproxy|apache2|stunnel|letsencrypt|lego)|/root/|/var/backups/)`)
 )
 
 func runPage(t *testing.T, commands []string) {
@@ -150,6 +150,7 @@ func runPage(t *testing.T, commands []string) {
 		"openssl speed", "openssl speed -seconds 1", "p11accel speed", "p11accel speed -seconds 0.05", "--json all", "--json --provider cpu all")
 
 	for _, command := range commands {
+		command = strings.ReplaceAll(command, "/etc/letsencrypt/live/www.example.com/privkey.pem", "www.key")
 		if changesHost.MatchString(command) {
 			command += " --help"
 		}

@@ -63,7 +63,7 @@ func writeReference(cmd *cobra.Command, keys named.Keys, name, path string, cert
 	if _, err := certificates.For(key.Key); err != nil {
 		return fmt.Errorf("--certificate: %w", err)
 	}
-	if path == "" || path == "-" {
+	if path == "" || path == "-" || path == "/dev/stdout" {
 		_, err = cmd.OutOrStdout().Write(keyfile.Reference{}.Rewrite(key.Name, key.SPKI, certificates.Chains(key.Key).At(time.Now())))
 		return err
 	}

@@ -3,12 +3,13 @@
 package hooks
 
 import (
+	"cmp"
 	"context"
 	"crypto/x509"
 	"encoding/json"
 	"encoding/pem"
+	"errors"
 	"fmt"
-	"math"
 	"net"
 	"os"
 	"os/exec"
@@ -16,6 +17,7 @@ import (
 	"slices"
 	"strings"
 	"testing"
+	"time"
 
 	"github.com/p11accel/p11accel/internal/testkit/daemontest"
 	"github.com/p11accel/p11accel/internal/testkit/hsmtest"
@@ -79,7 +81,15 @@ func serve(t *testing.T, h host, chain string, o proxytest.Options) site {
 	})
 	ctx, stop := context.WithCancel(context.Background())
 	client, load := p.Client(), make(chan proxytest.Result, 1)
-	go func() { load <- client.Handshakes(ctx, math.MaxInt, 2) }()
+	go func() {
+		var sum proxytest.Result
+		for ctx.Err() == nil {
+			r := client.Handshakes(ctx, 8, 2)
+			sum.Done, sum.Failed, sum.First = sum.Done+r.Done, sum.Failed+r.Failed, cmp.Or(sum.First, r.First)
+			time.Sleep(20 * time.Millisecond) // the ACME clients need a processor too
+		}
+		load <- sum
+	}()
 	t.Cleanup(func() {
 		stop()
 		result := <-load
@@ -169,4 +179,25 @@ func TestSystemRenewalsFailNoHandshake(t *testing.T) {
 	for _, s := range sites {
 		s.settled()
 	}
+}
+
+// A new daemon knows of no holder until a proxy next needs the key.
+func TestSystemAnIdleProxyCountsAsUsingItsKey(t *testing.T) {
+	h := newHost(t)
+	id, err := proxytest.NewIdentity(h.Dir, "www", proxytest.P256)
+	check(t, err)
+	h.MustRun(t, "key", "import", "www", id.KeyFile)
+	id.KeyFile = filepath.Join(h.Dir, "www.ref")
+	h.MustRun(t, "key", "ref", "www", "-o", id.KeyFile)
+	lib, err := daemontest.Libs()
+	check(t, err)
+	p, err := proxytest.Start(t.Context(), proxytest.Options{Snippet: "nginx-provider.conf", OpenSSLConf: "openssl-provider.cnf", Identity: id, Lib: lib, Socket: h.Socket})
+	check(t, err)
+	restarted := errors.Join(h.Stop(), h.Restart(t.Context()))
+	r := h.Run("key", "delete", "www", "--if-unused")
+	check(t, errors.Join(restarted, p.Stop()))
+	if r.Code != 1 || !strings.Contains(r.Stderr, "the configuration of nginx") {
+		t.Errorf("exit %d: %s", r.Code, r.Stderr)
+	}
+	h.MustRun(t, "key", "delete", "www", "--if-unused")
 }

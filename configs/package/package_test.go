@@ -112,7 +112,13 @@ func TestPackages(t *testing.T) {
 		mustHold(t, listing, lib+"/ossl-modules/p11accel.so", "/usr/lib/systemd/system/p11accel.socket",
 			"/usr/share/man/man1/p11accel-key-generate.1.gz", "/usr/share/bash-completion/completions/p11accel",
 			"/usr/share/p11accel/systemd/devices.conf", "/usr/share/doc/p11accel/configuration.md")
+		const hook = "./etc/letsencrypt/renewal-hooks/deploy/00-p11accel -> /usr/share/p11accel/hooks/certbot\n"
+		mustHold(t, listing, hook)
+		run(t, root, "test", "-x", "usr/share/p11accel/hooks/certbot", "-a", "-x", "usr/share/p11accel/hooks/lego")
 		for line := range strings.Lines(listing) {
+			if strings.HasSuffix(line, hook) { // a link has no mode of its own
+				continue
+			}
 			if fields := strings.Fields(line); fields[1] != "root/root" || fields[0][4:6] != "r-" || fields[0][7:9] != "r-" ||
 				strings.Contains(line, "./var") || strings.Contains(line, "hsmtest") {
 				t.Errorf("wrong in the package: %s", line)

@@ -57,7 +57,7 @@ func (b *Backup) RestoreFiles(folder string, r *Report) {
 		}
 	}
 	if len(r.Written) > written && filepath.Clean(folder) == "/" {
-		r.warn("the daemon has not read those files yet: run `systemctl reload p11accel`, and then this command once more")
+		r.warn("the daemon has not read those files yet: run `systemctl restart p11accel`, and then this command once more")
 	}
 	for _, path := range b.PINs {
 		if _, err := os.Lstat(path); errors.Is(err, fs.ErrNotExist) {

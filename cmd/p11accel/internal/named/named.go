@@ -65,11 +65,6 @@ func lasting(s control.Source) control.Source {
 		if path, _ = absolute(path); err != nil || !info.Mode().IsRegular() {
 			return ""
 		}
-		for _, descriptors := range []string{"/dev/stdin", "/dev/fd/", "/proc/"} {
-			if strings.HasPrefix(path, descriptors) {
-				return ""
-			}
-		}
 		return path
 	}
 	if keep(s.Key) == "" {
@@ -94,6 +89,11 @@ func absolute(path string) (string, error) {
 	path, err := filepath.Abs(path)
 	if err == nil && !utf8.ValidString(path) {
 		return "", fmt.Errorf("the path %q cannot be remembered, since it is not UTF-8: rename it", path)
+	}
+	for _, descriptors := range []string{"/dev/std", "/dev/fd/", "/proc/"} {
+		if strings.HasPrefix(path, descriptors) {
+			return "", fmt.Errorf("%s means another file to each process: name the file itself", path)
+		}
 	}
 	return path, err
 }
