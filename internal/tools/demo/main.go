@@ -138,9 +138,7 @@ func (d *demo) newToken() (*hsmtest.Token, error) {
 	if d.named, err = proxytest.NewIdentity(d.dir, "named", proxytest.RSA2048); err != nil {
 		return nil, err
 	}
-	err = errors.Join(token.Import("www", d.named.Key), os.Remove(d.named.KeyFile))
-	d.named.KeyFile = ""
-	return token, err
+	return token, errors.Join(token.Import("www", d.named.Key), os.Remove(d.named.KeyFile))
 }
 
 func (d *demo) newCard() (*hsmtest.Card, error) {
@@ -156,9 +154,9 @@ func (d *demo) newCard() (*hsmtest.Card, error) {
 }
 
 // show runs p11accel as a user would, and prints the command and its output.
-func (d *demo) show(ctx context.Context, wantCode int, args ...string) (string, error) {
+func (d *demo) show(ctx context.Context, daemon *daemontest.Daemon, wantCode int, args ...string) (string, error) {
 	fmt.Fprintln(d.out, "$ p11accel", strings.Join(args, " "))
-	r := daemontest.Run(d.command(ctx, d.daemon.Binary, args...))
+	r := daemontest.Run(command(ctx, daemon, daemon.Binary, args...))
 	if r.Code != wantCode {
 		return "", fmt.Errorf("p11accel %s exited with %d, not %d:\n%s%s", args[0], r.Code, wantCode, r.Stdout, r.Stderr)
 	}
@@ -167,9 +165,9 @@ func (d *demo) show(ctx context.Context, wantCode int, args ...string) (string, 
 }
 
 // command is ended, with any children it has forked, when ctx is.
-func (d *demo) command(ctx context.Context, program string, args ...string) *exec.Cmd {
+func command(ctx context.Context, daemon *daemontest.Daemon, program string, args ...string) *exec.Cmd {
 	cmd := exec.CommandContext(ctx, program, args...)
-	cmd.Env = d.daemon.Environ()
+	cmd.Dir, cmd.Env = daemon.Dir, daemon.Environ()
 	cmd.SysProcAttr = &syscall.SysProcAttr{Setpgid: true}
 	cmd.Cancel = func() error { return syscall.Kill(-cmd.Process.Pid, syscall.SIGKILL) }
 	return cmd

@@ -22,7 +22,7 @@ const (
 )
 
 func (d *demo) showProviders(ctx context.Context) error {
-	_, err := d.show(ctx, 0, "engine", "-c", "-t")
+	_, err := d.show(ctx, d.daemon, 0, "engine", "-c", "-t")
 	return err
 }
 
@@ -31,18 +31,26 @@ func (d *demo) servePEMKey(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	fmt.Fprint(d.out, "nginx.conf gains one line:  ssl_engine p11accel;\n\n")
-	return d.serve(ctx, "nginx-engine.conf", identity, "cpu")
+	fmt.Fprint(d.out, "nginx.conf stays as it is. nginx starts with an OPENSSL_CONF that loads the provider,\nwhich on a real host is what `p11accel setup nginx` arranges.\n\n")
+	return d.serve(ctx, identity, "cpu")
 }
 
 func (d *demo) serveNamedKey(ctx context.Context) error {
-	fmt.Fprint(d.out, "nginx.conf names the key:  ssl_certificate_key engine:p11accel:www;\n\n")
-	return d.serve(ctx, "nginx-engine-named.conf", d.named, "softhsm")
+	fmt.Fprint(d.out, "nginx's key file is now a reference, which has the key's name and no secret.\n\n")
+	if _, err := d.show(ctx, d.daemon, 0, "key", "ref", "www", "-o", d.named.KeyFile); err != nil {
+		return err
+	}
+	return d.serve(ctx, d.named, "softhsm")
+}
+
+func (d *demo) startNginx(ctx context.Context, daemon *daemontest.Daemon, identity proxytest.Identity) (*proxytest.Proxy, error) {
+	return proxytest.Start(ctx, proxytest.Options{Snippet: "nginx-provider.conf", OpenSSLConf: "openssl-provider.cnf",
+		Identity: identity, Lib: d.lib, Socket: daemon.Socket, Workers: 4})
 }
 
 // serve runs handshakes against nginx, between two readings of a provider's tally.
-func (d *demo) serve(ctx context.Context, snippet string, identity proxytest.Identity, provider string) (err error) {
-	nginx, err := proxytest.Start(ctx, proxytest.Options{Snippet: snippet, Identity: identity, Lib: d.lib, Socket: d.daemon.Socket, Workers: 4})
+func (d *demo) serve(ctx context.Context, identity proxytest.Identity, provider string) (err error) {
+	nginx, err := d.startNginx(ctx, d.daemon, identity)
 	if err != nil {
 		return err
 	}
@@ -67,7 +75,7 @@ func (d *demo) serve(ctx context.Context, snippet string, identity proxytest.Ide
 }
 
 func (d *demo) showTally(ctx context.Context, provider string) (uint64, error) {
-	row, err := d.show(ctx, 0, "kstat", "-p", "p11accel:0:"+provider+":rsaprivate")
+	row, err := d.show(ctx, d.daemon, 0, "kstat", "-p", "p11accel:0:"+provider+":rsaprivate")
 	if err != nil {
 		return 0, err
 	}
@@ -77,11 +85,11 @@ func (d *demo) showTally(ctx context.Context, provider string) (uint64, error) {
 
 func (d *demo) verify(ctx context.Context) error {
 	fmt.Fprint(d.out, "Like a real T2, the simulated card hands keys over 2048 bits to software, with no error.\n\n")
-	if _, err := d.show(ctx, 0, "verify", "--provider", "simulated-ncp", "rsa2048"); err != nil {
+	if _, err := d.show(ctx, d.daemon, 0, "verify", "--provider", "simulated-ncp", "rsa2048"); err != nil {
 		return err
 	}
 	fmt.Fprintln(d.out)
-	if _, err := d.show(ctx, 1, "verify", "--provider", "simulated-ncp", "rsa4096"); err != nil {
+	if _, err := d.show(ctx, d.daemon, 1, "verify", "--provider", "simulated-ncp", "rsa4096"); err != nil {
 		return err
 	}
 	fmt.Fprintln(d.out, "\nBoth sizes gave right answers. Only the counter tells them apart, and the second command exits 1.")
@@ -107,11 +115,13 @@ func (d *demo) compareSpeed(ctx context.Context) error {
 	}
 	fmt.Fprintf(d.out, "\nThrough the daemon's cpu provider: %.2f times OpenSSL's rate.\n"+
 		"This run is short, and other work on the machine skews it; `make bench` is the careful one.\n", offloaded/own)
-	if cpu.X86.HasAVX512IFMA {
-		fmt.Fprintln(d.out, "This processor has AVX-512 IFMA, so the daemon computes several callers' signatures in one vector.")
-	} else {
-		fmt.Fprintln(d.out, "This processor has no AVX-512 IFMA, so the daemon cannot batch several callers' signatures.\n"+
-			"It computes them one at a time, and each also crosses a socket.")
+	switch {
+	case cpu.X86.HasAVX512IFMA:
+		fmt.Fprintln(d.out, "This processor has AVX-512 IFMA, with which the daemon computes several callers' signatures in one vector.")
+	case cpu.X86.HasAVX2:
+		fmt.Fprintln(d.out, "This processor has AVX2, with which the daemon can compute several callers' signatures side by side.")
+	default:
+		fmt.Fprintln(d.out, "This processor has neither AVX2 nor AVX-512 IFMA, so the daemon computes one signature at a time, and each also crosses a socket.")
 	}
 	return nil
 }
@@ -122,7 +132,7 @@ var signRate = regexp.MustCompile(`(?m)^\+F2:\d+:2048:([\d.]+):`)
 func (d *demo) showSpeed(ctx context.Context, flags ...string) (float64, error) {
 	args := append(append([]string{"speed", "-mr", "-elapsed", "-seconds", strconv.Itoa(d.seconds)}, flags...), "rsa2048")
 	fmt.Fprintln(d.out, "$ openssl", strings.Join(args, " "))
-	r := daemontest.Run(d.command(ctx, "openssl", args...))
+	r := daemontest.Run(command(ctx, d.daemon, "openssl", args...))
 	row := signRate.FindStringSubmatch(r.Stdout)
 	if r.Err != nil || row == nil {
 		return 0, fmt.Errorf("openssl speed gave no rate:\n%s%s", r.Stdout, r.Stderr)
