@@ -70,6 +70,7 @@ func Examine(ctx context.Context, o Options) []Finding {
 		defer e.link.Close()
 	}
 	e.checkProviders()
+	e.checkPools()
 	e.checkCounters()
 	e.checkSandbox()
 	e.checkCPU()

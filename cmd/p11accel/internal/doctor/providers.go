@@ -19,7 +19,9 @@ import (
 
 func (e *exam) moduleProviders() (providers []config.Provider) {
 	if e.cfg != nil {
-		providers = slices.DeleteFunc(slices.Clone(e.cfg.Providers), func(p config.Provider) bool { return p.Type == config.TypeCPU })
+		providers = slices.DeleteFunc(slices.Clone(e.cfg.Providers), func(p config.Provider) bool {
+			return p.Type == config.TypeCPU || p.Type == config.TypeRemote
+		})
 	}
 	return providers
 }

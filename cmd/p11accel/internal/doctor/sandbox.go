@@ -2,8 +2,6 @@ package doctor
 
 import (
 	"fmt"
-	"net"
-	"net/netip"
 	"path/filepath"
 	"regexp"
 	"slices"
@@ -38,9 +36,12 @@ var grants = map[string]func(service.Unit) bool{
 	"counters":    func(u service.Unit) bool { return !u.On("NoNewPrivileges") },
 	"credentials": func(u service.Unit) bool { return u.Last("LoadCredential")+u.Last("LoadCredentialEncrypted") != "" },
 	"worker-user": func(u service.Unit) bool { return strings.Contains(u.Last("AmbientCapabilities"), "CAP_SETUID") },
-	"network": func(u service.Unit) bool {
-		return u.Last("IPAddressDeny") == "" || u.Last("IPAddressAllow") != "" && u.Last("IPAddressAllow") != "localhost"
-	},
+	"network":     hasNetwork,
+	"remote":      hasNetwork,
+}
+
+func hasNetwork(u service.Unit) bool {
+	return u.Last("IPAddressDeny") == "" || u.Last("IPAddressAllow") != "" && u.Last("IPAddressAllow") != "localhost"
 }
 
 var remoteModule = regexp.MustCompile(`(?i)\bssh\b|cloudhsm|cryptoki2|cknfast|nethsm|kms`)
@@ -75,13 +76,10 @@ func (e *exam) needs() (needs []need) {
 			}
 		}
 	}
-	if e.cfg != nil && e.cfg.Metrics.Listen != "" {
-		host, _, _ := net.SplitHostPort(e.cfg.Metrics.Listen) // the configuration loaded, so it splits
-		if address, err := netip.ParseAddr(host); host != "localhost" && (err != nil || !address.IsLoopback()) {
-			needs = append(needs, need{"network", "metrics are served beyond loopback", Failure})
-		}
+	if e.cfg != nil && e.cfg.Metrics.Listen != "" && !onLoopback(e.cfg.Metrics.Listen) {
+		needs = append(needs, need{"network", "metrics are served beyond loopback", Failure})
 	}
-	return needs
+	return append(needs, e.poolNeeds()...)
 }
 
 func (e *exam) isUp(p config.Provider) bool {

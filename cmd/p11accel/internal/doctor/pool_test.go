@@ -1,0 +1,126 @@
+package doctor
+
+import (
+	"context"
+	"crypto/rand"
+	"crypto/tls"
+	"crypto/x509"
+	"encoding/pem"
+	"fmt"
+	"net"
+	"net/http/httptest"
+	"os"
+	"os/exec"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/p11accel/p11accel/internal/config"
+	"github.com/p11accel/p11accel/internal/testkit/daemontest"
+	"github.com/p11accel/p11accel/internal/testkit/proxytest"
+	"github.com/p11accel/p11accel/ipc/control"
+)
+
+func orPanic[T any](v T, err error) T {
+	if err != nil {
+		panic(err)
+	}
+	return v
+}
+
+// redate returns a file with a certificate of the CA in dir, signed again to last from one time to another.
+func redate(t *testing.T, dir, certificate string, from, to time.Duration) string {
+	authority := orPanic(tls.LoadX509KeyPair(dir+"/ca.crt", dir+"/ca.key"))
+	block, _ := pem.Decode(orPanic(os.ReadFile(dir + "/" + certificate)))
+	c := orPanic(x509.ParseCertificate(block.Bytes))
+	c.NotBefore, c.NotAfter = time.Now().Add(from), time.Now().Add(to)
+	block.Bytes = orPanic(x509.CreateCertificate(rand.Reader, c, authority.Leaf, c.PublicKey, authority.PrivateKey))
+	return write(t, t.TempDir()+"/redated.crt", string(pem.EncodeToMemory(block)))
+}
+
+func examinePools(t *testing.T, text string, status *control.DaemonStatus) *exam {
+	e := &exam{ctx: context.Background(), status: status, cfg: orPanic(config.Load(write(t, t.TempDir()+"/p11accel.yaml", text)))}
+	e.checkPools()
+	return e
+}
+
+func TestEachFaultOfAPoolIsNamed(t *testing.T) {
+	const day = 24 * time.Hour
+	ours, other := t.TempDir(), t.TempDir()
+	for _, dir := range []string{ours, other} {
+		orPanic(exec.Command(orPanic(daemontest.Binary()), "ca", dir, "--server=127.0.0.1", "--client=edge", "--client=stranger").Output())
+	}
+	serverConfig := fmt.Sprintf(`remote: {listen: "127.0.0.1:0", certificate: %[1]s/servers/127.0.0.1/tls.crt, key: %[1]s/servers/127.0.0.1/tls.key, client_ca: %[1]s/ca.crt}
+keys: [{name: www, file: %s, allow: {clients: [edge]}}]`, ours, orPanic(proxytest.NewIdentity(t.TempDir(), "www", proxytest.P256)).KeyFile)
+	server := &exam{ctx: t.Context(), socket: daemontest.New(t, daemontest.Options{Config: serverConfig}).Socket}
+	server.checkSocket(nil)
+	defer server.link.Close()
+	address := server.status.Remote.Listen
+	web := httptest.NewServer(nil)
+	defer web.Close()
+	// Nothing else listens on this address.
+	closed := orPanic(net.Listen("tcp", "127.0.96.12:0"))
+	closed.Close()
+
+	const edge = "clients/edge/tls.crt"
+	clientConfig := fmt.Sprintf(`providers: [{name: pool, type: remote, servers: ["%s"], certificate: %[2]s/clients/edge/tls.crt, key: %[2]s/clients/edge/tls.key, ca: %[2]s/ca.crt}]
+keys: [{name: shop, remote: www}]`, address, ours)
+	for _, c := range []struct{ config, old, new, want string }{
+		{clientConfig, "", "", ""},
+		{clientConfig, "type: remote", "type: remote, server_name: signer.example.net", "failure pool: pool: server " + address + ": name: "},
+		{clientConfig, address, closed.Addr().String(), "failure pool: pool: server " + closed.Addr().String() + ": route: "},
+		{clientConfig, address, address + `", "` + closed.Addr().String(), "warning pool: pool: server " + closed.Addr().String() + ": route: "},
+		{clientConfig, address, web.Listener.Addr().String(), ": protocol: "},
+		{clientConfig, ours + "/ca.crt", other + "/ca.crt", ": CA: the server's certificate"},
+		{clientConfig, ours + "/clients", other + "/clients", ": CA: the server does not accept"},
+		{clientConfig, "clients/edge", "servers/127.0.0.1", "not issued for a TLS client"},
+		{clientConfig, "clients/edge/tls.key", "clients/stranger/tls.key", "failure pool: pool: files: "},
+		{clientConfig, ours + "/" + edge, redate(t, ours, edge, -2*day, -day), "failure pool: pool: expiry: "},
+		{clientConfig, ours + "/" + edge, redate(t, ours, edge, -300*day, 9*day), "warning pool: pool: expiry: "},
+		{clientConfig, ours + "/" + edge, redate(t, ours, edge, -30*time.Minute, 30*time.Minute), ""},
+		{clientConfig, ours + "/" + edge, redate(t, ours, edge, day, 2*day), "failure pool: pool: clock: "},
+		{clientConfig, ours + "/ca.crt", redate(t, ours, "ca.crt", -900*day, 9*day), "warning pool: pool: expiry: the CA"},
+		{clientConfig, "clients/edge", "clients/stranger", "failure pool: pool: server " + address + ": not listed: "},
+		{clientConfig, "remote: www", "remote: ww", "failure pool: key shop: not listed: "},
+		{serverConfig, "", "", ""},
+		{serverConfig, "servers/127.0.0.1", "clients/edge", "not issued for a TLS server"},
+		{serverConfig, ours + "/ca.crt", redate(t, ours, "ca.crt", -2*day, -day), "failure pool: remote: expiry: the CA"},
+	} {
+		e := examinePools(t, strings.ReplaceAll(c.config, c.old, c.new), nil)
+		got := e.faults()
+		if len(e.findings) < 1 || !strings.Contains(got, c.want) || strings.Count(got, "\n") != min(len(c.want), 1) || strings.Contains(got, "=> \n") {
+			t.Errorf("with %q, want one fault with %q and a fix:\n%s", c.new, c.want, got)
+		}
+	}
+
+	walledIn := &control.DaemonStatus{Providers: []control.ProviderStatus{{Name: "pool", Servers: []control.Server{
+		{Name: address, Address: address, State: control.Down, Fault: control.FaultRoute, Reason: "i/o timeout"}}}}}
+	if got := examinePools(t, clientConfig, walledIn).faults(); !strings.Contains(got, "the daemon cannot") || !strings.Contains(got, "remote.conf") {
+		t.Errorf("a daemon in its sandbox:\n%s", got)
+	}
+	if got := examinePools(t, serverConfig, new(control.DaemonStatus)).faults(); !strings.Contains(got, "not listening") {
+		t.Errorf("a daemon that was not reloaded:\n%s", got)
+	}
+}
+
+func TestAPoolBeyondLoopbackNeedsTheDropIn(t *testing.T) {
+	for _, cfg := range []*config.Config{
+		{Remote: config.Remote{Listen: ":9612"}},
+		{Providers: []config.Provider{{Name: "pool", Type: config.TypeRemote, Servers: []string{"127.0.0.1:9612", "signer.example.net:9612"}}}},
+	} {
+		root := t.TempDir()
+		faults := func() string {
+			e := &exam{cfg: cfg, unitRoot: root}
+			e.checkSandbox()
+			return e.faults()
+		}
+		write(t, root+"/lib/systemd/system/"+unitName, example(t, "systemd/"+unitName))
+		if got := faults(); strings.Count(got, "\n") != 1 || !strings.Contains(got, "/remote.conf") {
+			t.Errorf("without it:\n%s", got)
+		}
+		write(t, root+dropInFolder+"/remote.conf", example(t, "systemd/drop-ins/remote.conf"))
+		if got := faults(); got != "" {
+			t.Errorf("with it:\n%s", got)
+		}
+	}
+}
