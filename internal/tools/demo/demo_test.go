@@ -47,7 +47,7 @@ func runDemo(t *testing.T, cue string) (string, error) {
 func TestDemo(t *testing.T) {
 	output, err := runDemo(t, "")
 	want := regexp.MustCompile(`(?s)\[ available \].*:cpu:rsaprivate.*rose by 200\..*:softhsm:rsaprivate.*rose by 200\..*` +
-		`rsa2048.*hardware.*rsa4096.*software.*times OpenSSL's rate.*Done\.`)
+		`rsa2048.*hardware.*rsa4096.*software.*kill -KILL.*is down.*and 0 failed.*times OpenSSL's rate.*Done\.`)
 	if err != nil || !want.MatchString(output) {
 		t.Errorf("%v\n%s", err, output)
 	}

@@ -1,5 +1,5 @@
 // Command demo is `make demo`: it starts a daemon and nginx in temporary
-// folders, shows offload and its proof, and cleans up.
+// folders, shows offload, its proof and a failover, and cleans up.
 package main
 
 import (
@@ -11,6 +11,7 @@ import (
 	"os"
 	"os/exec"
 	"os/signal"
+	"slices"
 	"strings"
 	"syscall"
 
@@ -43,6 +44,8 @@ type demo struct {
 	lib    string
 	daemon *daemontest.Daemon
 	named  proxytest.Identity // its key is on the SoftHSM token
+
+	started []*daemontest.Daemon
 }
 
 func run(ctx context.Context, out io.Writer, seconds int) error {
@@ -57,6 +60,7 @@ func run(ctx context.Context, out io.Writer, seconds int) error {
 		{"Offload stock nginx: an ordinary PEM key, on the CPU", d.servePEMKey},
 		{"Offload stock nginx: a key that never leaves the token", d.serveNamedKey},
 		{"Ask a card's own counters whether it did the work", d.verify},
+		{"Share a key between hosts, and kill a server under load", d.failOver},
 		{"Compare RSA-2048 with OpenSSL's own", d.compareSpeed},
 	} {
 		fmt.Fprintf(out, "\n== %d. %s\n\n", i+1, step.title)
@@ -64,11 +68,11 @@ func run(ctx context.Context, out io.Writer, seconds int) error {
 			break
 		}
 	}
-	if d.daemon != nil {
-		err = errors.Join(err, d.daemon.Close())
+	for _, daemon := range slices.Backward(d.started) {
+		err = errors.Join(err, daemon.Close())
 	}
 	if err = errors.Join(err, os.RemoveAll(d.dir)); err == nil {
-		fmt.Fprintln(out, "\nDone. The daemon and nginx are stopped, and their files removed. Next: docs/install.md.")
+		fmt.Fprintln(out, "\nDone. The daemons and nginx are stopped, and their files removed. Next: docs/install.md.")
 	}
 	return err
 }
@@ -108,7 +112,7 @@ func (d *demo) start(ctx context.Context) (err error) {
 	if err != nil {
 		return err
 	}
-	d.daemon, err = daemontest.Start(ctx, daemontest.Options{
+	d.daemon, err = d.startDaemon(ctx, daemontest.Options{
 		Config: fmt.Sprintf(config, token.Module, token.PINFile, card.Module, card.PINFile, card.CounterPath("ncp")),
 		Env:    []string{token.Env(), "OPENSSL_ENGINES=" + d.lib + "/engines-3"},
 	})
@@ -124,6 +128,15 @@ func (d *demo) start(ctx context.Context) (err error) {
 None of the three is an accelerator.
 `, d.daemon.ConfigFile)
 	return nil
+}
+
+// startDaemon returns one that lasts until the demo ends.
+func (d *demo) startDaemon(ctx context.Context, o daemontest.Options) (*daemontest.Daemon, error) {
+	daemon, err := daemontest.Start(ctx, o)
+	if err == nil {
+		d.started = append(d.started, daemon)
+	}
+	return daemon, err
 }
 
 func (d *demo) newToken() (*hsmtest.Token, error) {
