@@ -158,14 +158,18 @@ func (b *bench) offloaded(d *daemontest.Daemon, statistic string, work func() (o
 	return err
 }
 
-// completed sums a statistic over the providers, which leaves out fallbacks.
-func (b *bench) completed(d *daemontest.Daemon, statistic string) (sum uint64, err error) {
+func (b *bench) status(d *daemontest.Daemon) (control.DaemonStatus, error) {
 	l, err := link.Dial(b.ctx, d.Socket, "bench")
 	if err != nil {
-		return 0, err
+		return control.DaemonStatus{}, err
 	}
 	defer l.Close()
-	status, err := control.Status.Call(b.ctx, l, control.None{})
+	return control.Status.Call(b.ctx, l, control.None{})
+}
+
+// completed sums a statistic over the providers, which leaves out fallbacks.
+func (b *bench) completed(d *daemontest.Daemon, statistic string) (sum uint64, err error) {
+	status, err := b.status(d)
 	for _, p := range status.Providers {
 		sum += p.Operations[statistic]
 	}

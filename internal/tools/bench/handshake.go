@@ -9,8 +9,6 @@ import (
 	"github.com/p11accel/p11accel/internal/meter"
 	"github.com/p11accel/p11accel/internal/testkit/daemontest"
 	"github.com/p11accel/p11accel/internal/testkit/proxytest"
-	"github.com/p11accel/p11accel/ipc/control"
-	"github.com/p11accel/p11accel/ipc/link"
 )
 
 func compareHandshakes(b *bench) error {
@@ -125,12 +123,7 @@ func (b *bench) compareProxy(r row, d *daemontest.Daemon, statistic string, ours
 
 // wasAdvised fails unless a library has asked what to keep, since one that failed to load would leave OpenSSL racing itself.
 func (b *bench) wasAdvised(d *daemontest.Daemon) error {
-	l, err := link.Dial(b.ctx, d.Socket, "bench")
-	if err != nil {
-		return err
-	}
-	defer l.Close()
-	status, err := control.Status.Call(b.ctx, l, control.None{})
+	status, err := b.status(d)
 	if err == nil && status.Advised == 0 {
 		return errors.New("the proxy never asked the daemon which work to keep")
 	}
