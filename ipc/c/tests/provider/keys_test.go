@@ -88,7 +88,6 @@ func testECDSA(t *testing.T, s stack) {
 			}
 		}
 	})
-	sh.stock().openssl("pkey -in compressed -pubout -out peer")
 }
 
 func TestNamedKeys(t *testing.T) { t.Parallel(); testNamedKeys(t, sanitized()) }

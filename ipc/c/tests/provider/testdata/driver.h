@@ -27,3 +27,4 @@ void sign_in_threads(const char *uri, int rounds);
 void sign_in_jobs(const char *uri, int count);
 void decrypt_premasters(const char *uri);
 void sign_composite(const char *uri, const char *algorithm, const char *digest);
+void sign_whole_messages(const char *uri, const char *path);

@@ -41,6 +41,8 @@ int main(int argc, char **argv)
         sign_in_jobs(argv[2], atoi(argv[3]));
     else if (strcmp(doing, "composite") == 0 && argc == 5)
         sign_composite(argv[2], argv[3], argv[4]);
+    else if (strcmp(doing, "whole") == 0 && argc == 4)
+        sign_whole_messages(argv[2], argv[3]);
     else
         CHECK(!"a known command");
 
