@@ -134,7 +134,11 @@ static CK_RV make_named_pair(struct pair *pair, CK_OBJECT_HANDLE handles[HALVES]
 
 static CK_RV generate(struct pair *pair, const CK_MECHANISM *mechanism, CK_OBJECT_HANDLE handles[HALVES])
 {
-    CK_RV rv = p11m_mechanism_find(mechanism, CKF_GENERATE_KEY_PAIR, &pair->mechanism);
+    /* GnuTLS 3.7 asks for an Ed25519 pair by the mechanism that signs with one. */
+    const CK_MECHANISM edwards = {CKM_EC_EDWARDS_KEY_PAIR_GEN, NULL, 0};
+    const CK_MECHANISM *meant = mechanism && mechanism->mechanism == CKM_EDDSA ? &edwards : mechanism;
+
+    CK_RV rv = p11m_mechanism_find(meant, CKF_GENERATE_KEY_PAIR, &pair->mechanism);
     if (rv == CKR_OK)
         rv = mechanism->ulParameterLen ? CKR_MECHANISM_PARAM_INVALID : read_templates(pair);
     if (rv != CKR_OK)

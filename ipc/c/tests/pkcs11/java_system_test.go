@@ -8,9 +8,13 @@ import (
 	"crypto/tls"
 	"crypto/x509"
 	"encoding/pem"
+	"fmt"
 	"io"
 	"net"
+	"os"
 	"path/filepath"
+	"slices"
+	"strings"
 	"testing"
 )
 
@@ -66,4 +70,32 @@ func TestSystemJavaTools(t *testing.T) {
 	own := []string{"-keystore", "own.p12", "-storepass", "throwaway"}
 	h.run("keytool", append(own, first, "-genkeypair", "-keyalg", "EC", "-dname", "CN=own", "-alias", "own")...)
 	h.expect(h.run("keytool", append(own, "-certreq", "-alias", "own")...), "CERTIFICATE REQUEST")
+}
+
+// Each configuration makes Java store its new key in another way: by import, by a copy, and by generating it on the token.
+func TestSystemKeytoolGeneratesNamedKeys(t *testing.T) {
+	h := newHost(t, "")
+	first := "-J" + h.javaFiles()
+	plain := must(os.ReadFile(filepath.Join(h.Dir, "java.cfg")))
+	keytool := func(line string) string {
+		return h.run("keytool", append(strings.Fields(line), first, "-J-XX:TieredStopAtLevel=1", "-keystore", "NONE", "-storetype", "PKCS11", "-storepass", "none")...)
+	}
+	for _, c := range []struct{ alias, algorithm, attribute string }{
+		{"generated", "EC", "CKA_TOKEN = true"}, {"copied", "EC", "CKA_SENSITIVE = true"}, {"imported", "RSA", "CKA_SENSITIVE = false"},
+	} {
+		check(t, h.WriteFile("java.cfg", fmt.Appendf(slices.Clip(plain), "attributes(generate, CKO_PRIVATE_KEY, *) = {\n%s\n}\n", c.attribute)))
+		keytool("-genkeypair -dname CN=" + c.alias + " -alias " + c.alias + " -keyalg " + c.algorithm)
+	}
+	h.expect(h.MustRun(t, "key", "list"), "copied", "imported", "key-")
+	h.Kill()
+	check(t, h.Restart(t.Context()))
+
+	h.run("openssl", strings.Fields("req -x509 -key ec.key -subj /CN=root -out root.crt")...)
+	for alias, statistic := range map[string]string{"generated": "ecdsasign", "copied": "ecdsasign", "imported": "rsaprivate"} {
+		h.counts(statistic, 1, func() { keytool("-certreq -file request -alias " + alias) })
+		h.run("openssl", strings.Fields("x509 -req -in request -CA root.crt -CAkey ec.key -out "+alias+".crt")...)
+	}
+	h.run("sh", "-c", "cat imported.crt root.crt >reply")
+	keytool("-importcert -noprompt -file reply -alias imported")
+	h.expect(keytool("-list -v -alias imported"), "Certificate chain length: 2", "Issuer: CN=root")
 }

@@ -61,7 +61,7 @@ func testNewKeysOnTheHost(t *testing.T, s stack) {
 	d := newDaemon(t, "")
 	sh := s.shell(t, d.Socket).with("P11ACCEL_OFFLOAD=rsa,ec,public")
 	sh.write("message", message)
-	sh.write("ed.key", zeroLedEd25519())
+	sh.write("ed.key", daemontest.ZeroLedEd25519())
 	generate := "genpkey -algorithm ML-DSA-44 -pkeyopt hexseed:" + daemontest.ZeroLedMLDSASeeds["ML-DSA-44"]
 	sh.write("pq.key", sh.openssl("%s", generate))
 	for _, command := range []string{

@@ -2,10 +2,6 @@ package provider
 
 import (
 	"bytes"
-	"crypto/ed25519"
-	"crypto/x509"
-	"encoding/binary"
-	"encoding/pem"
 	"fmt"
 	"path/filepath"
 	"strings"
@@ -23,22 +19,12 @@ func (sh shell) name(d *daemontest.Daemon, name string, flags ...string) {
 	sh.stock().openssl("pkey -in %[1]s.key -pubout -out %[1]s.pub", name)
 }
 
-// zeroLedEd25519 is a PEM key whose public half begins with a zero byte.
-func zeroLedEd25519() []byte {
-	for seed, n := make([]byte, ed25519.SeedSize), uint32(0); ; n++ {
-		binary.BigEndian.PutUint32(seed[28:], n)
-		if key := ed25519.NewKeyFromSeed(seed); key[ed25519.SeedSize] == 0 {
-			return pem.EncodeToMemory(&pem.Block{Type: "PRIVATE KEY", Bytes: must(x509.MarshalPKCS8PrivateKey(key))})
-		}
-	}
-}
-
 func TestEd25519(t *testing.T) { t.Parallel(); testEd25519(t, sanitized()) }
 
 func testEd25519(t *testing.T, s stack) {
 	d := newDaemon(t, "")
 	sh := s.shell(t, d.Socket).with("P11ACCEL_FALLBACK=no", "P11ACCEL_OFFLOAD=all")
-	sh.write("ed.key", zeroLedEd25519())
+	sh.write("ed.key", daemontest.ZeroLedEd25519())
 	sh.name(d, "ed")
 	sh.write("message", message)
 	want := sh.stock().openssl("pkeyutl -sign -rawin -inkey ed.key -in message")

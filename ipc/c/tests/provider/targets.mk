@@ -1,6 +1,6 @@
 # The provider's checks that `go test` alone does not run.
 #
-#   test-conda       under OpenSSL 3.5 and 4.0 and nginx 1.31 from conda-forge; needs micromamba
+#   test-conda       under OpenSSL 3.5 and 4.0, nginx 1.31 and OpenSSH 10 from conda-forge; needs micromamba
 #   fuzz-reference   the reference file's parser, for FUZZTIME seconds; part of fuzz-c
 
 CONDA := $(BUILD)/conda
@@ -9,11 +9,11 @@ CONDA_CREATE = $(MICROMAMBA) create --yes --quiet --override-channels --channel 
 
 .PHONY: conda test-conda fuzz-reference
 test-conda: conda
-	$(or $(GO),go) test -count=1 -tags conda -run Conda ./$(C_ROOT)/tests/provider ./hsm/ossl ./internal/keytypes
+	$(or $(GO),go) test -count=1 -tags conda -run Conda ./$(C_ROOT)/tests/provider ./$(C_ROOT)/tests/pkcs11 ./hsm/ossl ./internal/keytypes
 	$(or $(GO),go) test -count=1 -tags conda -timeout 20m -run Conda ./$(C_ROOT)/tests/differential
 
 # Installs them, and builds the provider a second time against OpenSSL 4.0's headers.
-conda: $(CONDA)/openssl35/bin/openssl $(CONDA)/openssl4/bin/openssl $(CONDA)/nginx/sbin/nginx
+conda: $(CONDA)/openssl35/bin/openssl $(CONDA)/openssl4/bin/openssl $(CONDA)/nginx/sbin/nginx $(CONDA)/ssh/bin/ssh-keygen
 	$(MAKE) -f $(C_ROOT)/build.mk lib-provider BUILD=$(CONDA)/build CPPFLAGS=-I$(CONDA)/openssl4/include
 
 $(CONDA)/openssl35/bin/openssl:
@@ -25,6 +25,10 @@ $(CONDA)/openssl4/bin/openssl:
 # This nginx brings an OpenSSL 3 of its own.
 $(CONDA)/nginx/sbin/nginx:
 	$(CONDA_CREATE) $(abspath $(CONDA)/nginx) nginx=1.31
+
+# This p11-kit's header has PKCS#11 3.2.
+$(CONDA)/ssh/bin/ssh-keygen:
+	$(CONDA_CREATE) $(abspath $(CONDA)/ssh) 'openssh>=10.1' 'p11-kit>=0.26'
 
 C_FUZZERS += fuzz-reference
 fuzz-c: fuzz-reference

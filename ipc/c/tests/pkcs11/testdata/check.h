@@ -43,3 +43,4 @@ void test_bad_arguments(void);
 void test_every_object(void);
 void test_key_pairs(void);
 void test_bulk(void);
+void test_generated(void);

@@ -204,6 +204,7 @@ int main(int argc, char **argv)
     test_cancellation();
     test_key_pairs();
     test_bulk();
+    test_generated();
     test_threads_and_forks();
     test_restart();
 
