@@ -132,6 +132,21 @@ func TestNamedKeys(t *testing.T) {
 	s.fails("pkeyutl E -decrypt -inkey rsa -keyform engine -in sealed -pkeyopt rsa_padding_mode:none", "raw")
 }
 
+func TestKeysThatItCannotTakeAreReferred(t *testing.T) {
+	s := newShell(t, "")
+	const referral = "use the p11accel provider or the PKCS#11 module"
+	s.run("genpkey -algorithm RSA-PSS -pkeyopt rsa_keygen_bits:1024 -out pss.key", "pkey -in ec.key -pubout -out peer")
+	s.d.MustRun(t, "key", "import", "pss", filepath.Join(s.d.Dir, "pss.key"))
+	for _, name := range []string{"ed25519", "mldsa44"} {
+		s.d.MustRun(t, "key", "generate", name, "--type", name)
+	}
+	for name, kind := range map[string]string{"pss": "RSA-PSS", "ed25519": "Ed25519", "mldsa44": "ML-DSA-44"} {
+		s.fails("pkeyutl E -sign -keyform engine -in digest -inkey "+name, kind, referral)
+	}
+	s.fails("pkeyutl E -derive -keyform engine -inkey ec -peerkey peer", "ECDH", referral)
+	s.alike("pkeyutl E -derive -inkey ec.key -peerkey peer")
+}
+
 func TestWhatIsNotOffloadedStillWorks(t *testing.T) {
 	s := newShell(t, "").with("P11ACCEL_OFFLOAD=all")
 	s.run("genpkey E -algorithm RSA -pkeyopt rsa_keygen_bits:1024", "genpkey E -algorithm ED25519",

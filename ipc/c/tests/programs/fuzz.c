@@ -44,6 +44,21 @@ int LLVMFuzzerTestOneInput(const uint8_t *frame, size_t len)
         require_inside(output.output);
         require_inside(output.tag);
     }
+    if (p11a_parse_pair(body, &info.key))
+        for (size_t i = 0; i < P11A_MAX_PARTS; i++) {
+            require_inside(info.key.public_parts[i]);
+            require_inside(info.key.private_parts[i]);
+        }
+    if (p11a_parse_labels(body, &count, NULL)) {
+        struct p11a_labels *labels = calloc(count + 1, sizeof *labels);
+        p11a_parse_labels(body, &count, labels);
+        for (size_t i = 0; i < count; i++) {
+            require_inside(labels[i].name);
+            require_inside(labels[i].object_id);
+            require_inside(labels[i].certificate_label);
+        }
+        free(labels);
+    }
     if (p11a_parse_key_list(body, &count, NULL)) {
         struct p11a_key_info *keys = calloc(count + 1, sizeof *keys);
         p11a_parse_key_list(body, &count, keys);
