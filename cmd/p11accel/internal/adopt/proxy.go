@@ -202,8 +202,12 @@ func (p *proxy) keepsMaster() bool {
 
 // renew gives a proxy new processes, since freed memory may still hold a key. It reports whether nothing went wrong.
 func (a *adoption) renew(p *proxy) bool {
-	renew := p.service.Replace
-	if p.keepsMaster() {
+	renew, reloads := p.service.Replace, p.keepsMaster()
+	// An nginx that has the provider is not worth a restart, which would drop its connections.
+	if loaded, _ := rehearse.RunningProvider(p.service); loaded != "" && p.config.Program == proxyconf.Nginx && !p.service.ReplacesItself() {
+		reloads = true
+	}
+	if reloads {
 		renew = p.service.Reload
 	}
 	switch err := renew(a.ctx); {
@@ -213,7 +217,7 @@ func (a *adoption) renew(p *proxy) bool {
 		a.problem("%v", err)
 		return false
 	default:
-		if a.report.Reloaded = append(a.report.Reloaded, p.service.String()); p.keepsMaster() {
+		if a.report.Reloaded = append(a.report.Reloaded, p.service.String()); reloads {
 			a.note("Restart %s when you can: a reload may leave traces of the keys in its memory.", p.config.Program)
 		}
 	}

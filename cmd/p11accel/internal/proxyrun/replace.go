@@ -33,6 +33,9 @@ func (s *Service) ReplacesItself() bool {
 		}
 		title := procFile(s.PID, "cmdline")
 		// In the foreground, the old master is the very process that its supervisor waits for.
+		if c, err := s.Read(); err == nil && c.Directives.In("").Value("daemon") == "off" {
+			return false
+		}
 		return strings.HasPrefix(title, nginxMaster+"/") && !strings.Contains(title, "daemon off") && (s.Unit == "" || !slices.ContainsFunc(s.Env, matters))
 	}
 	return false

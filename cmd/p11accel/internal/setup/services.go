@@ -4,12 +4,12 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"path/filepath"
 	"slices"
 	"strings"
 
 	"github.com/p11accel/p11accel/cmd/p11accel/internal/proxyconf"
 	"github.com/p11accel/p11accel/cmd/p11accel/internal/proxyrun"
+	"github.com/p11accel/p11accel/cmd/p11accel/internal/rehearse"
 )
 
 // servicesOf returns those of the distribution's package. Only stunnel can have several, or none.
@@ -69,8 +69,8 @@ func (p *plan) takeUp(ctx context.Context) error {
 
 // lacksProvider is false if the service is not running, or we may not look.
 func lacksProvider(s *proxyrun.Service) bool {
-	libraries, known := s.Libraries()
-	return known && !slices.ContainsFunc(libraries, func(path string) bool { return filepath.Base(filepath.Dir(path)) == "ossl-modules" })
+	loaded, known := rehearse.RunningProvider(s)
+	return known && loaded == ""
 }
 
 // usesTLS is false for an Apache without mod_ssl, which loads no OpenSSL at all.
