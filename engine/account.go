@@ -24,7 +24,8 @@ type Witness interface {
 
 // usesKey reports whether j is accounted for. A stream is, once, when it opens.
 func (j *job) usesKey() bool {
-	return j.version != nil && j.piece.handle == 0 && !j.session.probe && (!j.use.Verb.Public() || j.use.Algorithm.Info().Class != op.ClassPublicKey)
+	public := j.use.Verb == op.Prehash || j.use.Verb.Public() && j.use.Algorithm.Info().Class == op.ClassPublicKey
+	return j.version != nil && j.piece.handle == 0 && !j.session.probe && !public
 }
 
 // spend takes a request that is otherwise accepted from its caller's rate and its key's.
