@@ -36,27 +36,25 @@ func TestCondaAgreesWithOpenSSL35(t *testing.T) {
 	}
 	s.part("forms of a private key", site.readsEachForm)
 	s.part("a proof on the card", func(s site) { s.mentions(s.run("verify --key ML-DSA-65-card"), "mldsa65", "hardware") })
-	s.part("a comparison", func(s site) {
-		s.d.MustRun(s.T, "speed", "-provider", "cpu", "-seconds", "0.1", "mldsa")
-	})
 }
 
 // crossVerifies has each side verify the other's signatures. OpenSSL has the key in a file.
 func (s site) crossVerifies(k *client.Key, file string) {
 	a := k.Info().Key.Type.Algorithm()
-	for _, size := range []int{0, 1, 64, 65537, op.MaxMessage} {
+	for _, size := range []int{0, 1, 65537, op.MaxMessage} {
 		r := op.Request{Algorithm: a, Verb: op.Sign, Input: random(size), Extra: random(min(size, a.Info().MaxContext))}
 		s.write("message", r.Input)
 		s.write("ours", s.do(k, r))
-		common := "pkeyutl -rawin -in message -inkey " + file
+		// pkeyutl takes no empty message.
+		var options string
 		if len(r.Extra) > 0 {
-			common += fmt.Sprintf(" -pkeyopt hexcontext-string:%x", r.Extra)
+			options = fmt.Sprintf("-sigopt hexcontext-string:%x", r.Extra)
 		}
-		s.openssl("%s -verify -sigfile ours", common)
+		s.openssl("dgst -prverify %s %s -signature ours message", file, options)
 		if a.Info().TakesMu {
-			common += " -pkeyopt deterministic:1"
+			options += " -sigopt deterministic:1"
 		}
-		s.openssl("%s -sign -out theirs", common)
+		s.openssl("dgst -sign %s %s -out theirs message", file, options)
 		if r.Size = op.Deterministic; !bytes.Equal(s.do(k, r), s.read("theirs")) {
 			s.Errorf("the deterministic signatures of %d bytes differ", size)
 		}

@@ -163,7 +163,7 @@ func (c *TestCard) counter(format, statistic string) (sum int) {
 // signElsewhere signs in another process, which loads module.
 func signElsewhere(module string, env ...string) error {
 	cmd := exec.Command("pkcs11-tool", "--module", module, "--token-label", "web", "--pin", PIN,
-		"--sign", "--mechanism", "SHA256-RSA-PKCS", "--input-file", os.DevNull, "--output-file", os.DevNull)
+		"--sign", "--mechanism", "SHA256-RSA-PKCS", "--input-file", os.DevNull)
 	cmd.Env = append(os.Environ(), env...)
 	_, err := output(cmd)
 	return err

@@ -34,6 +34,7 @@ var comparisons = []comparison{
 	{"lone", "one request at a time, against OpenSSL in process", compareLone},
 	{"public", "public RSA operations, against OpenSSL", comparePublic},
 	{"go", "the Go client, against crypto/rsa", compareGo},
+	{"keytypes", "named Ed25519, ML-DSA, RSA-PSS and ECDH keys, against OpenSSL in process", compareKeyTypes},
 	{"handshake", "processor time of a TLS handshake, against the proxy alone", compareHandshakes},
 	{"curves", "the same for ECDSA keys, under when-faster and by name", compareCurves},
 	{"softhsm", "SoftHSM through the daemon, against SoftHSM directly", compareSoftHSM},
