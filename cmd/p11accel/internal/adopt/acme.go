@@ -172,7 +172,7 @@ func (a *adoption) planMoves(it *item) error {
 	combined := certificateMarker.Match(it.text)
 	for i, u := range it.uses {
 		c := u.proxy.config
-		if c.Program == proxyconf.HAProxy && isOwnLink(u.key.Path) {
+		if (c.Program == proxyconf.HAProxy || u.key.Listed) && isOwnLink(u.key.Path) {
 			it.moves = append(it.moves, move{path: u.key.Path, chain: combined, link: true})
 			continue
 		}
@@ -180,12 +180,13 @@ func (a *adoption) planMoves(it *item) error {
 		if m.folder == "" {
 			m.folder = filepath.Join(filepath.Dir(c.Path), "p11accel")
 		}
-		if _, err := c.MoveKey(u.key, m.folder); errors.Is(err, proxyconf.ErrFollowsCertificate) {
-			if _, err = c.MoveCertificate(u.key, m.folder); err != nil {
-				return fmt.Errorf("it is %s's, and %s cannot be pointed elsewhere, since %w: "+
-					"have HAProxy read a folder of your own with links to the files, and run this again", it.ACME, u.key.Word.Place, err)
-			}
-			m.chain = true
+		_, err := c.MoveKey(u.key, m.folder)
+		if m.chain = errors.Is(err, proxyconf.ErrFollowsCertificate); m.chain {
+			_, err = c.MoveCertificate(u.key, m.folder)
+		}
+		if err != nil {
+			return fmt.Errorf("it is %s's, and %s cannot be pointed elsewhere, since %w: "+
+				"have %s read a folder of your own with a link to each file, and run this again", it.ACME, u.key.Word.Place, err, c.Program)
 		}
 		it.moves = append(it.moves, m)
 	}

@@ -13,6 +13,8 @@ import (
 
 	"github.com/p11accel/p11accel/cmd/p11accel/internal/adopt"
 	"github.com/p11accel/p11accel/engine/keyfile"
+	"github.com/p11accel/p11accel/engine/op"
+	"github.com/p11accel/p11accel/engine/seeded"
 )
 
 func TestAFolderOfAllSorts(t *testing.T) {
@@ -38,15 +40,18 @@ func TestAFolderOfAllSorts(t *testing.T) {
 	s.openssl("genpkey", "-algorithm", "ed25519", "-out", "ed.key")
 	s.openssl("genpkey", "-algorithm", "ed448", "-out", "ed448.key")
 	s.openssl("genpkey", "-algorithm", "rsa-pss", "-pkeyopt", "rsa_keygen_bits:1024", "-pkeyopt", "rsa_pss_keygen_md:sha384",
-		"-pkeyopt", "rsa_pss_keygen_mgf1_md:sha384", "-out", "pss.key")
-	s.daemon.MustRun(t, "key", "generate", "pq", "--type", "mldsa44")
-	s.write("pq.key", s.daemon.MustRun(t, "key", "ref", "pq"))
+		"-pkeyopt", "rsa_pss_keygen_mgf1_md:sha256", "-out", "pss.key")
+	quantum, err := seeded.Generate(op.KeyMLDSA44)
+	s.check(err)
+	text, err := keyfile.Marshal(quantum)
+	s.check(err)
+	s.write("pq.key", string(text))
 
 	sum := sha256.Sum256(other.Certificate.RawSubjectPublicKeyInfo)
 	want := map[string]string{
 		"a/shop.pem": "planned shop", "a/twin.key": "planned shop", "b/shop.key": fmt.Sprintf("planned shop-%x", sum[:4]),
 		"a/link.key": "planned link", "blog.example/privkey.pem": "planned blog.example", "*.odd name.key": "planned wildcard.odd-name",
-		"ed.key": "planned ed", "pss.key": "planned pss", "pq.key": "already pq",
+		"ed.key": "planned ed", "pss.key": "planned pss", "pq.key": "planned pq",
 		"a/cut.key": "failed cut short", "a/mixed.pem": "failed for another key", "ed448.key": "failed Ed448", "locked.key": "failed --passphrase-file",
 	}
 	become := func(from, to string) {

@@ -81,6 +81,19 @@ func TestFilesArePutBackIfTheProxysOwnTestThenFails(t *testing.T) {
 	}
 }
 
+func TestKeysThatAVariableChoosesAreFollowed(t *testing.T) {
+	s := newSite(t)
+	id := s.pair()
+	s.check(os.Chmod(s.write("localhost.crt", id.certificate), 0o644))
+	s.check(os.Chmod(s.write("localhost.key", id.key), 0o644))
+	s.write("unrelated.key", id.key)
+	p := s.start("nginx-provider.conf", id.Identity, func(o *proxytest.Options) {
+		o.Edit = strings.NewReplacer("/etc/ssl/www", s.dir+"/$ssl_server_name").Replace
+	})
+	s.expect(s.adopt(0, p.ConfigFile), map[string]string{"localhost.key": "adopted localhost"})
+	s.serves(p.Client(), "localhost")
+}
+
 func TestAKilledRunsReloadIsMadeUp(t *testing.T) {
 	s := newSite(t)
 	p := s.start("haproxy-provider.cfg", s.pair().Identity, nil)

@@ -11,6 +11,7 @@ import (
 	"slices"
 
 	"github.com/p11accel/p11accel/engine/op"
+	"github.com/p11accel/p11accel/engine/pad"
 	"github.com/p11accel/p11accel/engine/seeded"
 	"github.com/p11accel/p11accel/ipc/control"
 	"github.com/p11accel/p11accel/ipc/link"
@@ -108,7 +109,9 @@ func verifies(key op.Key, r *op.Request, signature []byte) bool {
 	public, _ := key.PublicKey() // what has none verifies nothing
 	switch public := public.(type) {
 	case *rsa.PublicKey:
-		return rsa.VerifyPSS(public, r.Hash, r.Input, signature, &rsa.PSSOptions{SaltLength: r.Size}) == nil
+		// Package rsa cannot verify for a key whose mask is bound to a hash of its own.
+		encoded := new(big.Int).Exp(new(big.Int).SetBytes(signature), big.NewInt(int64(public.E)), public.N).FillBytes(make([]byte, public.Size()))
+		return pad.PSS{Hash: r.Hash, MGFHash: r.MGFHash, Salt: r.Size}.Verify(encoded, public.N.BitLen(), r.Input)
 	case *ecdsa.PublicKey:
 		half := len(signature) / 2
 		return ecdsa.Verify(public, r.Input, new(big.Int).SetBytes(signature[:half]), new(big.Int).SetBytes(signature[half:]))

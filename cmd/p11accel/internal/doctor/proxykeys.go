@@ -104,6 +104,13 @@ func (e *exam) followFile(p *proxy, k proxyconf.Key) proxyKey {
 	where := k.Word.Place
 	text, err := regular.ReadFile(k.Path, 4<<20)
 	defer clear(text)
+	// nginx leaves a key that a variable chooses for its workers to load.
+	if a := p.stage.Account; a != nil && k.Listed && p.Program == proxyconf.Nginx {
+		if allowed, _ := may(*a, k.Path, 0o4); !allowed {
+			e.report(Failure, "run `chown "+shellWord(a.Name)+" "+shellWord(k.Path)+"`", "%s: a variable chooses %s, and user %s may not read it", where, k.Path, a.Name)
+			return proxyKey{}
+		}
+	}
 	switch {
 	case errors.Is(err, fs.ErrPermission):
 		e.report(Warning, "run doctor as root", "%s: you may not read %s, so it was not tried", where, k.Path)

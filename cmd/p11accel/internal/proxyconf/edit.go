@@ -71,6 +71,8 @@ func (c *Config) MoveKey(k Key, path string) (Edit, error) {
 	switch {
 	case err != nil:
 		return Edit{}, err
+	case k.Listed && c.Program == Nginx:
+		return Edit{}, fmt.Errorf("%s stands for several keys", k.Word.Text)
 	case k.Naming == Direct:
 		return Edit{k.Word.Place, word}, nil
 	case c.Program == Apache:

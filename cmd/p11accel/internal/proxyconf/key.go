@@ -18,7 +18,7 @@ const (
 	Engine    Form = "engine"    // the key Name of the ENGINE Engine
 	URI       Form = "uri"       // Name, for OpenSSL's store, such as p11accel:www or pkcs11:object=www
 	Inline    Form = "inline"    // nginx's data:
-	Variable  Form = "variable"  // Name has a variable, so it is known only while the program runs
+	Variable  Form = "variable"  // Name has a variable that could not be followed to files
 )
 
 // A Naming is how a key follows from the word that leads to it.
@@ -42,7 +42,7 @@ type Key struct {
 	Directive Directive
 	Word      Word // in Directive
 	Naming    Naming
-	Listed    bool // Word names a folder or a bundle, of which the certificate is one
+	Listed    bool // Word stands for several: it is HAProxy's folder or bundle, or has nginx's variable
 
 	Conditional  bool // it stands in a section that the program may skip
 	NoReferences bool // the program reads it in a way that takes no reference file

@@ -2,6 +2,7 @@ package proxyconf
 
 import (
 	"path/filepath"
+	"regexp"
 	"slices"
 	"strings"
 )
@@ -94,7 +95,9 @@ func (r *reader) nginxKeys(b *nginxBlock, module, prefix string) {
 		case scheme == "data":
 			r.addName(k, Inline, "")
 		case strings.Contains(d.Arg(1), "$"):
-			r.addName(k, Variable, d.Arg(1))
+			if i >= len(certificates) || !r.nginxChosen(k, prefix, certificates[i].Arg(1)) {
+				r.addName(k, Variable, d.Arg(1))
+			}
 		case scheme == "engine":
 			k.Engine, rest, _ = strings.Cut(rest, ":")
 			r.addName(k, Engine, rest)
@@ -104,6 +107,33 @@ func (r *reader) nginxKeys(b *nginxBlock, module, prefix string) {
 			r.addFile(k, within(prefix, d.Arg(1)))
 		}
 	}
+}
+
+var nginxVariable = regexp.MustCompile(`\$(\w+|\{\w+\})`)
+
+// nginxChosen follows a key such as /etc/ssl/$ssl_server_name.key to each
+// file that has a certificate for the same value. It reports whether there is any.
+func (r *reader) nginxChosen(k Key, prefix, certificate string) (found bool) {
+	variables := nginxVariable.FindAllString(k.Word.Text, -1)
+	if len(variables) != 1 || strings.HasPrefix(k.Word.Text, "$") {
+		return false
+	}
+	before, after, _ := strings.Cut(k.Word.Text, variables[0])
+	before = strings.TrimSuffix(within(prefix, before+"_"), "_")
+	for _, path := range expand("/", before+"*"+after) {
+		value := strings.TrimSuffix(strings.TrimPrefix(path, before), after)
+		k.Certificate = within(prefix, nginxVariable.ReplaceAllStringFunc(certificate, func(variable string) string {
+			if strings.Trim(variable, "${}") == strings.Trim(variables[0], "${}") {
+				return value
+			}
+			return variable
+		}))
+		if _, hasKey := inspect(path); hasKey && !isFolder(path) && !missing(k.Certificate) && strings.Contains(certificate, "$") {
+			k.Listed, found = true, true
+			r.addFile(k, path)
+		}
+	}
+	return found
 }
 
 type nginxScanner struct {

@@ -63,7 +63,9 @@ func TestNginx(t *testing.T) {
   "a b;\".key"; ssl_certificate a.crt; ssl_certificate @/b.crt; ssl_certificate_key 'b.ref';
   location ~ ^/${x}a { proxy_ssl_certificate_key engine:p11accel:up; } }
 server { ssl_certificate c.crt; }
-server { ssl_certificate_key store:pkcs11:object=a?pin-value=1; ssl_certificate_key $ssl_server_name.key; ssl_certificate_key data:$k; }`,
+server { ssl_certificate_key store:pkcs11:object=a?pin-value=1; ssl_certificate_key $ssl_server_name.key; ssl_certificate_key data:$k; }
+server { ssl_certificate v/$host.crt; ssl_certificate_key v/${host}.key; }`,
+		"v/a.key": private, "v/a.crt": "", "v/stray.key": private,
 		"b.ref": reference,
 	})
 	expect(t, c, dir, `
@@ -76,6 +78,7 @@ file shared#1.key | c.crt | main:4 shared#1.key
 uri pkcs11:object=a?pin-value=... |  | sites/a:5 store:pkcs11:object=a?pin-value=1
 variable $ssl_server_name.key |  | sites/a:5 $ssl_server_name.key
 inline data: |  | sites/a:5 data:$k
+file v/a.key | v/a.crt | sites/a:6 v/${host}.key
 main:7: stat absent: no such file or directory
 main:7: main includes itself
 `)

@@ -12,17 +12,20 @@
 #include <openssl/ui.h>
 #ifndef OPENSSL_NO_ENGINE
 #include <openssl/engine.h>
+
+/* Weak, so that the program also starts with a libcrypto that was built without them. */
+#pragma weak ENGINE_by_id
+#pragma weak ENGINE_init
+#pragma weak ENGINE_load_private_key
+#pragma weak ENGINE_set_default
 #endif
 
 static const char id[] = "p11accel";
 
 bool p11accel_rehearse_configure(void)
 {
-    OPENSSL_init_crypto(OPENSSL_INIT_LOAD_CRYPTO_STRINGS, NULL);
+    OPENSSL_init_crypto(OPENSSL_INIT_LOAD_CRYPTO_STRINGS | OPENSSL_INIT_ENGINE_DYNAMIC, NULL);
     OPENSSL_load_builtin_modules();
-#ifndef OPENSSL_NO_ENGINE
-    ENGINE_load_builtin_engines();
-#endif
     const unsigned long flags =
         CONF_MFLAGS_DEFAULT_SECTION | CONF_MFLAGS_IGNORE_MISSING_FILE | CONF_MFLAGS_IGNORE_RETURN_CODES;
     return CONF_modules_load_file(NULL, NULL, flags) > 0;
@@ -48,31 +51,38 @@ bool p11accel_rehearse_has_provider(void)
     return OSSL_PROVIDER_available(NULL, id) || !OSSL_PROVIDER_do_all(NULL, is_another, NULL);
 }
 
+static ENGINE *our_engine(void)
+{
 #ifndef OPENSSL_NO_ENGINE
-bool p11accel_rehearse_engine(void)
-{
-    ENGINE *engine = ENGINE_by_id(id);
-    return engine && ENGINE_init(engine) && ENGINE_set_default(engine, ENGINE_METHOD_ALL);
-}
-
-EVP_PKEY *p11accel_rehearse_engine_key(const char *name)
-{
-    ENGINE *engine = ENGINE_by_id(id);
-    return engine && ENGINE_init(engine) ? ENGINE_load_private_key(engine, name, NULL, NULL) : NULL;
-}
-#else
-bool p11accel_rehearse_engine(void)
-{
+    if (ENGINE_by_id) {
+        ENGINE *engine = ENGINE_by_id(id);
+        return engine && ENGINE_init(engine) ? engine : NULL;
+    }
+#endif
     ERR_raise_data(ERR_LIB_USER, ERR_R_UNSUPPORTED, "this OpenSSL has no ENGINEs");
-    return false;
-}
-
-EVP_PKEY *p11accel_rehearse_engine_key(const char *name)
-{
-    p11accel_rehearse_engine();
     return NULL;
 }
+
+bool p11accel_rehearse_engine(void)
+{
+    ENGINE *engine = our_engine();
+#ifndef OPENSSL_NO_ENGINE
+    if (engine)
+        return ENGINE_set_default(engine, ENGINE_METHOD_ALL);
 #endif
+    return engine != NULL;
+}
+
+EVP_PKEY *p11accel_rehearse_engine_key(const char *name)
+{
+    if (!our_engine())
+        return NULL;
+#ifndef OPENSSL_NO_ENGINE
+    return ENGINE_load_private_key(our_engine(), name, NULL, NULL);
+#else
+    return NULL;
+#endif
+}
 
 static int no_passphrase(char *buffer, int size, int writing, void *unused)
 {
