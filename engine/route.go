@@ -43,6 +43,11 @@ type setback struct {
 	err    error
 }
 
+// interrupted reports whether a failure is worth waiting out. Another host's limit is its answer, as one of this host's would be.
+func (t *target) interrupted(code op.Code) bool {
+	return code == op.ErrUnavailable || code == op.ErrOverloaded && !t.State().Remote
+}
+
 // failed records a provider's failure, and reports whether to try again.
 func (j *job) failed(err error) (retry bool) {
 	t, code := j.target, op.CodeOf(err)
@@ -51,7 +56,9 @@ func (j *job) failed(err error) (retry bool) {
 	}
 	switch code {
 	case op.ErrUnavailable, op.ErrOverloaded:
-		j.interruptions++
+		if t.interrupted(code) {
+			j.interruptions++
+		}
 	case op.ErrUnsupported, op.ErrKeyChanged, op.ErrUnknownKey, op.ErrFailed, op.ErrNotHardware:
 	default:
 		return false
@@ -189,8 +196,7 @@ func (j *job) consider(c *config, t *target) (placed *keyring.Placement, tempora
 	for _, s := range j.setbacks {
 		if s.target == t {
 			code := op.CodeOf(s.err)
-			interrupted := code == op.ErrUnavailable || code == op.ErrOverloaded
-			return nil, interrupted && j.interruptions < maxInterruptions || code == op.ErrFailed && !j.retriedFault, s.err
+			return nil, t.interrupted(code) && j.interruptions < maxInterruptions || code == op.ErrFailed && !j.retriedFault, s.err
 		}
 	}
 	if key != nil && !j.Work.Public && !key.MayHold(t.Name) {

@@ -129,7 +129,7 @@ func probeEach(cmd *cobra.Command, l *link.Link, scope evidence.Scope) (results 
 	for i, check := range checks {
 		// A provider that takes no throwaway key has already been probed with a stored one.
 		if check.Key != "" && slices.ContainsFunc(results, func(r audit.Result) bool {
-			return r.Provider == check.Provider && r.Algorithm == check.Kind.String() && r.Key == check.Key
+			return r.Provider == check.Provider && r.Algorithm == check.Kind.String() && r.Key == check.Key && r.Server == check.Server
 		}) {
 			continue
 		}
@@ -221,6 +221,9 @@ func printResults(w io.Writer, results []audit.Result) error {
 	rows := [][]string{{"PROVIDER", "ALGORITHM", "VERDICT", "OPERATIONS", "COUNTER", "BEFORE", "AFTER"}}
 	for _, r := range results {
 		row := []string{r.Provider, workName(r.Algorithm, r.Key), string(r.Verdict), reading(&r.Operations), cmp.Or(r.Counter, "-"), reading(r.Before), reading(r.After)}
+		if r.Server != "" {
+			row = append(row, "(server "+r.Server+")")
+		}
 		if r.Simulated {
 			row = append(row, "(simulated)")
 		}

@@ -222,7 +222,7 @@ func (c *call) send(l *link, ref *pb.KeyRef) ([]byte, error) {
 		request := &pb.SignRequest{Key: ref, Algorithm: algorithm, Input: r.Input, Padding: padding,
 			Hash: hash, MgfHash: mgfHash, Context: r.Extra, Deterministic: r.Size == op.Deterministic, RequireHardware: c.requireHardware}
 		if r.Padding == op.PadPSS {
-			request.SaltLength, request.Deterministic = new(int32(r.Size)), false
+			request.Salt, request.Deterministic = &pb.SignRequest_SaltLength{SaltLength: int32(r.Size)}, false
 		}
 		answer, err := l.keys.Sign(c.ctx, request)
 		if err != nil {
@@ -254,9 +254,9 @@ var errBadPadding = op.ErrDecrypt.Errorf("OAEP decryption failed: the ciphertext
 
 func plaintextOf(answer *pb.DecryptResponse, r *op.Request) ([]byte, error) {
 	switch {
-	case len(answer.Block) != len(r.Input) || uint64(answer.GetLength()) > uint64(len(answer.Block)):
+	case answer.Outcome == nil || len(answer.Block) != len(r.Input) || uint64(answer.GetLength()) > uint64(len(answer.Block)):
 		return nil, errMalformed
-	case answer.GetValid():
+	case answer.GetRejected() == 0:
 		return answer.Block[:answer.GetLength()], nil
 	case r.Padding == op.PadOAEP:
 		return nil, errBadPadding

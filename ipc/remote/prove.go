@@ -131,8 +131,12 @@ func (s service) ProveKey(ctx context.Context, r *pb.ProveKeyRequest) (*pb.Prove
 	if err != nil {
 		return nil, s.refuse(conn, err)
 	}
-	return &pb.ProveKeyResponse{
+	answer := &pb.ProveKeyResponse{
 		Proof:      &pb.Proof{Verdict: toVerdict(found.Verdict), Reason: found.Reason, Counter: found.Counter, Simulated: found.Simulated},
-		Operations: found.Operations, Before: found.Before, After: found.After,
-	}, nil
+		Operations: found.Operations,
+	}
+	if found.Before != nil && found.After != nil {
+		answer.Readings = &pb.Readings{Before: *found.Before, After: *found.After}
+	}
+	return answer, nil
 }

@@ -163,8 +163,10 @@ func (p *Pool) Prove(ctx context.Context, h Holding) audit.Result {
 	}
 	proof := checkProof(answer.Proof)
 	result.Simulated = proof.Simulated
-	result.Finding = kstat.Finding{Verdict: proof.Verdict, Reason: says(h.Server, proof.Reason), Counter: proof.Counter,
-		Operations: answer.Operations, Before: answer.Before, After: answer.After}
+	result.Finding = kstat.Finding{Verdict: proof.Verdict, Reason: says(h.Server, proof.Reason), Counter: proof.Counter, Operations: answer.Operations}
+	if r := answer.Readings; r != nil {
+		result.Before, result.After = &r.Before, &r.After
+	}
 	return result
 }
 

@@ -114,8 +114,8 @@ func (s service) Sign(ctx context.Context, r *pb.SignRequest) (*pb.SignResponse,
 		key:     r.Key, algorithm: r.Algorithm, hash: r.Hash, mgfHash: r.MgfHash, padding: r.Padding, requireHardware: r.RequireHardware,
 	}
 	switch pss := r.Padding == pb.Padding_PADDING_PSS; {
-	case pss && r.SaltLength != nil:
-		w.Size = int(*r.SaltLength)
+	case pss && r.Salt != nil:
+		w.Size = int(r.GetSaltLength())
 	case pss:
 		w.Size = len(r.Input)
 	case r.Deterministic:
@@ -139,7 +139,10 @@ func (s service) Decrypt(ctx context.Context, r *pb.DecryptRequest) (*pb.Decrypt
 	}
 	defer clear(plaintext)
 	block := make([]byte, len(r.Ciphertext))
-	return &pb.DecryptResponse{Block: block, Length: new(uint32(copy(block, plaintext))), Valid: &valid}, nil
+	if !valid {
+		return &pb.DecryptResponse{Block: block, Outcome: &pb.DecryptResponse_Rejected{Rejected: 1}}, nil
+	}
+	return &pb.DecryptResponse{Block: block, Outcome: &pb.DecryptResponse_Length{Length: uint32(copy(block, plaintext))}}, nil
 }
 
 func (s service) Derive(ctx context.Context, r *pb.DeriveRequest) (*pb.DeriveResponse, error) {

@@ -654,8 +654,12 @@ type SignRequest struct {
 	Hash string `protobuf:"bytes,5,opt,name=hash,proto3" json:"hash,omitempty"`
 	// For PSS. Empty means the same as hash.
 	MgfHash string `protobuf:"bytes,6,opt,name=mgf_hash,json=mgfHash,proto3" json:"mgf_hash,omitempty"`
-	// For PSS, in bytes. -1 is the longest that fits, and absent is the length of the hash.
-	SaltLength *int32 `protobuf:"zigzag32,7,opt,name=salt_length,json=saltLength,proto3,oneof" json:"salt_length,omitempty"`
+	// For PSS. Without it, the salt is as long as the hash.
+	//
+	// Types that are valid to be assigned to Salt:
+	//
+	//	*SignRequest_SaltLength
+	Salt isSignRequest_Salt `protobuf_oneof:"salt"`
 	// The context string, for an algorithm that has one.
 	Context []byte `protobuf:"bytes,8,opt,name=context,proto3" json:"context,omitempty"`
 	// Fail with FAILED_PRECONDITION unless the work goes to a device whose verdict is hardware.
@@ -738,9 +742,18 @@ func (x *SignRequest) GetMgfHash() string {
 	return ""
 }
 
+func (x *SignRequest) GetSalt() isSignRequest_Salt {
+	if x != nil {
+		return x.Salt
+	}
+	return nil
+}
+
 func (x *SignRequest) GetSaltLength() int32 {
-	if x != nil && x.SaltLength != nil {
-		return *x.SaltLength
+	if x != nil {
+		if x, ok := x.Salt.(*SignRequest_SaltLength); ok {
+			return x.SaltLength
+		}
 	}
 	return 0
 }
@@ -765,6 +778,17 @@ func (x *SignRequest) GetDeterministic() bool {
 	}
 	return false
 }
+
+type isSignRequest_Salt interface {
+	isSignRequest_Salt()
+}
+
+type SignRequest_SaltLength struct {
+	// In bytes. -1 is the longest that fits.
+	SaltLength int32 `protobuf:"zigzag32,7,opt,name=salt_length,json=saltLength,proto3,oneof"`
+}
+
+func (*SignRequest_SaltLength) isSignRequest_Salt() {}
 
 type SignResponse struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -927,10 +951,11 @@ type DecryptResponse struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// The plaintext, and then zeros up to the length of the ciphertext.
 	Block []byte `protobuf:"bytes,1,opt,name=block,proto3" json:"block,omitempty"`
-	// How much of the block is plaintext. It is always present.
-	Length *uint32 `protobuf:"fixed32,2,opt,name=length,proto3,oneof" json:"length,omitempty"`
-	// False if OAEP's padding was bad. It is always present.
-	Valid         *bool `protobuf:"varint,3,opt,name=valid,proto3,oneof" json:"valid,omitempty"`
+	// Types that are valid to be assigned to Outcome:
+	//
+	//	*DecryptResponse_Length
+	//	*DecryptResponse_Rejected
+	Outcome       isDecryptResponse_Outcome `protobuf_oneof:"outcome"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -972,19 +997,48 @@ func (x *DecryptResponse) GetBlock() []byte {
 	return nil
 }
 
+func (x *DecryptResponse) GetOutcome() isDecryptResponse_Outcome {
+	if x != nil {
+		return x.Outcome
+	}
+	return nil
+}
+
 func (x *DecryptResponse) GetLength() uint32 {
-	if x != nil && x.Length != nil {
-		return *x.Length
+	if x != nil {
+		if x, ok := x.Outcome.(*DecryptResponse_Length); ok {
+			return x.Length
+		}
 	}
 	return 0
 }
 
-func (x *DecryptResponse) GetValid() bool {
-	if x != nil && x.Valid != nil {
-		return *x.Valid
+func (x *DecryptResponse) GetRejected() uint32 {
+	if x != nil {
+		if x, ok := x.Outcome.(*DecryptResponse_Rejected); ok {
+			return x.Rejected
+		}
 	}
-	return false
+	return 0
 }
+
+type isDecryptResponse_Outcome interface {
+	isDecryptResponse_Outcome()
+}
+
+type DecryptResponse_Length struct {
+	// How much of the block is plaintext.
+	Length uint32 `protobuf:"fixed32,2,opt,name=length,proto3,oneof"`
+}
+
+type DecryptResponse_Rejected struct {
+	// 1 if OAEP's padding was bad. It is a number only so as to take the same room.
+	Rejected uint32 `protobuf:"fixed32,3,opt,name=rejected,proto3,oneof"`
+}
+
+func (*DecryptResponse_Length) isDecryptResponse_Outcome() {}
+
+func (*DecryptResponse_Rejected) isDecryptResponse_Outcome() {}
 
 type DeriveRequest struct {
 	state     protoimpl.MessageState `protogen:"open.v1"`
@@ -1156,10 +1210,10 @@ func (x *ProveKeyRequest) GetRequireHardware() bool {
 type ProveKeyResponse struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	Proof *Proof                 `protobuf:"bytes,1,opt,name=proof,proto3" json:"proof,omitempty"`
-	// The work that the probe sent, and the counter before and after it, if that could be read.
-	Operations    uint64  `protobuf:"varint,2,opt,name=operations,proto3" json:"operations,omitempty"`
-	Before        *uint64 `protobuf:"varint,3,opt,name=before,proto3,oneof" json:"before,omitempty"`
-	After         *uint64 `protobuf:"varint,4,opt,name=after,proto3,oneof" json:"after,omitempty"`
+	// The work that the probe sent.
+	Operations uint64 `protobuf:"varint,2,opt,name=operations,proto3" json:"operations,omitempty"`
+	// Absent if the counter could not be read.
+	Readings      *Readings `protobuf:"bytes,3,opt,name=readings,proto3" json:"readings,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1208,16 +1262,62 @@ func (x *ProveKeyResponse) GetOperations() uint64 {
 	return 0
 }
 
-func (x *ProveKeyResponse) GetBefore() uint64 {
-	if x != nil && x.Before != nil {
-		return *x.Before
+func (x *ProveKeyResponse) GetReadings() *Readings {
+	if x != nil {
+		return x.Readings
+	}
+	return nil
+}
+
+// Readings are a counter's values around a probe.
+type Readings struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Before        uint64                 `protobuf:"varint,1,opt,name=before,proto3" json:"before,omitempty"`
+	After         uint64                 `protobuf:"varint,2,opt,name=after,proto3" json:"after,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Readings) Reset() {
+	*x = Readings{}
+	mi := &file_ipc_remote_v1_remote_proto_msgTypes[15]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Readings) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Readings) ProtoMessage() {}
+
+func (x *Readings) ProtoReflect() protoreflect.Message {
+	mi := &file_ipc_remote_v1_remote_proto_msgTypes[15]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Readings.ProtoReflect.Descriptor instead.
+func (*Readings) Descriptor() ([]byte, []int) {
+	return file_ipc_remote_v1_remote_proto_rawDescGZIP(), []int{15}
+}
+
+func (x *Readings) GetBefore() uint64 {
+	if x != nil {
+		return x.Before
 	}
 	return 0
 }
 
-func (x *ProveKeyResponse) GetAfter() uint64 {
-	if x != nil && x.After != nil {
-		return *x.After
+func (x *Readings) GetAfter() uint64 {
+	if x != nil {
+		return x.After
 	}
 	return 0
 }
@@ -1264,21 +1364,21 @@ const file_ipc_remote_v1_remote_proto_rawDesc = "" +
 	"\rGetKeyRequest\x12,\n" +
 	"\x03key\x18\x01 \x01(\v2\x1a.p11accel.remote.v1.KeyRefR\x03key\";\n" +
 	"\x0eGetKeyResponse\x12)\n" +
-	"\x03key\x18\x01 \x01(\v2\x17.p11accel.remote.v1.KeyR\x03key\"\xf6\x02\n" +
+	"\x03key\x18\x01 \x01(\v2\x17.p11accel.remote.v1.KeyR\x03key\"\xeb\x02\n" +
 	"\vSignRequest\x12,\n" +
 	"\x03key\x18\x01 \x01(\v2\x1a.p11accel.remote.v1.KeyRefR\x03key\x12\x1c\n" +
 	"\talgorithm\x18\x02 \x01(\tR\talgorithm\x12\x14\n" +
 	"\x05input\x18\x03 \x01(\fR\x05input\x125\n" +
 	"\apadding\x18\x04 \x01(\x0e2\x1b.p11accel.remote.v1.PaddingR\apadding\x12\x12\n" +
 	"\x04hash\x18\x05 \x01(\tR\x04hash\x12\x19\n" +
-	"\bmgf_hash\x18\x06 \x01(\tR\amgfHash\x12$\n" +
+	"\bmgf_hash\x18\x06 \x01(\tR\amgfHash\x12!\n" +
 	"\vsalt_length\x18\a \x01(\x11H\x00R\n" +
-	"saltLength\x88\x01\x01\x12\x18\n" +
+	"saltLength\x12\x18\n" +
 	"\acontext\x18\b \x01(\fR\acontext\x12)\n" +
 	"\x10require_hardware\x18\t \x01(\bR\x0frequireHardware\x12$\n" +
 	"\rdeterministic\x18\n" +
-	" \x01(\bR\rdeterministicB\x0e\n" +
-	"\f_salt_length\",\n" +
+	" \x01(\bR\rdeterministicB\x06\n" +
+	"\x04salt\",\n" +
 	"\fSignResponse\x12\x1c\n" +
 	"\tsignature\x18\x01 \x01(\fR\tsignature\"\xc6\x02\n" +
 	"\x0eDecryptRequest\x12,\n" +
@@ -1292,13 +1392,12 @@ const file_ipc_remote_v1_remote_proto_rawDesc = "" +
 	"\bmgf_hash\x18\x06 \x01(\tR\amgfHash\x12\x14\n" +
 	"\x05label\x18\a \x01(\fR\x05label\x12!\n" +
 	"\ftls_versions\x18\b \x01(\fR\vtlsVersions\x12)\n" +
-	"\x10require_hardware\x18\t \x01(\bR\x0frequireHardware\"t\n" +
+	"\x10require_hardware\x18\t \x01(\bR\x0frequireHardware\"j\n" +
 	"\x0fDecryptResponse\x12\x14\n" +
-	"\x05block\x18\x01 \x01(\fR\x05block\x12\x1b\n" +
-	"\x06length\x18\x02 \x01(\aH\x00R\x06length\x88\x01\x01\x12\x19\n" +
-	"\x05valid\x18\x03 \x01(\bH\x01R\x05valid\x88\x01\x01B\t\n" +
-	"\a_lengthB\b\n" +
-	"\x06_valid\"\x9a\x01\n" +
+	"\x05block\x18\x01 \x01(\fR\x05block\x12\x18\n" +
+	"\x06length\x18\x02 \x01(\aH\x00R\x06length\x12\x1c\n" +
+	"\brejected\x18\x03 \x01(\aH\x00R\brejectedB\t\n" +
+	"\aoutcome\"\x9a\x01\n" +
 	"\rDeriveRequest\x12,\n" +
 	"\x03key\x18\x01 \x01(\v2\x1a.p11accel.remote.v1.KeyRefR\x03key\x12\x1c\n" +
 	"\talgorithm\x18\x02 \x01(\tR\talgorithm\x12\x12\n" +
@@ -1308,16 +1407,16 @@ const file_ipc_remote_v1_remote_proto_rawDesc = "" +
 	"\x06secret\x18\x01 \x01(\fR\x06secret\"j\n" +
 	"\x0fProveKeyRequest\x12,\n" +
 	"\x03key\x18\x01 \x01(\v2\x1a.p11accel.remote.v1.KeyRefR\x03key\x12)\n" +
-	"\x10require_hardware\x18\x02 \x01(\bR\x0frequireHardware\"\xb0\x01\n" +
+	"\x10require_hardware\x18\x02 \x01(\bR\x0frequireHardware\"\x9d\x01\n" +
 	"\x10ProveKeyResponse\x12/\n" +
 	"\x05proof\x18\x01 \x01(\v2\x19.p11accel.remote.v1.ProofR\x05proof\x12\x1e\n" +
 	"\n" +
 	"operations\x18\x02 \x01(\x04R\n" +
-	"operations\x12\x1b\n" +
-	"\x06before\x18\x03 \x01(\x04H\x00R\x06before\x88\x01\x01\x12\x19\n" +
-	"\x05after\x18\x04 \x01(\x04H\x01R\x05after\x88\x01\x01B\t\n" +
-	"\a_beforeB\b\n" +
-	"\x06_after*_\n" +
+	"operations\x128\n" +
+	"\breadings\x18\x03 \x01(\v2\x1c.p11accel.remote.v1.ReadingsR\breadings\"8\n" +
+	"\bReadings\x12\x16\n" +
+	"\x06before\x18\x01 \x01(\x04R\x06before\x12\x14\n" +
+	"\x05after\x18\x02 \x01(\x04R\x05after*_\n" +
 	"\aVerdict\x12\x13\n" +
 	"\x0fVERDICT_UNKNOWN\x10\x00\x12\x14\n" +
 	"\x10VERDICT_HARDWARE\x10\x01\x12\x14\n" +
@@ -1351,7 +1450,7 @@ func file_ipc_remote_v1_remote_proto_rawDescGZIP() []byte {
 }
 
 var file_ipc_remote_v1_remote_proto_enumTypes = make([]protoimpl.EnumInfo, 2)
-var file_ipc_remote_v1_remote_proto_msgTypes = make([]protoimpl.MessageInfo, 15)
+var file_ipc_remote_v1_remote_proto_msgTypes = make([]protoimpl.MessageInfo, 16)
 var file_ipc_remote_v1_remote_proto_goTypes = []any{
 	(Verdict)(0),             // 0: p11accel.remote.v1.Verdict
 	(Padding)(0),             // 1: p11accel.remote.v1.Padding
@@ -1370,6 +1469,7 @@ var file_ipc_remote_v1_remote_proto_goTypes = []any{
 	(*DeriveResponse)(nil),   // 14: p11accel.remote.v1.DeriveResponse
 	(*ProveKeyRequest)(nil),  // 15: p11accel.remote.v1.ProveKeyRequest
 	(*ProveKeyResponse)(nil), // 16: p11accel.remote.v1.ProveKeyResponse
+	(*Readings)(nil),         // 17: p11accel.remote.v1.Readings
 }
 var file_ipc_remote_v1_remote_proto_depIdxs = []int32{
 	4,  // 0: p11accel.remote.v1.Key.proof:type_name -> p11accel.remote.v1.Proof
@@ -1385,23 +1485,24 @@ var file_ipc_remote_v1_remote_proto_depIdxs = []int32{
 	2,  // 10: p11accel.remote.v1.DeriveRequest.key:type_name -> p11accel.remote.v1.KeyRef
 	2,  // 11: p11accel.remote.v1.ProveKeyRequest.key:type_name -> p11accel.remote.v1.KeyRef
 	4,  // 12: p11accel.remote.v1.ProveKeyResponse.proof:type_name -> p11accel.remote.v1.Proof
-	5,  // 13: p11accel.remote.v1.KeyService.ListKeys:input_type -> p11accel.remote.v1.ListKeysRequest
-	7,  // 14: p11accel.remote.v1.KeyService.GetKey:input_type -> p11accel.remote.v1.GetKeyRequest
-	9,  // 15: p11accel.remote.v1.KeyService.Sign:input_type -> p11accel.remote.v1.SignRequest
-	11, // 16: p11accel.remote.v1.KeyService.Decrypt:input_type -> p11accel.remote.v1.DecryptRequest
-	13, // 17: p11accel.remote.v1.KeyService.Derive:input_type -> p11accel.remote.v1.DeriveRequest
-	15, // 18: p11accel.remote.v1.KeyService.ProveKey:input_type -> p11accel.remote.v1.ProveKeyRequest
-	6,  // 19: p11accel.remote.v1.KeyService.ListKeys:output_type -> p11accel.remote.v1.ListKeysResponse
-	8,  // 20: p11accel.remote.v1.KeyService.GetKey:output_type -> p11accel.remote.v1.GetKeyResponse
-	10, // 21: p11accel.remote.v1.KeyService.Sign:output_type -> p11accel.remote.v1.SignResponse
-	12, // 22: p11accel.remote.v1.KeyService.Decrypt:output_type -> p11accel.remote.v1.DecryptResponse
-	14, // 23: p11accel.remote.v1.KeyService.Derive:output_type -> p11accel.remote.v1.DeriveResponse
-	16, // 24: p11accel.remote.v1.KeyService.ProveKey:output_type -> p11accel.remote.v1.ProveKeyResponse
-	19, // [19:25] is the sub-list for method output_type
-	13, // [13:19] is the sub-list for method input_type
-	13, // [13:13] is the sub-list for extension type_name
-	13, // [13:13] is the sub-list for extension extendee
-	0,  // [0:13] is the sub-list for field type_name
+	17, // 13: p11accel.remote.v1.ProveKeyResponse.readings:type_name -> p11accel.remote.v1.Readings
+	5,  // 14: p11accel.remote.v1.KeyService.ListKeys:input_type -> p11accel.remote.v1.ListKeysRequest
+	7,  // 15: p11accel.remote.v1.KeyService.GetKey:input_type -> p11accel.remote.v1.GetKeyRequest
+	9,  // 16: p11accel.remote.v1.KeyService.Sign:input_type -> p11accel.remote.v1.SignRequest
+	11, // 17: p11accel.remote.v1.KeyService.Decrypt:input_type -> p11accel.remote.v1.DecryptRequest
+	13, // 18: p11accel.remote.v1.KeyService.Derive:input_type -> p11accel.remote.v1.DeriveRequest
+	15, // 19: p11accel.remote.v1.KeyService.ProveKey:input_type -> p11accel.remote.v1.ProveKeyRequest
+	6,  // 20: p11accel.remote.v1.KeyService.ListKeys:output_type -> p11accel.remote.v1.ListKeysResponse
+	8,  // 21: p11accel.remote.v1.KeyService.GetKey:output_type -> p11accel.remote.v1.GetKeyResponse
+	10, // 22: p11accel.remote.v1.KeyService.Sign:output_type -> p11accel.remote.v1.SignResponse
+	12, // 23: p11accel.remote.v1.KeyService.Decrypt:output_type -> p11accel.remote.v1.DecryptResponse
+	14, // 24: p11accel.remote.v1.KeyService.Derive:output_type -> p11accel.remote.v1.DeriveResponse
+	16, // 25: p11accel.remote.v1.KeyService.ProveKey:output_type -> p11accel.remote.v1.ProveKeyResponse
+	20, // [20:26] is the sub-list for method output_type
+	14, // [14:20] is the sub-list for method input_type
+	14, // [14:14] is the sub-list for extension type_name
+	14, // [14:14] is the sub-list for extension extendee
+	0,  // [0:14] is the sub-list for field type_name
 }
 
 func init() { file_ipc_remote_v1_remote_proto_init() }
@@ -1409,16 +1510,20 @@ func file_ipc_remote_v1_remote_proto_init() {
 	if File_ipc_remote_v1_remote_proto != nil {
 		return
 	}
-	file_ipc_remote_v1_remote_proto_msgTypes[7].OneofWrappers = []any{}
-	file_ipc_remote_v1_remote_proto_msgTypes[10].OneofWrappers = []any{}
-	file_ipc_remote_v1_remote_proto_msgTypes[14].OneofWrappers = []any{}
+	file_ipc_remote_v1_remote_proto_msgTypes[7].OneofWrappers = []any{
+		(*SignRequest_SaltLength)(nil),
+	}
+	file_ipc_remote_v1_remote_proto_msgTypes[10].OneofWrappers = []any{
+		(*DecryptResponse_Length)(nil),
+		(*DecryptResponse_Rejected)(nil),
+	}
 	type x struct{}
 	out := protoimpl.TypeBuilder{
 		File: protoimpl.DescBuilder{
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_ipc_remote_v1_remote_proto_rawDesc), len(file_ipc_remote_v1_remote_proto_rawDesc)),
 			NumEnums:      2,
-			NumMessages:   15,
+			NumMessages:   16,
 			NumExtensions: 0,
 			NumServices:   1,
 		},
