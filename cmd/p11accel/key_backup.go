@@ -161,7 +161,5 @@ func printRestoration(cmd *cobra.Command, r *backup.Report) {
 	for _, path := range r.Written {
 		say(cmd.OutOrStdout(), "wrote %s", path)
 	}
-	for _, warning := range r.Warnings {
-		say(cmd.ErrOrStderr(), "warning: %s", warning)
-	}
+	warn(cmd, r.Warnings)
 }

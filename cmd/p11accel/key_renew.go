@@ -30,7 +30,7 @@ such key. With none, it prints nothing and succeeds. It is always safe to run ag
 				outcomes, err := keys.Renew(ctx, args[0])
 				renewed := []named.Outcome{}
 				for _, out := range outcomes {
-					if reportFiles(cmd, out); out.Name != "" {
+					if warn(cmd, out.Warnings); out.Name != "" {
 						renewed = append(renewed, out)
 					}
 				}
@@ -42,6 +42,9 @@ such key. With none, it prints nothing and succeeds. It is always safe to run ag
 						say(cmd.OutOrStdout(), "key %s is up to date", out.Name)
 					} else {
 						say(cmd.OutOrStdout(), "key %s has a new version, %s", out.Name, out.Type)
+					}
+					for _, path := range out.Written { // an ACME client takes standard error for a fault
+						say(cmd.OutOrStdout(), "rewrote %s", path)
 					}
 					if out.Problem != "" {
 						say(cmd.ErrOrStderr(), "problem: %s", out.Problem)
@@ -58,7 +61,11 @@ func reportFiles(cmd *cobra.Command, out named.Outcome) {
 	for _, path := range out.Written {
 		say(cmd.ErrOrStderr(), "rewrote %s", path)
 	}
-	for _, warning := range out.Warnings {
+	warn(cmd, out.Warnings)
+}
+
+func warn(cmd *cobra.Command, warnings []string) {
+	for _, warning := range warnings {
 		say(cmd.ErrOrStderr(), "warning: %s", warning)
 	}
 }

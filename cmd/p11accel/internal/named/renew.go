@@ -10,11 +10,8 @@ import (
 	"path/filepath"
 	"regexp"
 	"slices"
-	"strings"
-	"time"
 
 	"github.com/p11accel/p11accel/engine/keyfile"
-	"github.com/p11accel/p11accel/engine/op"
 	"github.com/p11accel/p11accel/internal/regular"
 	"github.com/p11accel/p11accel/ipc/control"
 	"github.com/p11accel/p11accel/ipc/link"
@@ -136,60 +133,4 @@ func sameFile(a, b string) bool {
 	infoA, errA := os.Stat(a)
 	infoB, errB := os.Stat(b)
 	return errA == nil && errB == nil && os.SameFile(infoA, infoB)
-}
-
-// findChain returns a key's certificate and its issuers from the files around its source, or nil.
-// Only values decide, so another site's certificate is never taken.
-func findChain(s control.Source, key op.Key) keyfile.Certificates {
-	if spki, _ := keyfile.SPKI(key.PublicOnly()); spki == nil {
-		return nil
-	}
-	usual := []string{s.Certificate, s.Key}
-	for _, path := range []string{s.Key, resolved(s.Key)} {
-		folder, file := filepath.Split(path)
-		stem := strings.TrimSuffix(file, filepath.Ext(file))
-		serial := strings.TrimPrefix(stem, "privkey")
-		for _, name := range []string{"fullchain" + serial + ".pem", stem + ".crt", stem + ".pem", stem + ".cer", stem, "fullchain.cer", "fullchain.pem",
-			"cert" + serial + ".pem", "chain" + serial + ".pem", stem + ".issuer.crt"} {
-			usual = append(usual, filepath.Join(folder, name))
-		}
-	}
-	options := keyfile.Options{PassphraseFile: s.Passphrase}
-	var leaf, issuers keyfile.Certificates
-	for _, path := range usual {
-		found := certificatesIn(path, options)
-		if chain := found.Chains(key).At(time.Now()); leaf == nil && chain != nil {
-			if leaf = chain; len(chain) > 1 {
-				return chain
-			}
-		}
-		issuers = append(issuers, slices.DeleteFunc(found, func(der []byte) bool { return keyfile.Certifies(der, key) })...)
-	}
-	if leaf == nil {
-		entries, _ := os.ReadDir(filepath.Dir(s.Key)) // what cannot be read has none
-		for _, entry := range entries {
-			if slices.Contains([]string{".pem", ".crt", ".cer"}, filepath.Ext(entry.Name())) {
-				leaf = append(leaf, certificatesIn(filepath.Join(filepath.Dir(s.Key), entry.Name()), keyfile.Options{})...)
-			}
-		}
-	}
-	return slices.Concat(leaf, issuers).Chains(key).At(time.Now())
-}
-
-func resolved(path string) string {
-	target, _ := filepath.EvalSymlinks(path) // it has just been read
-	return target
-}
-
-func certificatesIn(path string, o keyfile.Options) keyfile.Certificates {
-	data, err := regular.ReadFile(path, maxFile)
-	if err != nil {
-		return nil
-	}
-	defer clear(data)
-	if _, err := keyfile.ParseReference(data); err == nil {
-		return nil // those are what is to be brought up to date
-	}
-	found, _ := keyfile.ParseCertificates(data, o)
-	return found
 }
