@@ -2,6 +2,7 @@ package adopt
 
 import (
 	"bytes"
+	"cmp"
 	"crypto/x509"
 	"errors"
 	"fmt"
@@ -229,6 +230,8 @@ func (m *move) place(name string) (err error) {
 	return err
 }
 
+const hookFolder = "/usr/share/p11accel/hooks/"
+
 // noteHook warns that a renewal which the daemon does not hear of would leave a certificate without its key.
 func (a *adoption) noteHook(it *item) {
 	client := acmeClient(it.source.Key)
@@ -243,5 +246,7 @@ func (a *adoption) noteHook(it *item) {
 			}
 		}
 	}
-	a.note("%s must now run `p11accel key renew FOLDER` after each renewal, or the new certificate will not match its key. docs/renewal.md has the hook.", client)
+	hook := map[string]string{"certbot": "--deploy-hook " + hookFolder + "certbot", "lego": "--renew-hook " + hookFolder + "lego"}[client]
+	a.note("%s must now run `p11accel key renew FOLDER` after each renewal, or the new certificate will not match its key. Give it the hook `%s`.",
+		client, cmp.Or(hook, hookFolder+"renew FOLDER"))
 }

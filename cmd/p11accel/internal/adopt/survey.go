@@ -129,7 +129,7 @@ func (a *adoption) take(p *proxy, asked map[proxyconf.Place]bool, chosen func(fi
 		case k.Form == proxyconf.Inline:
 			it.fail("the key is not in a file: put it in one, name that in its place, and adopt it")
 		default:
-			it.Status, it.Problem = Skipped, "the key is on a token or in another ENGINE: docs/tokens.md shows how to serve it from the daemon"
+			it.Status, it.Problem = Skipped, "the key is on a token or in another ENGINE: to serve it from the daemon, add it under `keys` with its `uri`, and give the proxy `p11accel key ref NAME -o FILE`"
 		}
 	}
 }
