@@ -172,6 +172,9 @@ func (d *driver) checkSafeToTry(state token.LoginState, entry *entry, pin []byte
 }
 
 func (d *driver) explainRejection(how error) error {
+	if doubt := keyfile.DoubtPIN(d.used); doubt != "" {
+		how = fmt.Errorf("%w; it has %s", how, doubt)
+	}
 	return op.ErrDenied.Errorf("token %q rejected the PIN in pin_file %q (%w); correct the file, or run `p11accel provider retry %s` to try it once more",
 		d.Token, d.PINFile, how, d.Name)
 }

@@ -36,7 +36,7 @@ type File struct {
 	// Flaw says why there are none though the file has some: they are damaged, or
 	// for another key. The key is sound, and the caller decides whether to go on.
 	Flaw error
-	// Caution says that a secret key has another value than its file once gave.
+	// Caution says that a secret key may not have the value that was meant.
 	Caution error
 }
 

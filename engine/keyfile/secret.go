@@ -66,6 +66,9 @@ func parseBareSecret(data []byte, t op.KeyType) (f File, err error) {
 	}
 	if t == op.KeyHMAC && textLine.Match(text) {
 		f.Key, err = newSecret(t, bytes.TrimRight(text, "\r\n"))
+		if bytes.HasSuffix(bytes.TrimRight(text, "\r\n"), []byte(" ")) {
+			f.Caution = invalid("the line ends in a space, which is part of the key: remove it or, if it is meant, save the line with no line end")
+		}
 		return f, err
 	}
 

@@ -61,6 +61,9 @@ func TestSecretsThatWorkedKeepTheirValue(t *testing.T) {
 		}
 	}
 	isSecret(t, "fourteen bytes\n\n", op.KeyAES, "fourteen bytes\n\n")
+	if isSecret(t, "a space \n", op.KeyHMAC, "a space ").Caution == nil {
+		t.Error("a final space goes unremarked")
+	}
 	isSecret(t, "rc4 key\n", op.KeyRC4, "rc4 key\n")
 	for file, want := range map[string]string{"\x01\x02\n\n": "\x01\x02\n", "user\npassword\n": "user\npassword", "  \n": "  ", "caf\xe9\r\n": "caf\xe9"} {
 		if pin, err := ParsePIN([]byte(file)); err != nil || string(pin) != want {

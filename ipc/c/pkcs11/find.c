@@ -10,9 +10,23 @@ static struct p11a_bytes value_of(const CK_ATTRIBUTE *attribute)
     return (struct p11a_bytes){attribute->pValue, attribute->ulValueLen};
 }
 
+/*
+ * GnuTLS builds a key's chain by asking for a trusted certificate with the issuer's subject. It is answered, though
+ * no certificate here says that it is trusted: Java would take one that did for a trust anchor.
+ */
+static bool seeks_issuer(const struct p11m_object *object, const CK_ATTRIBUTE *template, CK_ULONG len)
+{
+    for (CK_ULONG i = 0; i < len; i++)
+        if (template[i].type == CKA_SUBJECT)
+            return p11m_get(&object->attributes, CKA_CERTIFICATE_TYPE).data != NULL;
+    return false;
+}
+
 static bool matches(const struct p11m_object *object, const CK_ATTRIBUTE *template, CK_ULONG len)
 {
     for (CK_ULONG i = 0; i < len; i++) {
+        if (template[i].type == CKA_TRUSTED && seeks_issuer(object, template, len))
+            continue;
         struct p11a_bytes has = p11m_get(&object->attributes, template[i].type);
         if (!has.data || p11m_object_hides(object, template[i].type) || !p11m_equal(has, value_of(&template[i])))
             return false;

@@ -13,6 +13,7 @@ import (
 	"net"
 	"os"
 	"path/filepath"
+	"reflect"
 	"slices"
 	"strings"
 	"testing"
@@ -98,4 +99,15 @@ func TestSystemKeytoolGeneratesNamedKeys(t *testing.T) {
 	h.run("sh", "-c", "cat imported.crt root.crt >reply")
 	keytool("-importcert -noprompt -file reply -alias imported")
 	h.expect(keytool("-list -v -alias imported"), "Certificate chain length: 2", "Issuer: CN=root")
+}
+
+func TestSystemJavaBuildsChainsFromTheToken(t *testing.T) {
+	h := newChainHost(t)
+	listed := h.run("keytool", "-J"+h.javaFiles(), "-keystore", "NONE", "-storetype", "PKCS11", "-storepass", "none", "-list", "-rfc", "-alias", "combined")
+	if !reflect.DeepEqual(certificatesIn(listed), h.chainOf("combined")) {
+		t.Errorf("not the whole chain:\n%s", listed)
+	}
+	if all := h.run("keytool", "-J"+h.javaFiles(), "-keystore", "NONE", "-storetype", "PKCS11", "-storepass", "none", "-list"); strings.Contains(all, "trustedCertEntry") {
+		t.Errorf("an issuer has become a trust anchor:\n%s", all)
+	}
 }
