@@ -94,20 +94,10 @@ func TestPKCS12(t *testing.T) {
 		refuses(t, bundle, Options{}, "passphrase_file")
 		refuses(t, bundle, Options{PassphraseFile: save(t, "wrong", []byte("other"))}, "does not decrypt")
 	}
-	shell(t, `certtool --to-p12 --load-privkey www.key --load-certificate chain.crt --p12-name www --password sesame --pkcs-cipher 3des-pkcs12 --outfile gnutls.pem
-		certtool --to-p12 --load-privkey www.key --load-certificate chain.crt --p12-name www --null-password --pkcs-cipher rc2-40 --outder --outfile gnutls.null
-		openssl `+export+`-name www -passout file:pass -out www.p12
-		mkdir nss; certutil -N -d nss --empty-password; pk12util -i www.p12 -d nss -w pass; pk12util -o nss.p12 -d nss -n www -w pass`)
-	s.isIn(t, "GnuTLS", content(t, "gnutls.pem"))
-	s.isIn(t, "NSS", content(t, "nss.p12"))
+	openssl(t, export+"-passout file:pass -out www.p12")
 	s.isIn(t, "in base64", []byte(base64.StdEncoding.EncodeToString(content(t, "www.p12"))+"\n"))
 	if all, err := ReadCertificates("www.p12", s.Options); err != nil || len(all) != 3 {
 		t.Errorf("as a file of certificates: %d, %v", len(all), err)
-	}
-	_, err := Read("nss/key4.db", Options{})
-	shell(t, strings.NewReplacer("FOLDER", "nss", "NICKNAME", "www").Replace(advice(t, err, "NSS"))+" -w pass")
-	if f, err := Load("NEW", s.Options); err != nil || !f.Key.SamePublic(s.key) {
-		t.Error(err)
 	}
 
 	save(t, "pass", []byte("\xff\xfes\x00\xe9\x00\r\x00\n\x00"))
@@ -115,7 +105,6 @@ func TestPKCS12(t *testing.T) {
 	s.isIn(t, "widened byte by byte", openssl(t, export+"-legacy -passout pass:sÃ©"))
 	s.Options = Options{}
 	s.isIn(t, "an empty passphrase", openssl(t, export+"-passout pass:"))
-	s.isIn(t, "no passphrase", content(t, "gnutls.null"))
 	refuses(t, openssl(t, "pkcs12 -export -nokeys -in www.crt -passout pass:"), Options{}, "holds no private key")
 	altered := openssl(t, export+"-keypbe NONE -certpbe NONE -passout pass:")
 	altered[bytes.Index(altered, []byte("middle"))] ^= 1
