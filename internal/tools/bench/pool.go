@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
+	"sync"
 	"time"
 
 	"github.com/hashicorp/go-hclog"
@@ -192,6 +193,14 @@ func measureIdleClients(b *bench) error {
 	if err != nil {
 		return err
 	}
+	var pools []*remote.Pool
+	defer func() {
+		var closing sync.WaitGroup
+		for _, pool := range pools {
+			closing.Go(func() { _ = pool.Close() }) // it cannot fail
+		}
+		closing.Wait()
+	}()
 	for i := range clients {
 		dir, err := os.MkdirTemp(b.dir, "client")
 		if err != nil {
@@ -202,7 +211,7 @@ func measureIdleClients(b *bench) error {
 			return err
 		}
 		pool := remote.Open(remote.Settings{Name: "pool", Servers: []string{server.Address}, Files: files}, hclog.NewNullLogger(), func() {})
-		b.atEnd(pool.Close)
+		pools = append(pools, pool)
 		if err := cmp.Or(b.ctx.Err(), pool.State().Down); err != nil {
 			return err
 		}
