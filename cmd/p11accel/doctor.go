@@ -17,7 +17,7 @@ func newDoctorCommand(g *globals) *cobra.Command {
 	cmd := g.reports(&cobra.Command{
 		Use:   "doctor [PROXY-CONFIGURATION...]",
 		Short: "Find what keeps this host from offloading, and print the fix",
-		Long: `Check the socket, the configuration, modules, tokens, PIN state, counters, the
+		Long: `Check the socket, the configuration, modules, tokens, PIN state, pools, counters, the
 systemd sandbox, the CPU, OpenSSL and p11accel's own PKCS#11 module, and print
 the fix for each fault. The module signs one test message with a named key.
 
