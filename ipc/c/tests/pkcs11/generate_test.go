@@ -1,17 +1,48 @@
 package pkcs11
 
 import (
+	"crypto/ed25519"
+	"crypto/x509"
+	"encoding/pem"
 	"os"
 	"path/filepath"
 	"strings"
 	"testing"
 
 	"github.com/p11accel/p11accel/internal/testkit/daemontest"
+	"github.com/p11accel/p11accel/internal/testkit/hsmtest"
 )
 
 func (h *host) tool(line string) string {
 	h.t.Helper()
 	return h.run("pkcs11-tool", append([]string{"--module", h.module}, strings.Fields(line)...)...)
+}
+
+func TestToolsGenerateNamedKeys(t *testing.T) {
+	token := hsmtest.SoftHSM(t, "web")
+	h := newHost(t, "providers: [{name: card, type: pkcs11, module: "+token.Module+", token: web, pin_file: "+token.PINFile+"}, {name: cpu, type: cpu}]", token.Env())
+	h.expect(h.tool("-I"), "Cryptoki version 3.2")
+	h.tool("--keypairgen --key-type rsa:1024 --label rsa --id 01 --usage-sign")
+	h.tool("--keypairgen --key-type EC:secp384r1 --id 02")
+	h.tool("--keypairgen --key-type EC:edwards25519 --label ed --id 03")
+	h.run("p11tool", "--provider", h.module, "--generate-privkey", "ed25519", "--label", "gnutls", "pkcs11:token=p11accel")
+	h.expect(strings.Join(strings.Fields(h.MustRun(t, "key", "list")), " "),
+		"rsa RSA-1024 sign pkcs11:", "P-384 sign,decrypt pkcs11:", "ed Ed25519 sign pkcs11:", "gnutls Ed25519")
+
+	// The ids are kept, since pkcs11-tool finds a key by nothing else.
+	h.Kill()
+	check(t, h.Restart(t.Context()))
+	check(t, h.WriteFile("message", []byte("hello")))
+	for id, mechanism := range map[string]string{"01": "SHA256-RSA-PKCS", "02": "ECDSA-SHA384"} {
+		h.tool("--sign -i message -o signature --signature-format openssl --id " + id + " -m " + mechanism)
+		h.expect(h.tool("--verify -i message --signature-file signature --signature-format openssl --id "+id+" -m "+mechanism), "Signature is valid")
+	}
+	h.tool("--sign -i message -o signature --id 03 -m EDDSA")
+	block, _ := pem.Decode([]byte(h.run("p11tool", "--provider", h.module, "--export-pubkey", "pkcs11:token=p11accel;object=ed;type=public")))
+	if block == nil || !ed25519.Verify(must(x509.ParsePKIXPublicKey(block.Bytes)).(ed25519.PublicKey), []byte("hello"), must(os.ReadFile(filepath.Join(h.Dir, "signature")))) {
+		t.Error("the Ed25519 signature is bad")
+	}
+	h.expect(h.run("p11tool", "--provider", h.module, "--test-sign", "--hash", "sha512", "pkcs11:token=p11accel;object=gnutls"), "in the token... ok")
 }
 
 func TestOnlyAnAdministratorStoresKeys(t *testing.T) {
