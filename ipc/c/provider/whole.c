@@ -139,7 +139,7 @@ bool p11a_whole_update(struct p11a_whole *w, struct p11a_bytes part)
 {
     /* A message that has lost a part must never be signed. */
     if (w->gathered.failed)
-        return p11a_raise("an earlier part of the message failed");
+        return p11a_raise("this message has failed or been signed: start another");
     w->gathered.failed = !add(w, part);
     return !w->gathered.failed;
 }
@@ -189,9 +189,11 @@ bool p11a_whole_sign(struct p11a_whole *w, struct p11a_bytes last, uint8_t *sign
     if (obstacle(w) != NULL)
         return p11a_pkey_decline(w->key, P11A_SIGN, obstacle(w), &error) || p11a_raise_error(&error);
 
+    bool came_in_parts = w->gathered.len > 0 || w->gathered.failed || w->mu != NULL;
     bool ok = finish_message(w, last, mu, &request) &&
               (p11a_pkey_operate(w->key, &request, &result, &error) || p11a_raise_error(&error));
     drop_message(w);
+    w->gathered.failed = came_in_parts; /* or a second final call would sign an empty message */
     *len = result.len;
     return ok;
 }

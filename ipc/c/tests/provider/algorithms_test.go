@@ -2,12 +2,16 @@ package provider
 
 import (
 	"bytes"
+	"crypto/ed25519"
+	"crypto/x509"
 	"fmt"
+	"os"
 	"path/filepath"
 	"strings"
 	"testing"
 
 	"github.com/p11accel/p11accel/internal/testkit/daemontest"
+	"github.com/p11accel/p11accel/internal/testkit/proxytest"
 )
 
 // name imports NAME.key from the shell's folder, and writes NAME.ref and NAME.pub beside it.
@@ -52,6 +56,20 @@ func testEd25519(t *testing.T, s stack) {
 	if s.prefix != "" {
 		sh.refuses("only pure Ed25519", "pkeyutl -sign -rawin -inkey ed.ref -in message -pkeyopt instance:Ed25519ph")
 		sh.refuses("only pure Ed25519", "pkeyutl -sign -rawin -inkey ed.ref -in message -pkeyopt instance:Ed25519ctx -pkeyopt context-string:a")
+	}
+}
+
+// HAProxy signs in an ASYNC job, and TLS 1.2 takes Ed25519 too.
+func TestProxiesWithEd25519(t *testing.T) {
+	t.Parallel()
+	d, dir := newDaemon(t, ""), t.TempDir()
+	_, key, err := ed25519.GenerateKey(nil)
+	check(t, err)
+	check(t, os.WriteFile(dir+"/key", must(x509.MarshalPKCS8PrivateKey(key)), 0o600))
+	d.MustRun(t, "key", "import", "ed", dir+"/key")
+	id := withReference(must(proxytest.Certify(dir, "ed", key)), "ed", dir+"/ref")
+	for _, snippet := range snippets {
+		t.Run(snippet, func(t *testing.T) { serves(t, d, start(t, options(snippet, d.Socket, id)).Client(), "eddsasign") })
 	}
 }
 
