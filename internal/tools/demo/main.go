@@ -72,7 +72,7 @@ func run(ctx context.Context, out io.Writer, seconds int) error {
 		err = errors.Join(err, daemon.Close())
 	}
 	if err = errors.Join(err, os.RemoveAll(d.dir)); err == nil {
-		fmt.Fprintln(out, "\nDone. The daemons and nginx are stopped, and their files removed. Next: docs/install.md.")
+		fmt.Fprintln(out, "\nDone. The daemons and nginx are stopped, and their files removed. Next: docs/start.md.")
 	}
 	return err
 }
