@@ -133,7 +133,7 @@ func TestSystemThreeCommandsAndRenewal(t *testing.T) {
 	}
 
 	h.refused("p11accel setup haproxy --undo", "and 197 more", "--backup")
-	// certbot's hook outlives the package, and must not fail a renewal then.
+	// Nothing that the package leaves behind fails a renewal.
 	mustHold(t, h.sh("apt-get -q remove -y p11accel"), "nginx and haproxy will not start or reload")
 	mustLack(t, h.sh(certbot+"renew --force-renewal --no-random-sleep-on-renew --cert-name b.test"), "error")
 }

@@ -32,9 +32,10 @@ func (h *host) addTraces(all *traces, name, text string) {
 		h.t.Fatalf("%s has no private key", name)
 	}
 	key, err := x509.ParsePKCS8PrivateKey(block.Bytes)
-	if block.Type == "EC PRIVATE KEY" {
+	switch block.Type {
+	case "EC PRIVATE KEY":
 		key, err = x509.ParseECPrivateKey(block.Bytes)
-	} else if block.Type == "RSA PRIVATE KEY" {
+	case "RSA PRIVATE KEY":
 		key, err = x509.ParsePKCS1PrivateKey(block.Bytes)
 	}
 	check(h.t, err)
@@ -46,7 +47,7 @@ func (h *host) addTraces(all *traces, name, text string) {
 		secret, err = key.Bytes()
 		check(h.t, err)
 	}
-	secret = secret[4 : 4+2*traceSize-8]
+	secret = secret[4:28]
 	words := slices.Clone(secret) // as a BIGNUM has it
 	slices.Reverse(words)
 	// The file's text, where it spells the secret.

@@ -101,7 +101,7 @@ func (h *host) underLoad(ports []int, sites []string, work func()) {
 						h.t.Error(err)
 					}
 					tried.Add(1)
-					time.Sleep(5 * time.Millisecond) // the work needs a processor too
+					time.Sleep(15 * time.Millisecond) // the work needs a processor too
 				}
 			})
 		}

@@ -39,14 +39,15 @@ func TestSystemUpgradeRemoveAndPurge(t *testing.T) {
 		h.sh(`p11accel key ref www >/etc/nginx/www.key; sed -i 's|engine:p11accel:www|/etc/nginx/www.key|' /etc/nginx/conf.d/www.conf
 			nginx -t; rm /etc/nginx/modules-enabled/90-p11accel.conf; systemctl reload nginx`)
 	})
-	h.sh("systemctl restart nginx")
+	h.sh("systemctl restart nginx; a2enmod ssl; echo 'SSLCryptoDevice p11accel' >/etc/apache2/conf-enabled/engine.conf; apachectl configtest")
 
 	// What the removal says is what happens.
 	said := h.sh("apt-get -q remove -y p11accel")
 	mustHold(t, said, "nginx uses keys that only p11accel has: /etc/nginx/www.key", "nginx will not start or reload",
-		"install the package again", "haproxy will go on working")
+		"install the package again", "haproxy will go on working", "the configuration of apache loads p11accel itself")
 	h.sh("! systemctl --quiet is-active p11accel.socket p11accel.service p11accel-var-lib-haproxy.socket")
 	h.refused("nginx -t", "www.key")
+	h.refused("apachectl configtest", "SSLCryptoDevice")
 	h.sh("systemctl restart haproxy")
 	h.serves(www, haproxyPort)
 	if got := h.sh(bystanders); got != plainly {
@@ -98,7 +99,9 @@ func TestSystemUnits(t *testing.T) {
 	same := h.sh(sockets)
 	h.underLoad([]int{haproxyPort}, []string{www}, func() {
 		h.sh("systemctl restart p11accel; systemctl reload p11accel; systemctl kill --signal=KILL p11accel")
-		h.await(func() error { return h.Run("test $(systemctl show --value -p NRestarts p11accel) = 1; p11accel status").Err })
+		h.await(func() error {
+			return h.Run("test $(systemctl show --value -p NRestarts p11accel) = 1; p11accel status").Err
+		})
 		mustHold(t, h.sh(sockets), same)
 		h.sh("systemctl restart p11accel.socket; p11accel status")
 	})
