@@ -65,6 +65,10 @@ func (d *Daemon) Owns(folder string) error {
 	if err := d.Reads(filepath.Dir(folder), Public); err != nil || !d.isRefused(folder, unix.W_OK) {
 		return err
 	}
+	entries, _ := os.ReadDir(folder) // root can
+	if _, err := os.Stat(filepath.Join(folder, "state.json")); err != nil && len(entries) > 0 {
+		return fmt.Errorf("the daemon's user, %s, cannot write in %s, which holds other things: name a folder for the daemon alone", userName(d.uid), folder)
+	}
 	return fmt.Errorf("the daemon's user, %s, cannot write in %s: run `chown -R %[1]s %[3]s && chmod u+rwx %[3]s`", userName(d.uid), folder, plain.Shell(folder))
 }
 

@@ -73,6 +73,9 @@ func TestTheAdviceGivesAccess(t *testing.T) {
 	if other, _ := ForUser("54322"); d.Reads("open", Secret) != nil || other.Reads("open", Secret) == nil {
 		t.Error("a concealed file is not the daemon's alone")
 	}
+	if err := d.Owns("archive"); err == nil || strings.Contains(err.Error(), "chown") {
+		t.Errorf("a folder that is not the daemon's to take: %v", err)
+	}
 	run(t, command(d.Owns("state")))
 	if err := d.Owns("state"); err != nil {
 		t.Error(err)
