@@ -74,8 +74,11 @@ func (j *job) Ticket() *sched.Ticket { return &j.ticket }
 var jobs = sync.Pool{New: func() any { return new(job) }}
 
 // Start begins a call, and returns without waiting for it. It must be called
-// from [sched.Intake.Poll]; anything else uses [Session.Do].
+// from [sched.Intake.Poll]; anything else uses [Session.Go] or [Session.Do].
 func (s *Session) Start(call Call) { s.start(&call, true) }
+
+// Go is [Session.Start] for any other goroutine.
+func (s *Session) Go(call Call) { s.start(&call, false) }
 
 // Do runs a call and waits for it. It sets the call's Reply, and its Timeout if ctx has a deadline.
 func (s *Session) Do(ctx context.Context, call Call) (op.Result, error) {

@@ -224,11 +224,7 @@ func (c *call) send(l *link, ref *pb.KeyRef) ([]byte, error) {
 		if r.Padding == op.PadPSS {
 			request.Salt, request.Deterministic = &pb.SignRequest_SaltLength{SaltLength: int32(r.Size)}, false
 		}
-		answer, err := l.keys.Sign(c.ctx, request)
-		if err != nil {
-			return nil, fromStatus(err)
-		}
-		return answer.Signature, nil
+		return l.sign(c.ctx, request)
 	case op.Decrypt:
 		request := &pb.DecryptRequest{Key: ref, Algorithm: algorithm, Ciphertext: r.Input, Padding: padding,
 			Hash: hash, MgfHash: mgfHash, Label: r.Extra, RequireHardware: c.requireHardware}

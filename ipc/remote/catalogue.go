@@ -1,12 +1,14 @@
 package remote
 
 import (
+	"bytes"
 	"context"
 	"crypto/rand"
 	"fmt"
 	"hash/maphash"
 	"slices"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"google.golang.org/protobuf/proto"
@@ -19,7 +21,8 @@ import (
 const (
 	pageBytes = 512 << 10
 	// The catalogue is kept for restFactor times as long as it took to make, so that clients' polls take a bounded share of a core.
-	restFactor = 20
+	// restPerKey bounds that, in case the machine was only busy.
+	restFactor, restPerKey = 20, time.Millisecond
 	// proofAge is how often clients fetch the wording and times of verdicts that have not changed.
 	proofAge = time.Minute
 )
@@ -29,9 +32,10 @@ type catalogue struct {
 	seed  maphash.Seed
 	epoch string // no other server's revisions have it
 
-	mu      sync.Mutex
-	current *edition
-	stale   time.Time
+	current atomic.Pointer[edition]
+
+	mu    sync.Mutex
+	stale time.Time
 }
 
 // An edition does not change.
@@ -63,13 +67,14 @@ func (s *Server) edition() *edition {
 	defer c.mu.Unlock()
 	began := time.Now()
 	if began.Before(c.stale) {
-		return c.current
+		return c.current.Load()
 	}
 	next := &edition{keys: map[string]*pb.Key{}}
 	var content, rules maphash.Hash
 	content.SetSeed(c.seed)
 	rules.SetSeed(c.seed)
-	for _, e := range s.host.Engine.Keys.List(keyring.Daemon()) {
+	entries := s.host.Engine.Keys.List(keyring.Daemon())
+	for _, e := range entries {
 		if !Served(e) {
 			continue
 		}
@@ -88,8 +93,15 @@ func (s *Server) edition() *edition {
 	next.rules = rules.Sum64()
 	fmt.Fprint(&content, next.rules, began.Truncate(proofAge).Unix())
 	next.revision = fmt.Sprintf("%s%x", c.epoch, content.Sum64())
-	c.current, c.stale = next, time.Now().Add(min(restFactor*time.Since(began), sweepInterval))
+	c.current.Store(next)
+	c.stale = time.Now().Add(min(restFactor*time.Since(began), restPerKey*time.Duration(len(entries))))
 	return next
+}
+
+// has reports whether the last edition had this very key, so that opening it needs no search of a token.
+func (c *catalogue) has(ref *pb.KeyRef) bool {
+	e := c.current.Load()
+	return e != nil && len(ref.GetId()) > 0 && bytes.Equal(e.keys[ref.Name].GetId(), ref.Id)
 }
 
 func (s service) ListKeys(ctx context.Context, r *pb.ListKeysRequest) (*pb.ListKeysResponse, error) {
@@ -98,6 +110,10 @@ func (s service) ListKeys(ctx context.Context, r *pb.ListKeysRequest) (*pb.ListK
 	if list.Unchanged = r.Revision == all.revision && r.Page == ""; list.Unchanged {
 		return list, nil
 	}
+	if err := c.listing.take(ctx); err != nil {
+		return nil, err
+	}
+	defer c.listing.give()
 	// The keyring, and not the catalogue, says who may see a key.
 	entries, size := s.host.Engine.Keys.List(c.session.Caller()), 0
 	for _, e := range slices.DeleteFunc(entries, func(e keyring.Entry) bool { return e.Info.Name <= r.Page || !Served(e) }) {

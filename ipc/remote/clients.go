@@ -22,7 +22,7 @@ import (
 )
 
 const (
-	// maxCalls bounds one client's open calls, besides a health watch on each
+	// maxCalls bounds one client's open calls, besides a health watch and a SignMany on each
 	// connection, and so the memory of requests that the engine has not seen yet.
 	maxCalls       = 2048
 	shownAddresses = 8
@@ -36,19 +36,37 @@ type client struct {
 	calls, connections   atomic.Int64
 	operations, failures atomic.Uint64
 	listed               atomic.Bool // it has been shown a key
-	proving              chan struct{}
+
+	// The engine's queues give fair turns to work with keys. These bound the rest of what a client can cause.
+	listing, searching, proving turns
 }
+
+// turns lets as many through at once as it has capacity for.
+type turns chan struct{}
+
+// take's error is for gRPC.
+func (t turns) take(ctx context.Context) error {
+	select {
+	case t <- struct{}{}:
+		return nil
+	case <-ctx.Done():
+		return toStatus(ctx.Err())
+	}
+}
+
+func (t turns) give() { <-t }
 
 // A connection has proved its client. It is also what gRPC hands to each call.
 type connection struct {
 	net.Conn
 	ownTLS
-	raw     net.Conn // closing it never waits for the peer
-	source  netip.Addr
-	peer    *mtls.Peer // the sweep's alone, once it has joined
-	expires atomic.Int64
-	client  *client
-	all     *clients
+	raw       net.Conn // closing it never waits for the peer
+	source    netip.Addr
+	peer      *mtls.Peer // the sweep's alone, once it has joined
+	expires   atomic.Int64
+	streaming atomic.Bool // it has a SignMany
+	client    *client
+	all       *clients
 }
 
 func connectionOf(ctx context.Context) *connection {
@@ -85,7 +103,7 @@ func (all *clients) join(host Host, conn *connection, limit keyring.Limit) (*con
 		if err != nil {
 			return nil, err
 		}
-		c = &client{name: clientName(names), session: session, proving: make(chan struct{}, 1)}
+		c = &client{name: clientName(names), session: session, listing: make(turns, 1), searching: make(turns, 4), proving: make(turns, 1)}
 		all.byName[id] = c
 	}
 	c.connections.Add(1)
@@ -114,16 +132,24 @@ func (conn *connection) Close() error {
 // admitCall runs before a call's request is read, and must not block.
 func (s *Server) admitCall(ctx context.Context, _ *tap.Info) (context.Context, error) {
 	conn := connectionOf(ctx)
+	err := s.admit(conn)
+	if err == nil {
+		context.AfterFunc(ctx, func() { conn.client.calls.Add(-1) })
+	}
+	return ctx, err
+}
+
+// admit adds one to the client's calls, unless it fails. Its error is for gRPC.
+func (s *Server) admit(conn *connection) error {
 	c := conn.client
 	if time.Now().After(time.Unix(conn.expires.Load(), 0)) { // the sweep is about to close it
-		return ctx, s.refuse(conn, op.ErrUnavailable.Errorf("the certificate of this connection has expired: connect again with a new one"))
+		return s.refuse(conn, op.ErrUnavailable.Errorf("the certificate of this connection has expired: connect again with a new one"))
 	}
-	if c.calls.Add(1) > maxCalls+c.connections.Load() {
+	if c.calls.Add(1) > maxCalls+2*c.connections.Load() {
 		c.calls.Add(-1)
-		return ctx, s.refuse(conn, op.ErrOverloaded.Errorf("client %s already has %d calls open: use fewer, or give each host a name of its own", c.name, maxCalls))
+		return s.refuse(conn, op.ErrOverloaded.Errorf("client %s already has %d calls open: use fewer, or give each host a name of its own", c.name, maxCalls))
 	}
-	context.AfterFunc(ctx, func() { c.calls.Add(-1) })
-	return ctx, nil
+	return nil
 }
 
 // refuse counts a call's failure, and returns it for gRPC.
@@ -141,10 +167,10 @@ func (all *clients) open() []*connection {
 
 // sweep closes the connections that could not be made now, and if the keys' rules
 // have changed, those of clients that have lost their last key.
-func (s *Server) sweep(rulesChanged bool) {
+func (s *Server) sweep(open []*connection, rulesChanged bool) {
 	own, _ := s.settings.Load().Identity.Current()
 	now, delisted := time.Now(), map[*client]bool{}
-	for _, conn := range s.clients.open() {
+	for _, conn := range open {
 		c := conn.client
 		if rulesChanged && c.listed.Load() && !slices.ContainsFunc(s.host.Engine.Keys.List(c.session.Caller()), Served) {
 			c.listed.Store(false)

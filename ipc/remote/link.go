@@ -51,6 +51,7 @@ type link struct {
 	usable context.Context
 	end    context.CancelCauseFunc
 
+	pipe    pipe
 	pinging atomic.Bool
 	listing atomic.Pointer[listing]
 	skew    atomic.Int64 // how far the server's clock is ahead, in seconds

@@ -5,6 +5,7 @@ import (
 	"cmp"
 	"context"
 	"math/rand/v2"
+	"slices"
 	"time"
 
 	"github.com/p11accel/p11accel/ipc/control"
@@ -14,8 +15,8 @@ import (
 
 const (
 	pollInterval = 2 * time.Second
-	// A server that is down is tried again at these intervals.
-	firstRedial, longestRedial = 20 * time.Millisecond, time.Second
+	// A server that is down is tried again at these intervals, and at the last once it has been for a minute.
+	firstRedial, longestRedial, lateRedial = 20 * time.Millisecond, time.Second, 5 * time.Second
 	// remindInterval is how often a server hears that a key which it has replaced is still held here.
 	remindInterval = time.Minute
 	// shunTime is how long a server that failed a call comes last, and wrongTime one that gave a wrong result.
@@ -67,18 +68,21 @@ func (p *Pool) add(s *source, address string) {
 
 // run keeps a link to the server until ctx ends.
 func (m *member) run(ctx context.Context) {
-	for pause := time.Duration(0); m.rest(ctx, nil, pause); {
+	for pause, lost := time.Duration(0), time.Now(); m.rest(ctx, nil, pause); {
 		began := time.Now()
 		l, err := m.dial(ctx)
 		if m.set(l, err, began); err == nil {
-			err = m.keep(ctx, l)
-			m.set(nil, err, began)
+			m.set(nil, m.keep(ctx, l), began)
 			nudge(m.source.wake) // its name may mean other addresses now
+			lost = time.Now()
 		}
-		if pause = min(max(2*pause, firstRedial), longestRedial); l != nil && time.Since(began) > longestRedial {
+		switch took := time.Since(began); {
+		case time.Since(lost) > time.Minute:
+			pause = lateRedial
+		case took > longestRedial: // it has worked or been waited for, and a balancer may have a better server
 			pause = 0
-		} else if time.Since(began) >= dialTimeout { // it has waited enough, and a balancer may have a better server
-			pause = firstRedial
+		default:
+			pause = min(max(2*pause, firstRedial), longestRedial)
 		}
 	}
 }
@@ -174,7 +178,7 @@ func (m *member) set(l *link, trouble error, tried time.Time) {
 		old.closeIfIdle()
 	}
 	switch {
-	case p.ctx.Err() != nil:
+	case p.ctx.Err() != nil || !slices.Contains(p.members, m):
 	case l != nil && old == nil:
 		p.log.Info("server is up", "server", m.address, "keys", len(m.last.byName))
 	case trouble != nil && (old != l || was == errConnecting || mtls.FaultOf(was) != mtls.FaultOf(trouble)): //nolint:errorlint // that very value

@@ -109,12 +109,10 @@ func (s service) ProveKey(ctx context.Context, r *pb.ProveKeyRequest) (*pb.Prove
 		return nil, err
 	}
 	_ = c.session.Release(handle) // it has just been opened
-	select {
-	case c.proving <- struct{}{}:
-		defer func() { <-c.proving }()
-	case <-ctx.Done():
-		return nil, toStatus(ctx.Err())
+	if err := c.proving.take(ctx); err != nil {
+		return nil, err
 	}
+	defer c.proving.give()
 	e, _ := s.host.Engine.Keys.Describe(info.Name)
 	if !bytes.Equal(e.Info.ID, info.ID) {
 		return nil, s.refuse(conn, op.ErrKeyChanged.Errorf("key %q has been replaced, and only the new one can be proved", info.Name))

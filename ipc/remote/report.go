@@ -9,8 +9,6 @@ import (
 	"strings"
 	"time"
 
-	"github.com/hashicorp/go-hclog"
-
 	"github.com/p11accel/p11accel/engine/audit"
 	"github.com/p11accel/p11accel/engine/op"
 	"github.com/p11accel/p11accel/engine/provider"
@@ -22,13 +20,6 @@ import (
 
 // maxSkew is how far a server's clock may be from this host's before that is a fault.
 const maxSkew = time.Minute
-
-// Diagnose tries each server once, and says how that went. It needs no daemon.
-func Diagnose(settings Settings) []control.Server {
-	p := Open(settings, hclog.NewNullLogger(), func() {})
-	defer p.Close()
-	return p.Servers()
-}
 
 // Servers describes each address, and each name that has none.
 func (p *Pool) Servers() (servers []control.Server) {

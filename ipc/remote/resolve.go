@@ -101,6 +101,7 @@ func (s *source) UpdateState(state resolver.State) error {
 		gone := m.source == s && !slices.Contains(addresses, m.address) && (m.link == nil || replaced)
 		if gone {
 			m.stop()
+			p.log.Info("server is no longer among its name's addresses", "server", m.address)
 		}
 		return gone
 	})

@@ -28,8 +28,6 @@ const (
 	sweepInterval = 500 * time.Millisecond
 	// lastCalls is how long a drain with no work left waits for clients to hang up.
 	lastCalls = time.Second
-	// callWorkers is how many goroutines are kept for calls, with their stacks grown. More are started as needed.
-	callWorkers = 64
 )
 
 // A Host is the daemon that a [Server] serves from.
@@ -84,7 +82,7 @@ func Listen(address string, host Host) (*Server, error) {
 		grpc.MaxRecvMsgSize(maxRequest), grpc.MaxHeaderListSize(maxHeaders),
 		grpc.StaticStreamWindowSize(maxRequest), grpc.StaticConnWindowSize(window),
 		// crypto/tls has read a whole record anyway, and most clients are idle.
-		grpc.ReadBufferSize(0), grpc.SharedWriteBuffer(true), grpc.NumStreamWorkers(callWorkers),
+		grpc.ReadBufferSize(0), grpc.SharedWriteBuffer(true),
 		grpc.KeepaliveParams(keepalive.ServerParameters{Time: 30 * time.Second, Timeout: 15 * time.Second}),
 		grpc.KeepaliveEnforcementPolicy(keepalive.EnforcementPolicy{MinTime: time.Second, PermitWithoutStream: true}),
 	)
@@ -122,9 +120,11 @@ func (s *Server) tend() {
 		case <-ticker.C:
 		}
 		s.noteHealth()
-		was := rules
-		rules = s.edition().rules
-		s.sweep(rules != was)
+		if open := s.clients.open(); len(open) > 0 {
+			was := rules
+			rules = s.edition().rules
+			s.sweep(open, rules != was)
+		}
 	}
 }
 
@@ -144,7 +144,10 @@ func atWork(p *provider.Instance) bool {
 }
 
 // endOnDrain ends health watches, which a drain would otherwise wait for.
-func (s *Server) endOnDrain(server any, stream grpc.ServerStream, _ *grpc.StreamServerInfo, handler grpc.StreamHandler) error {
+func (s *Server) endOnDrain(server any, stream grpc.ServerStream, info *grpc.StreamServerInfo, handler grpc.StreamHandler) error {
+	if info.FullMethod != healthpb.Health_Watch_FullMethodName {
+		return handler(server, stream)
+	}
 	ctx, cancel := context.WithCancel(stream.Context())
 	defer cancel()
 	// The pause lets the watch say NOT_SERVING first.

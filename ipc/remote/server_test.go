@@ -2,17 +2,21 @@ package remote_test
 
 import (
 	"bytes"
+	"cmp"
 	"context"
 	"crypto"
 	"crypto/rand"
 	"crypto/rsa"
 	"crypto/tls"
+	"errors"
 	"io"
 	"net"
+	"slices"
 	"strings"
 	"testing"
 	"time"
 
+	"github.com/hashicorp/go-hclog"
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/connectivity"
 	healthpb "google.golang.org/grpc/health/grpc_health_v1"
@@ -112,6 +116,27 @@ func (s site) refusesBadInput(t *testing.T) {
 		}
 	}
 
+	// A stream answers each request by itself, also after the client has said that there are no more.
+	stream, sent := must(keys.SignMany(t.Context())), new(pb.SignManyRequest)
+	want := []codes.Code{codes.OK, codes.NotFound, codes.NotFound}
+	for id, r := range []*pb.SignRequest{signing("www"), signing("local"), nil} {
+		sent.Calls = append(sent.Calls, &pb.SignCall{Id: uint64(id), Request: r})
+	}
+	ok(t, cmp.Or(stream.Send(sent), stream.CloseSend()))
+	got := make([]codes.Code, len(want))
+	for batch, err := stream.Recv(); !errors.Is(err, io.EOF); batch, err = stream.Recv() {
+		ok(t, err)
+		for _, answer := range batch.Answers {
+			if got[answer.Id] = codes.Code(answer.Code); answer.Code == 0 {
+				sent = nil
+				ok(t, rsa.VerifyPSS(&rsaKey().PublicKey, crypto.SHA256, digest[:], answer.Signature, nil))
+			}
+		}
+	}
+	if !slices.Equal(got, want) || sent != nil {
+		t.Errorf("the stream answered %v", got)
+	}
+
 	old, anonymous := s.CA.Issue(edge).TLS(), s.CA.Issue(edge).TLS()
 	old.MaxVersion, anonymous.Certificates = tls.VersionTLS12, nil
 	for name, config := range map[string]*tls.Config{"TLS 1.2": old, "no certificate": anonymous, "no name": s.CA.Issue().TLS()} {
@@ -174,7 +199,9 @@ func (s site) namesFaults(t *testing.T) {
 		settings := remote.Settings{Servers: []string{c.address}, ServerName: c.serverName, Files: must(c.id.Write(t.TempDir()))}
 		var found []control.Server
 		if err := s.server.Await(t.Context(), func() bool { // a busy machine looks like a silent server
-			found = remote.Diagnose(settings)
+			pool := remote.Open(settings, hclog.NewNullLogger(), func() {})
+			defer pool.Close()
+			found = pool.Servers()
 			return len(found) == 1 && found[0].Fault == c.want && strings.Contains(found[0].Reason, c.says)
 		}); err != nil {
 			t.Errorf("wanted %q, and found %+v", c.want, found)

@@ -22,6 +22,12 @@ var errNoKey = op.ErrUnknownKey.Errorf("no key of that name is served to this cl
 // open returns a handle that the caller releases. Its error is for gRPC.
 func (s service) open(ctx context.Context, conn *connection, ref *pb.KeyRef) (uint32, op.KeyInfo, error) {
 	c := conn.client
+	if !s.catalogue.has(ref) {
+		if err := c.searching.take(ctx); err != nil {
+			return 0, op.KeyInfo{}, err
+		}
+		defer c.searching.give()
+	}
 	handle, info, err := c.session.OpenKey(ctx, ref.GetName(), ref.GetId())
 	if err == nil && info.Key.Type.Secret() {
 		_ = c.session.Release(handle) // it has just been opened
@@ -76,52 +82,70 @@ func (w *work) parse(t op.KeyType) error {
 	return nil
 }
 
+// prepare returns a call whose Key the caller releases. Its error is for gRPC.
+func (s service) prepare(ctx context.Context, conn *connection, w *work) (call engine.Call, err error) {
+	handle, info, err := s.open(ctx, conn, w.key)
+	if err != nil {
+		return call, err
+	}
+	if err := w.parse(info.Key.Type); err != nil {
+		_ = conn.client.session.Release(handle) // it has just been opened
+		return call, s.refuse(conn, err)
+	}
+	if call.Key, call.Request = handle, w.Request; w.requireHardware {
+		call.Gate = gate{s.Server}
+	}
+	return call, nil
+}
+
+// conclude counts the engine's outcome, and returns it for gRPC.
+func (s service) conclude(ctx context.Context, conn *connection, err error) error {
+	switch {
+	case err == nil:
+		conn.client.operations.Add(1)
+		return nil
+	case errors.Is(ctx.Err(), context.Canceled): // a client that has gone was not refused
+		return toStatus(err)
+	}
+	return s.refuse(conn, err)
+}
+
 // do's error is for gRPC. OAEP's bad padding is no error here, but valid is false.
 func (s service) do(ctx context.Context, w *work) (output []byte, valid bool, err error) {
 	s.working.Add(1)
 	defer s.working.Add(-1)
 	conn := connectionOf(ctx)
-	c := conn.client
-	handle, info, err := s.open(ctx, conn, w.key)
+	call, err := s.prepare(ctx, conn, w)
 	if err != nil {
 		return nil, false, err
 	}
-	defer c.session.Release(handle) //nolint:errcheck // it fails only once the session is closed
-	if err := w.parse(info.Key.Type); err != nil {
-		return nil, false, s.refuse(conn, err)
-	}
-	call := engine.Call{Key: handle, Request: w.Request}
-	if w.requireHardware {
-		call.Gate = gate{s.Server}
-	}
-	result, err := c.session.Do(ctx, call)
-	switch {
-	case err == nil:
-		c.operations.Add(1)
-		return result.Output, true, nil
-	case ctx.Err() != nil && !errors.Is(ctx.Err(), context.DeadlineExceeded): // a client that has gone was not refused
-		return nil, false, toStatus(err)
-	}
-	if answer := s.refuse(conn, err); !errors.Is(err, op.ErrDecrypt) {
-		return nil, false, answer
+	result, err := conn.client.session.Do(ctx, call)
+	_ = conn.client.session.Release(call.Key) // it fails only once the session is closed
+	if failure := s.conclude(ctx, conn, err); !errors.Is(err, op.ErrDecrypt) {
+		return result.Output, err == nil, failure
 	}
 	return nil, false, nil
 }
 
-func (s service) Sign(ctx context.Context, r *pb.SignRequest) (*pb.SignResponse, error) {
-	w := work{
-		Request: op.Request{Verb: op.Sign, Input: r.Input, Extra: r.Context},
-		key:     r.Key, algorithm: r.Algorithm, hash: r.Hash, mgfHash: r.MgfHash, padding: r.Padding, requireHardware: r.RequireHardware,
+// signWork takes a request that is missing as an empty one.
+func signWork(r *pb.SignRequest) *work {
+	w := &work{
+		Request: op.Request{Verb: op.Sign, Input: r.GetInput(), Extra: r.GetContext()}, key: r.GetKey(),
+		algorithm: r.GetAlgorithm(), hash: r.GetHash(), mgfHash: r.GetMgfHash(), padding: r.GetPadding(), requireHardware: r.GetRequireHardware(),
 	}
-	switch pss := r.Padding == pb.Padding_PADDING_PSS; {
-	case pss && r.Salt != nil:
+	switch pss := w.padding == pb.Padding_PADDING_PSS; {
+	case pss && r.GetSalt() != nil:
 		w.Size = int(r.GetSaltLength())
 	case pss:
-		w.Size = len(r.Input)
-	case r.Deterministic:
+		w.Size = len(w.Input)
+	case r.GetDeterministic():
 		w.Size = op.Deterministic
 	}
-	signature, _, err := s.do(ctx, &w)
+	return w
+}
+
+func (s service) Sign(ctx context.Context, r *pb.SignRequest) (*pb.SignResponse, error) {
+	signature, _, err := s.do(ctx, signWork(r))
 	return &pb.SignResponse{Signature: signature}, err
 }
 

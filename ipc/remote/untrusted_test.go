@@ -18,7 +18,6 @@ import (
 	"google.golang.org/grpc/credentials"
 	"google.golang.org/grpc/health"
 	healthpb "google.golang.org/grpc/health/grpc_health_v1"
-	"google.golang.org/grpc/status"
 
 	"github.com/p11accel/p11accel/engine/op"
 	"github.com/p11accel/p11accel/internal/testkit/daemontest"
@@ -73,17 +72,29 @@ func (m *mock) ListKeys(_ context.Context, r *pb.ListKeysRequest) (*pb.ListKeysR
 	return &pb.ListKeysResponse{Keys: []*pb.Key{key("www", "RSA", id[:], parts)}}, nil
 }
 
-func (m *mock) Sign(ctx context.Context, r *pb.SignRequest) (*pb.SignResponse, error) {
-	switch m.asked.Add(1); m.mode.Load() {
-	case wrongly:
-		return &pb.SignResponse{Signature: bytes.Repeat([]byte{1}, 256)}, nil
-	case never:
-		<-ctx.Done()
-		return nil, ctx.Err()
-	case failing:
-		return nil, status.Error(codes.InvalidArgument, "\x1b[2J")
+func (m *mock) SignMany(stream pb.KeyService_SignManyServer) error {
+	for {
+		batch, err := stream.Recv()
+		if err != nil {
+			return err
+		}
+		for _, call := range batch.Calls {
+			answer := &pb.SignAnswer{Id: call.Id}
+			switch m.asked.Add(1); m.mode.Load() {
+			case honestly:
+				answer.Signature = must(rsa.SignPKCS1v15(nil, rsaKey(), crypto.SHA256, call.Request.Input))
+			case wrongly:
+				answer.Signature = bytes.Repeat([]byte{1}, 256)
+			case never:
+				answer.Id += 1 << 40
+			case failing:
+				answer.Code, answer.Message = uint32(codes.InvalidArgument), "\x1b[2J"
+			}
+			if err := stream.Send(&pb.SignManyResponse{Answers: []*pb.SignAnswer{answer, answer}}); err != nil {
+				return err
+			}
+		}
 	}
-	return &pb.SignResponse{Signature: must(rsa.SignPKCS1v15(nil, rsaKey(), crypto.SHA256, r.Input))}, nil
 }
 
 func (m *mock) Decrypt(context.Context, *pb.DecryptRequest) (*pb.DecryptResponse, error) {

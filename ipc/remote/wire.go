@@ -2,9 +2,9 @@
 // keys to other hosts. Start at [Listen] for the server, and at [Open] for the
 // provider that calls a pool of them. The service is v1/remote.proto.
 //
-//	server  admit.go takes a connection, clients.go names it, service.go answers
-//	        its calls, and catalogue.go and prove.go describe the keys
-//	pool    resolve.go finds the servers, member.go keeps a link.go to each,
+//	server  admit.go takes a connection, clients.go names it, service.go and signmany.go
+//	        answer its calls, and catalogue.go and prove.go describe the keys
+//	pool    resolve.go finds the servers, member.go keeps a link.go and its pipe.go to each,
 //	        listing.go checks what they offer, and call.go chooses and retries
 //
 // The server's lock order is catalogue.mu, then clients.mu. The pool's is link.listMu, then Pool.mu.

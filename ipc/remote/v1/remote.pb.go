@@ -835,6 +835,225 @@ func (x *SignResponse) GetSignature() []byte {
 	return nil
 }
 
+type SignManyRequest struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Calls         []*SignCall            `protobuf:"bytes,1,rep,name=calls,proto3" json:"calls,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *SignManyRequest) Reset() {
+	*x = SignManyRequest{}
+	mi := &file_ipc_remote_v1_remote_proto_msgTypes[9]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *SignManyRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*SignManyRequest) ProtoMessage() {}
+
+func (x *SignManyRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_ipc_remote_v1_remote_proto_msgTypes[9]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use SignManyRequest.ProtoReflect.Descriptor instead.
+func (*SignManyRequest) Descriptor() ([]byte, []int) {
+	return file_ipc_remote_v1_remote_proto_rawDescGZIP(), []int{9}
+}
+
+func (x *SignManyRequest) GetCalls() []*SignCall {
+	if x != nil {
+		return x.Calls
+	}
+	return nil
+}
+
+type SignCall struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// Chosen by the client, and returned in the answer.
+	Id      uint64       `protobuf:"varint,1,opt,name=id,proto3" json:"id,omitempty"`
+	Request *SignRequest `protobuf:"bytes,2,opt,name=request,proto3" json:"request,omitempty"`
+	// Zero is the server's own timeout.
+	TimeoutMs     uint32 `protobuf:"varint,3,opt,name=timeout_ms,json=timeoutMs,proto3" json:"timeout_ms,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *SignCall) Reset() {
+	*x = SignCall{}
+	mi := &file_ipc_remote_v1_remote_proto_msgTypes[10]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *SignCall) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*SignCall) ProtoMessage() {}
+
+func (x *SignCall) ProtoReflect() protoreflect.Message {
+	mi := &file_ipc_remote_v1_remote_proto_msgTypes[10]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use SignCall.ProtoReflect.Descriptor instead.
+func (*SignCall) Descriptor() ([]byte, []int) {
+	return file_ipc_remote_v1_remote_proto_rawDescGZIP(), []int{10}
+}
+
+func (x *SignCall) GetId() uint64 {
+	if x != nil {
+		return x.Id
+	}
+	return 0
+}
+
+func (x *SignCall) GetRequest() *SignRequest {
+	if x != nil {
+		return x.Request
+	}
+	return nil
+}
+
+func (x *SignCall) GetTimeoutMs() uint32 {
+	if x != nil {
+		return x.TimeoutMs
+	}
+	return 0
+}
+
+type SignManyResponse struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Answers       []*SignAnswer          `protobuf:"bytes,1,rep,name=answers,proto3" json:"answers,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *SignManyResponse) Reset() {
+	*x = SignManyResponse{}
+	mi := &file_ipc_remote_v1_remote_proto_msgTypes[11]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *SignManyResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*SignManyResponse) ProtoMessage() {}
+
+func (x *SignManyResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_ipc_remote_v1_remote_proto_msgTypes[11]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use SignManyResponse.ProtoReflect.Descriptor instead.
+func (*SignManyResponse) Descriptor() ([]byte, []int) {
+	return file_ipc_remote_v1_remote_proto_rawDescGZIP(), []int{11}
+}
+
+func (x *SignManyResponse) GetAnswers() []*SignAnswer {
+	if x != nil {
+		return x.Answers
+	}
+	return nil
+}
+
+type SignAnswer struct {
+	state     protoimpl.MessageState `protogen:"open.v1"`
+	Id        uint64                 `protobuf:"varint,1,opt,name=id,proto3" json:"id,omitempty"`
+	Signature []byte                 `protobuf:"bytes,2,opt,name=signature,proto3" json:"signature,omitempty"`
+	// The gRPC status that Sign would have had. Zero is success.
+	Code          uint32 `protobuf:"varint,3,opt,name=code,proto3" json:"code,omitempty"`
+	Message       string `protobuf:"bytes,4,opt,name=message,proto3" json:"message,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *SignAnswer) Reset() {
+	*x = SignAnswer{}
+	mi := &file_ipc_remote_v1_remote_proto_msgTypes[12]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *SignAnswer) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*SignAnswer) ProtoMessage() {}
+
+func (x *SignAnswer) ProtoReflect() protoreflect.Message {
+	mi := &file_ipc_remote_v1_remote_proto_msgTypes[12]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use SignAnswer.ProtoReflect.Descriptor instead.
+func (*SignAnswer) Descriptor() ([]byte, []int) {
+	return file_ipc_remote_v1_remote_proto_rawDescGZIP(), []int{12}
+}
+
+func (x *SignAnswer) GetId() uint64 {
+	if x != nil {
+		return x.Id
+	}
+	return 0
+}
+
+func (x *SignAnswer) GetSignature() []byte {
+	if x != nil {
+		return x.Signature
+	}
+	return nil
+}
+
+func (x *SignAnswer) GetCode() uint32 {
+	if x != nil {
+		return x.Code
+	}
+	return 0
+}
+
+func (x *SignAnswer) GetMessage() string {
+	if x != nil {
+		return x.Message
+	}
+	return ""
+}
+
 type DecryptRequest struct {
 	state      protoimpl.MessageState `protogen:"open.v1"`
 	Key        *KeyRef                `protobuf:"bytes,1,opt,name=key,proto3" json:"key,omitempty"`
@@ -854,7 +1073,7 @@ type DecryptRequest struct {
 
 func (x *DecryptRequest) Reset() {
 	*x = DecryptRequest{}
-	mi := &file_ipc_remote_v1_remote_proto_msgTypes[9]
+	mi := &file_ipc_remote_v1_remote_proto_msgTypes[13]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -866,7 +1085,7 @@ func (x *DecryptRequest) String() string {
 func (*DecryptRequest) ProtoMessage() {}
 
 func (x *DecryptRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_ipc_remote_v1_remote_proto_msgTypes[9]
+	mi := &file_ipc_remote_v1_remote_proto_msgTypes[13]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -879,7 +1098,7 @@ func (x *DecryptRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use DecryptRequest.ProtoReflect.Descriptor instead.
 func (*DecryptRequest) Descriptor() ([]byte, []int) {
-	return file_ipc_remote_v1_remote_proto_rawDescGZIP(), []int{9}
+	return file_ipc_remote_v1_remote_proto_rawDescGZIP(), []int{13}
 }
 
 func (x *DecryptRequest) GetKey() *KeyRef {
@@ -962,7 +1181,7 @@ type DecryptResponse struct {
 
 func (x *DecryptResponse) Reset() {
 	*x = DecryptResponse{}
-	mi := &file_ipc_remote_v1_remote_proto_msgTypes[10]
+	mi := &file_ipc_remote_v1_remote_proto_msgTypes[14]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -974,7 +1193,7 @@ func (x *DecryptResponse) String() string {
 func (*DecryptResponse) ProtoMessage() {}
 
 func (x *DecryptResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_ipc_remote_v1_remote_proto_msgTypes[10]
+	mi := &file_ipc_remote_v1_remote_proto_msgTypes[14]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -987,7 +1206,7 @@ func (x *DecryptResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use DecryptResponse.ProtoReflect.Descriptor instead.
 func (*DecryptResponse) Descriptor() ([]byte, []int) {
-	return file_ipc_remote_v1_remote_proto_rawDescGZIP(), []int{10}
+	return file_ipc_remote_v1_remote_proto_rawDescGZIP(), []int{14}
 }
 
 func (x *DecryptResponse) GetBlock() []byte {
@@ -1053,7 +1272,7 @@ type DeriveRequest struct {
 
 func (x *DeriveRequest) Reset() {
 	*x = DeriveRequest{}
-	mi := &file_ipc_remote_v1_remote_proto_msgTypes[11]
+	mi := &file_ipc_remote_v1_remote_proto_msgTypes[15]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1065,7 +1284,7 @@ func (x *DeriveRequest) String() string {
 func (*DeriveRequest) ProtoMessage() {}
 
 func (x *DeriveRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_ipc_remote_v1_remote_proto_msgTypes[11]
+	mi := &file_ipc_remote_v1_remote_proto_msgTypes[15]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1078,7 +1297,7 @@ func (x *DeriveRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use DeriveRequest.ProtoReflect.Descriptor instead.
 func (*DeriveRequest) Descriptor() ([]byte, []int) {
-	return file_ipc_remote_v1_remote_proto_rawDescGZIP(), []int{11}
+	return file_ipc_remote_v1_remote_proto_rawDescGZIP(), []int{15}
 }
 
 func (x *DeriveRequest) GetKey() *KeyRef {
@@ -1118,7 +1337,7 @@ type DeriveResponse struct {
 
 func (x *DeriveResponse) Reset() {
 	*x = DeriveResponse{}
-	mi := &file_ipc_remote_v1_remote_proto_msgTypes[12]
+	mi := &file_ipc_remote_v1_remote_proto_msgTypes[16]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1130,7 +1349,7 @@ func (x *DeriveResponse) String() string {
 func (*DeriveResponse) ProtoMessage() {}
 
 func (x *DeriveResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_ipc_remote_v1_remote_proto_msgTypes[12]
+	mi := &file_ipc_remote_v1_remote_proto_msgTypes[16]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1143,7 +1362,7 @@ func (x *DeriveResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use DeriveResponse.ProtoReflect.Descriptor instead.
 func (*DeriveResponse) Descriptor() ([]byte, []int) {
-	return file_ipc_remote_v1_remote_proto_rawDescGZIP(), []int{12}
+	return file_ipc_remote_v1_remote_proto_rawDescGZIP(), []int{16}
 }
 
 func (x *DeriveResponse) GetSecret() []byte {
@@ -1165,7 +1384,7 @@ type ProveKeyRequest struct {
 
 func (x *ProveKeyRequest) Reset() {
 	*x = ProveKeyRequest{}
-	mi := &file_ipc_remote_v1_remote_proto_msgTypes[13]
+	mi := &file_ipc_remote_v1_remote_proto_msgTypes[17]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1177,7 +1396,7 @@ func (x *ProveKeyRequest) String() string {
 func (*ProveKeyRequest) ProtoMessage() {}
 
 func (x *ProveKeyRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_ipc_remote_v1_remote_proto_msgTypes[13]
+	mi := &file_ipc_remote_v1_remote_proto_msgTypes[17]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1190,7 +1409,7 @@ func (x *ProveKeyRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ProveKeyRequest.ProtoReflect.Descriptor instead.
 func (*ProveKeyRequest) Descriptor() ([]byte, []int) {
-	return file_ipc_remote_v1_remote_proto_rawDescGZIP(), []int{13}
+	return file_ipc_remote_v1_remote_proto_rawDescGZIP(), []int{17}
 }
 
 func (x *ProveKeyRequest) GetKey() *KeyRef {
@@ -1220,7 +1439,7 @@ type ProveKeyResponse struct {
 
 func (x *ProveKeyResponse) Reset() {
 	*x = ProveKeyResponse{}
-	mi := &file_ipc_remote_v1_remote_proto_msgTypes[14]
+	mi := &file_ipc_remote_v1_remote_proto_msgTypes[18]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1232,7 +1451,7 @@ func (x *ProveKeyResponse) String() string {
 func (*ProveKeyResponse) ProtoMessage() {}
 
 func (x *ProveKeyResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_ipc_remote_v1_remote_proto_msgTypes[14]
+	mi := &file_ipc_remote_v1_remote_proto_msgTypes[18]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1245,7 +1464,7 @@ func (x *ProveKeyResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ProveKeyResponse.ProtoReflect.Descriptor instead.
 func (*ProveKeyResponse) Descriptor() ([]byte, []int) {
-	return file_ipc_remote_v1_remote_proto_rawDescGZIP(), []int{14}
+	return file_ipc_remote_v1_remote_proto_rawDescGZIP(), []int{18}
 }
 
 func (x *ProveKeyResponse) GetProof() *Proof {
@@ -1280,7 +1499,7 @@ type Readings struct {
 
 func (x *Readings) Reset() {
 	*x = Readings{}
-	mi := &file_ipc_remote_v1_remote_proto_msgTypes[15]
+	mi := &file_ipc_remote_v1_remote_proto_msgTypes[19]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1292,7 +1511,7 @@ func (x *Readings) String() string {
 func (*Readings) ProtoMessage() {}
 
 func (x *Readings) ProtoReflect() protoreflect.Message {
-	mi := &file_ipc_remote_v1_remote_proto_msgTypes[15]
+	mi := &file_ipc_remote_v1_remote_proto_msgTypes[19]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1305,7 +1524,7 @@ func (x *Readings) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Readings.ProtoReflect.Descriptor instead.
 func (*Readings) Descriptor() ([]byte, []int) {
-	return file_ipc_remote_v1_remote_proto_rawDescGZIP(), []int{15}
+	return file_ipc_remote_v1_remote_proto_rawDescGZIP(), []int{19}
 }
 
 func (x *Readings) GetBefore() uint64 {
@@ -1380,7 +1599,22 @@ const file_ipc_remote_v1_remote_proto_rawDesc = "" +
 	" \x01(\bR\rdeterministicB\x06\n" +
 	"\x04salt\",\n" +
 	"\fSignResponse\x12\x1c\n" +
-	"\tsignature\x18\x01 \x01(\fR\tsignature\"\xc6\x02\n" +
+	"\tsignature\x18\x01 \x01(\fR\tsignature\"E\n" +
+	"\x0fSignManyRequest\x122\n" +
+	"\x05calls\x18\x01 \x03(\v2\x1c.p11accel.remote.v1.SignCallR\x05calls\"t\n" +
+	"\bSignCall\x12\x0e\n" +
+	"\x02id\x18\x01 \x01(\x04R\x02id\x129\n" +
+	"\arequest\x18\x02 \x01(\v2\x1f.p11accel.remote.v1.SignRequestR\arequest\x12\x1d\n" +
+	"\n" +
+	"timeout_ms\x18\x03 \x01(\rR\ttimeoutMs\"L\n" +
+	"\x10SignManyResponse\x128\n" +
+	"\aanswers\x18\x01 \x03(\v2\x1e.p11accel.remote.v1.SignAnswerR\aanswers\"h\n" +
+	"\n" +
+	"SignAnswer\x12\x0e\n" +
+	"\x02id\x18\x01 \x01(\x04R\x02id\x12\x1c\n" +
+	"\tsignature\x18\x02 \x01(\fR\tsignature\x12\x12\n" +
+	"\x04code\x18\x03 \x01(\rR\x04code\x12\x18\n" +
+	"\amessage\x18\x04 \x01(\tR\amessage\"\xc6\x02\n" +
 	"\x0eDecryptRequest\x12,\n" +
 	"\x03key\x18\x01 \x01(\v2\x1a.p11accel.remote.v1.KeyRefR\x03key\x12\x1c\n" +
 	"\talgorithm\x18\x02 \x01(\tR\talgorithm\x12\x1e\n" +
@@ -1427,12 +1661,13 @@ const file_ipc_remote_v1_remote_proto_rawDesc = "" +
 	"\rPADDING_PKCS1\x10\x01\x12\x0f\n" +
 	"\vPADDING_PSS\x10\x02\x12\x10\n" +
 	"\fPADDING_OAEP\x10\x03\x12\x0f\n" +
-	"\vPADDING_TLS\x10\x042\xfb\x03\n" +
+	"\vPADDING_TLS\x10\x042\xd6\x04\n" +
 	"\n" +
 	"KeyService\x12U\n" +
 	"\bListKeys\x12#.p11accel.remote.v1.ListKeysRequest\x1a$.p11accel.remote.v1.ListKeysResponse\x12O\n" +
 	"\x06GetKey\x12!.p11accel.remote.v1.GetKeyRequest\x1a\".p11accel.remote.v1.GetKeyResponse\x12I\n" +
-	"\x04Sign\x12\x1f.p11accel.remote.v1.SignRequest\x1a .p11accel.remote.v1.SignResponse\x12R\n" +
+	"\x04Sign\x12\x1f.p11accel.remote.v1.SignRequest\x1a .p11accel.remote.v1.SignResponse\x12Y\n" +
+	"\bSignMany\x12#.p11accel.remote.v1.SignManyRequest\x1a$.p11accel.remote.v1.SignManyResponse(\x010\x01\x12R\n" +
 	"\aDecrypt\x12\".p11accel.remote.v1.DecryptRequest\x1a#.p11accel.remote.v1.DecryptResponse\x12O\n" +
 	"\x06Derive\x12!.p11accel.remote.v1.DeriveRequest\x1a\".p11accel.remote.v1.DeriveResponse\x12U\n" +
 	"\bProveKey\x12#.p11accel.remote.v1.ProveKeyRequest\x1a$.p11accel.remote.v1.ProveKeyResponseB5Z3github.com/p11accel/p11accel/ipc/remote/v1;remotev1b\x06proto3"
@@ -1450,7 +1685,7 @@ func file_ipc_remote_v1_remote_proto_rawDescGZIP() []byte {
 }
 
 var file_ipc_remote_v1_remote_proto_enumTypes = make([]protoimpl.EnumInfo, 2)
-var file_ipc_remote_v1_remote_proto_msgTypes = make([]protoimpl.MessageInfo, 16)
+var file_ipc_remote_v1_remote_proto_msgTypes = make([]protoimpl.MessageInfo, 20)
 var file_ipc_remote_v1_remote_proto_goTypes = []any{
 	(Verdict)(0),             // 0: p11accel.remote.v1.Verdict
 	(Padding)(0),             // 1: p11accel.remote.v1.Padding
@@ -1463,13 +1698,17 @@ var file_ipc_remote_v1_remote_proto_goTypes = []any{
 	(*GetKeyResponse)(nil),   // 8: p11accel.remote.v1.GetKeyResponse
 	(*SignRequest)(nil),      // 9: p11accel.remote.v1.SignRequest
 	(*SignResponse)(nil),     // 10: p11accel.remote.v1.SignResponse
-	(*DecryptRequest)(nil),   // 11: p11accel.remote.v1.DecryptRequest
-	(*DecryptResponse)(nil),  // 12: p11accel.remote.v1.DecryptResponse
-	(*DeriveRequest)(nil),    // 13: p11accel.remote.v1.DeriveRequest
-	(*DeriveResponse)(nil),   // 14: p11accel.remote.v1.DeriveResponse
-	(*ProveKeyRequest)(nil),  // 15: p11accel.remote.v1.ProveKeyRequest
-	(*ProveKeyResponse)(nil), // 16: p11accel.remote.v1.ProveKeyResponse
-	(*Readings)(nil),         // 17: p11accel.remote.v1.Readings
+	(*SignManyRequest)(nil),  // 11: p11accel.remote.v1.SignManyRequest
+	(*SignCall)(nil),         // 12: p11accel.remote.v1.SignCall
+	(*SignManyResponse)(nil), // 13: p11accel.remote.v1.SignManyResponse
+	(*SignAnswer)(nil),       // 14: p11accel.remote.v1.SignAnswer
+	(*DecryptRequest)(nil),   // 15: p11accel.remote.v1.DecryptRequest
+	(*DecryptResponse)(nil),  // 16: p11accel.remote.v1.DecryptResponse
+	(*DeriveRequest)(nil),    // 17: p11accel.remote.v1.DeriveRequest
+	(*DeriveResponse)(nil),   // 18: p11accel.remote.v1.DeriveResponse
+	(*ProveKeyRequest)(nil),  // 19: p11accel.remote.v1.ProveKeyRequest
+	(*ProveKeyResponse)(nil), // 20: p11accel.remote.v1.ProveKeyResponse
+	(*Readings)(nil),         // 21: p11accel.remote.v1.Readings
 }
 var file_ipc_remote_v1_remote_proto_depIdxs = []int32{
 	4,  // 0: p11accel.remote.v1.Key.proof:type_name -> p11accel.remote.v1.Proof
@@ -1480,29 +1719,34 @@ var file_ipc_remote_v1_remote_proto_depIdxs = []int32{
 	3,  // 5: p11accel.remote.v1.GetKeyResponse.key:type_name -> p11accel.remote.v1.Key
 	2,  // 6: p11accel.remote.v1.SignRequest.key:type_name -> p11accel.remote.v1.KeyRef
 	1,  // 7: p11accel.remote.v1.SignRequest.padding:type_name -> p11accel.remote.v1.Padding
-	2,  // 8: p11accel.remote.v1.DecryptRequest.key:type_name -> p11accel.remote.v1.KeyRef
-	1,  // 9: p11accel.remote.v1.DecryptRequest.padding:type_name -> p11accel.remote.v1.Padding
-	2,  // 10: p11accel.remote.v1.DeriveRequest.key:type_name -> p11accel.remote.v1.KeyRef
-	2,  // 11: p11accel.remote.v1.ProveKeyRequest.key:type_name -> p11accel.remote.v1.KeyRef
-	4,  // 12: p11accel.remote.v1.ProveKeyResponse.proof:type_name -> p11accel.remote.v1.Proof
-	17, // 13: p11accel.remote.v1.ProveKeyResponse.readings:type_name -> p11accel.remote.v1.Readings
-	5,  // 14: p11accel.remote.v1.KeyService.ListKeys:input_type -> p11accel.remote.v1.ListKeysRequest
-	7,  // 15: p11accel.remote.v1.KeyService.GetKey:input_type -> p11accel.remote.v1.GetKeyRequest
-	9,  // 16: p11accel.remote.v1.KeyService.Sign:input_type -> p11accel.remote.v1.SignRequest
-	11, // 17: p11accel.remote.v1.KeyService.Decrypt:input_type -> p11accel.remote.v1.DecryptRequest
-	13, // 18: p11accel.remote.v1.KeyService.Derive:input_type -> p11accel.remote.v1.DeriveRequest
-	15, // 19: p11accel.remote.v1.KeyService.ProveKey:input_type -> p11accel.remote.v1.ProveKeyRequest
-	6,  // 20: p11accel.remote.v1.KeyService.ListKeys:output_type -> p11accel.remote.v1.ListKeysResponse
-	8,  // 21: p11accel.remote.v1.KeyService.GetKey:output_type -> p11accel.remote.v1.GetKeyResponse
-	10, // 22: p11accel.remote.v1.KeyService.Sign:output_type -> p11accel.remote.v1.SignResponse
-	12, // 23: p11accel.remote.v1.KeyService.Decrypt:output_type -> p11accel.remote.v1.DecryptResponse
-	14, // 24: p11accel.remote.v1.KeyService.Derive:output_type -> p11accel.remote.v1.DeriveResponse
-	16, // 25: p11accel.remote.v1.KeyService.ProveKey:output_type -> p11accel.remote.v1.ProveKeyResponse
-	20, // [20:26] is the sub-list for method output_type
-	14, // [14:20] is the sub-list for method input_type
-	14, // [14:14] is the sub-list for extension type_name
-	14, // [14:14] is the sub-list for extension extendee
-	0,  // [0:14] is the sub-list for field type_name
+	12, // 8: p11accel.remote.v1.SignManyRequest.calls:type_name -> p11accel.remote.v1.SignCall
+	9,  // 9: p11accel.remote.v1.SignCall.request:type_name -> p11accel.remote.v1.SignRequest
+	14, // 10: p11accel.remote.v1.SignManyResponse.answers:type_name -> p11accel.remote.v1.SignAnswer
+	2,  // 11: p11accel.remote.v1.DecryptRequest.key:type_name -> p11accel.remote.v1.KeyRef
+	1,  // 12: p11accel.remote.v1.DecryptRequest.padding:type_name -> p11accel.remote.v1.Padding
+	2,  // 13: p11accel.remote.v1.DeriveRequest.key:type_name -> p11accel.remote.v1.KeyRef
+	2,  // 14: p11accel.remote.v1.ProveKeyRequest.key:type_name -> p11accel.remote.v1.KeyRef
+	4,  // 15: p11accel.remote.v1.ProveKeyResponse.proof:type_name -> p11accel.remote.v1.Proof
+	21, // 16: p11accel.remote.v1.ProveKeyResponse.readings:type_name -> p11accel.remote.v1.Readings
+	5,  // 17: p11accel.remote.v1.KeyService.ListKeys:input_type -> p11accel.remote.v1.ListKeysRequest
+	7,  // 18: p11accel.remote.v1.KeyService.GetKey:input_type -> p11accel.remote.v1.GetKeyRequest
+	9,  // 19: p11accel.remote.v1.KeyService.Sign:input_type -> p11accel.remote.v1.SignRequest
+	11, // 20: p11accel.remote.v1.KeyService.SignMany:input_type -> p11accel.remote.v1.SignManyRequest
+	15, // 21: p11accel.remote.v1.KeyService.Decrypt:input_type -> p11accel.remote.v1.DecryptRequest
+	17, // 22: p11accel.remote.v1.KeyService.Derive:input_type -> p11accel.remote.v1.DeriveRequest
+	19, // 23: p11accel.remote.v1.KeyService.ProveKey:input_type -> p11accel.remote.v1.ProveKeyRequest
+	6,  // 24: p11accel.remote.v1.KeyService.ListKeys:output_type -> p11accel.remote.v1.ListKeysResponse
+	8,  // 25: p11accel.remote.v1.KeyService.GetKey:output_type -> p11accel.remote.v1.GetKeyResponse
+	10, // 26: p11accel.remote.v1.KeyService.Sign:output_type -> p11accel.remote.v1.SignResponse
+	13, // 27: p11accel.remote.v1.KeyService.SignMany:output_type -> p11accel.remote.v1.SignManyResponse
+	16, // 28: p11accel.remote.v1.KeyService.Decrypt:output_type -> p11accel.remote.v1.DecryptResponse
+	18, // 29: p11accel.remote.v1.KeyService.Derive:output_type -> p11accel.remote.v1.DeriveResponse
+	20, // 30: p11accel.remote.v1.KeyService.ProveKey:output_type -> p11accel.remote.v1.ProveKeyResponse
+	24, // [24:31] is the sub-list for method output_type
+	17, // [17:24] is the sub-list for method input_type
+	17, // [17:17] is the sub-list for extension type_name
+	17, // [17:17] is the sub-list for extension extendee
+	0,  // [0:17] is the sub-list for field type_name
 }
 
 func init() { file_ipc_remote_v1_remote_proto_init() }
@@ -1513,7 +1757,7 @@ func file_ipc_remote_v1_remote_proto_init() {
 	file_ipc_remote_v1_remote_proto_msgTypes[7].OneofWrappers = []any{
 		(*SignRequest_SaltLength)(nil),
 	}
-	file_ipc_remote_v1_remote_proto_msgTypes[10].OneofWrappers = []any{
+	file_ipc_remote_v1_remote_proto_msgTypes[14].OneofWrappers = []any{
 		(*DecryptResponse_Length)(nil),
 		(*DecryptResponse_Rejected)(nil),
 	}
@@ -1523,7 +1767,7 @@ func file_ipc_remote_v1_remote_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_ipc_remote_v1_remote_proto_rawDesc), len(file_ipc_remote_v1_remote_proto_rawDesc)),
 			NumEnums:      2,
-			NumMessages:   16,
+			NumMessages:   20,
 			NumExtensions: 0,
 			NumServices:   1,
 		},

@@ -25,6 +25,7 @@ const (
 	KeyService_ListKeys_FullMethodName = "/p11accel.remote.v1.KeyService/ListKeys"
 	KeyService_GetKey_FullMethodName   = "/p11accel.remote.v1.KeyService/GetKey"
 	KeyService_Sign_FullMethodName     = "/p11accel.remote.v1.KeyService/Sign"
+	KeyService_SignMany_FullMethodName = "/p11accel.remote.v1.KeyService/SignMany"
 	KeyService_Decrypt_FullMethodName  = "/p11accel.remote.v1.KeyService/Decrypt"
 	KeyService_Derive_FullMethodName   = "/p11accel.remote.v1.KeyService/Derive"
 	KeyService_ProveKey_FullMethodName = "/p11accel.remote.v1.KeyService/ProveKey"
@@ -45,6 +46,9 @@ type KeyServiceClient interface {
 	GetKey(ctx context.Context, in *GetKeyRequest, opts ...grpc.CallOption) (*GetKeyResponse, error)
 	// Sign needs the key's use "sign".
 	Sign(ctx context.Context, in *SignRequest, opts ...grpc.CallOption) (*SignResponse, error)
+	// SignMany is Sign for a busy client, at much less cost. Each request stands alone,
+	// and answers come in any order. A connection may have one at a time.
+	SignMany(ctx context.Context, opts ...grpc.CallOption) (grpc.BidiStreamingClient[SignManyRequest, SignManyResponse], error)
 	// Decrypt needs the use "decrypt", or "raw" if there is no padding.
 	Decrypt(ctx context.Context, in *DecryptRequest, opts ...grpc.CallOption) (*DecryptResponse, error)
 	// Derive agrees on a secret with a peer.
@@ -91,6 +95,19 @@ func (c *keyServiceClient) Sign(ctx context.Context, in *SignRequest, opts ...gr
 	return out, nil
 }
 
+func (c *keyServiceClient) SignMany(ctx context.Context, opts ...grpc.CallOption) (grpc.BidiStreamingClient[SignManyRequest, SignManyResponse], error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	stream, err := c.cc.NewStream(ctx, &KeyService_ServiceDesc.Streams[0], KeyService_SignMany_FullMethodName, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	x := &grpc.GenericClientStream[SignManyRequest, SignManyResponse]{ClientStream: stream}
+	return x, nil
+}
+
+// This type alias is provided for backwards compatibility with existing code that references the prior non-generic stream type by name.
+type KeyService_SignManyClient = grpc.BidiStreamingClient[SignManyRequest, SignManyResponse]
+
 func (c *keyServiceClient) Decrypt(ctx context.Context, in *DecryptRequest, opts ...grpc.CallOption) (*DecryptResponse, error) {
 	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
 	out := new(DecryptResponse)
@@ -136,6 +153,9 @@ type KeyServiceServer interface {
 	GetKey(context.Context, *GetKeyRequest) (*GetKeyResponse, error)
 	// Sign needs the key's use "sign".
 	Sign(context.Context, *SignRequest) (*SignResponse, error)
+	// SignMany is Sign for a busy client, at much less cost. Each request stands alone,
+	// and answers come in any order. A connection may have one at a time.
+	SignMany(grpc.BidiStreamingServer[SignManyRequest, SignManyResponse]) error
 	// Decrypt needs the use "decrypt", or "raw" if there is no padding.
 	Decrypt(context.Context, *DecryptRequest) (*DecryptResponse, error)
 	// Derive agrees on a secret with a peer.
@@ -160,6 +180,9 @@ func (UnimplementedKeyServiceServer) GetKey(context.Context, *GetKeyRequest) (*G
 }
 func (UnimplementedKeyServiceServer) Sign(context.Context, *SignRequest) (*SignResponse, error) {
 	return nil, status.Error(codes.Unimplemented, "method Sign not implemented")
+}
+func (UnimplementedKeyServiceServer) SignMany(grpc.BidiStreamingServer[SignManyRequest, SignManyResponse]) error {
+	return status.Error(codes.Unimplemented, "method SignMany not implemented")
 }
 func (UnimplementedKeyServiceServer) Decrypt(context.Context, *DecryptRequest) (*DecryptResponse, error) {
 	return nil, status.Error(codes.Unimplemented, "method Decrypt not implemented")
@@ -244,6 +267,13 @@ func _KeyService_Sign_Handler(srv interface{}, ctx context.Context, dec func(int
 	}
 	return interceptor(ctx, in, info, handler)
 }
+
+func _KeyService_SignMany_Handler(srv interface{}, stream grpc.ServerStream) error {
+	return srv.(KeyServiceServer).SignMany(&grpc.GenericServerStream[SignManyRequest, SignManyResponse]{ServerStream: stream})
+}
+
+// This type alias is provided for backwards compatibility with existing code that references the prior non-generic stream type by name.
+type KeyService_SignManyServer = grpc.BidiStreamingServer[SignManyRequest, SignManyResponse]
 
 func _KeyService_Decrypt_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
 	in := new(DecryptRequest)
@@ -331,6 +361,13 @@ var KeyService_ServiceDesc = grpc.ServiceDesc{
 			Handler:    _KeyService_ProveKey_Handler,
 		},
 	},
-	Streams:  []grpc.StreamDesc{},
+	Streams: []grpc.StreamDesc{
+		{
+			StreamName:    "SignMany",
+			Handler:       _KeyService_SignMany_Handler,
+			ServerStreams: true,
+			ClientStreams: true,
+		},
+	},
 	Metadata: "ipc/remote/v1/remote.proto",
 }
