@@ -53,6 +53,7 @@ func handleAdmin[In, Out any](d *daemon, c control.Command[In, Out], f func(cont
 		if err := checkAdmin(s.Caller()); err != nil {
 			return out, err
 		}
+		defer d.offers.wake() // a key that has gone may have hidden one of a pool's
 		return f(ctx, s, in)
 	})
 }
