@@ -165,7 +165,7 @@ On each client, copy its folder and run this in it:
 
   sudo install -D -o p11accel -m 400 -t /etc/p11accel/client tls.crt tls.key ca.crt
 
-Then add this to its p11accel.yaml:
+Then put this in its p11accel.yaml, merged with any providers and keys there:
 
 providers:
   - name: pool

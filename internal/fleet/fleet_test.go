@@ -7,6 +7,7 @@ import (
 	"encoding/pem"
 	"net"
 	"slices"
+	"strings"
 	"syscall"
 	"testing"
 	"time"
@@ -52,6 +53,10 @@ func untilItBites(t *testing.T, attempt func() (lost uint64)) {
 	t.Fatal("the fault never cost a call")
 }
 
+func (e *edge) awaitDoctor(t *testing.T, finding string) {
+	await(t, "doctor says "+finding, func() bool { return strings.Contains(e.Run("doctor").Stdout, finding) })
+}
+
 func TestSystemPoolByName(t *testing.T) {
 	if !isolated(t) {
 		return
@@ -71,6 +76,7 @@ func TestSystemPoolByName(t *testing.T) {
 					seen := e.view(t)[s.port()]
 					return seen.State == control.Down && seen.Running == 0
 				})
+				r.edges[0].awaitDoctor(t, s.port()+" of "+poolName+":9612: route: ")
 				r.awaitWork(t, others...)
 				r.awaitHandshakes(t)
 				lost := r.lostCalls(t, s.host) - before
@@ -107,6 +113,7 @@ func TestSystemPoolByName(t *testing.T) {
 	r.step(t, "the name is lost", func(t *testing.T) {
 		r.name(t)
 		r.awaitEdges(t, "misses the name", func(e *edge) bool { return e.view(t)[poolName+":9612"].Fault == control.FaultLookup })
+		r.edges[0].awaitDoctor(t, poolName+":9612: name: ")
 		r.awaitWork(t, r.servers...)
 	})
 }

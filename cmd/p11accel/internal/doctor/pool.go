@@ -76,7 +76,7 @@ func onLoopback(hostPort string) bool {
 
 // checkPools examines both ends of a pool, as far as this host is either.
 func (e *exam) checkPools() {
-	e.check = "pool"
+	e.check = "remote"
 	if e.cfg == nil {
 		return
 	}
@@ -149,16 +149,16 @@ func (e *exam) reportServers(pool string, servers []control.Server) {
 }
 
 func (e *exam) checkService(r config.Remote) {
-	e.checkIdentity("remote", r.Files(), x509.ExtKeyUsageServerAuth)
+	e.checkIdentity("service", r.Files(), x509.ExtKeyUsageServerAuth)
 	if onLoopback(r.Listen) {
-		e.report(Note, "to serve other hosts, listen on this host's address, or on every one as in \":9612\"", "remote: only this host can reach %s", r.Listen)
+		e.report(Note, "to serve other hosts, listen on this host's address, or on every one as in \":9612\"", "service: only this host can reach %s", r.Listen)
 	}
 	switch {
 	case e.status == nil:
 	case e.status.Remote == nil:
-		e.report(Failure, "run `systemctl reload p11accel`, and see the daemon's log", "remote: the daemon is not listening on %s", r.Listen)
+		e.report(Failure, "run `systemctl reload p11accel`, and see the daemon's log", "service: the daemon is not listening on %s", r.Listen)
 	default:
-		e.report(OK, "", "remote: the daemon listens on %s; clients' connections: %d", e.status.Remote.Listen, e.status.Remote.Connections)
+		e.report(OK, "", "service: the daemon listens on %s; clients' connections: %d", e.status.Remote.Listen, e.status.Remote.Connections)
 	}
 }
 
