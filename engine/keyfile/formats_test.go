@@ -222,7 +222,8 @@ func TestAFilesCostIsBounded(t *testing.T) {
 
 	// The parts of one file share their budget.
 	u, opened := unlocker{path: o.PassphraseFile}, 0
-	for u.try(lock{rounds: maxRounds / 2}, func([]byte) error { opened++; return nil }) == nil && opened < 100 {
+	for u.try(lock{rounds: maxRounds / 2}, func([]byte) error { return nil }) == nil && opened < 100 {
+		opened++
 	}
 	if opened != 4 {
 		t.Errorf("%d parts were opened", opened)

@@ -2,13 +2,15 @@ package keyfile
 
 import (
 	"crypto"
-	_ "crypto/md5" // these register the hashes below
 	"crypto/pbkdf2"
+	"slices"
+
+	// These register the hashes below.
+	_ "crypto/md5"
 	_ "crypto/sha1"
 	_ "crypto/sha256"
 	_ "crypto/sha3"
 	_ "crypto/sha512"
-	"slices"
 
 	"golang.org/x/crypto/scrypt"
 )

@@ -81,7 +81,7 @@ func TestSecretsThatWorkedKeepTheirValue(t *testing.T) {
 
 func TestFilesThatHoldNoPIN(t *testing.T) {
 	for file, want := range map[string]string{
-		"": "empty", "\uFEFF\r\n\r\n": "empty", "\xff\xfe": "empty", " \n \n": "empty", "\xff\xfe\x00\x004\x00\x00\x00": "UTF-8", strings.Repeat("1", 1025): "1024",
+		"": "empty", "\uFEFF\r\n\r\n": "empty", "\xff\xfe": "empty", "\t\n \n": "empty", "\xff\xfe\x00\x004\x00\x00\x00": "UTF-8", strings.Repeat("1", 1025): "1024",
 	} {
 		if _, err := ParsePIN([]byte(file)); err == nil || !strings.Contains(err.Error(), want) {
 			t.Errorf("%q: %v", file, err)

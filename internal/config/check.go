@@ -99,10 +99,10 @@ func (k checker) reaches(path string, secrecy service.Secrecy) error {
 	if k.daemon == nil || path == "" || strings.HasPrefix(path, unitCredentials+"/") {
 		return nil
 	}
-	if info, err := os.Stat(path); err != nil || !info.Mode().IsRegular() {
-		return nil
+	if info, err := os.Stat(path); err == nil && info.Mode().IsRegular() {
+		return k.daemon.Reads(path, secrecy)
 	}
-	return k.daemon.Reads(path, secrecy)
+	return nil
 }
 
 // reach reports a file that the daemon could not read.

@@ -31,7 +31,7 @@ func (d *Daemon) Reads(path string, secrecy Secrecy) error {
 	path, _ = filepath.Abs(path)
 	target, err := filepath.EvalSymlinks(path)
 	if err != nil {
-		return nil // it is missing for everyone, which the caller reports
+		return nil //nolint:nilerr // it is missing for everyone, which the caller reports
 	}
 	copyIt := fmt.Sprintf("copy it with `install -o %s -m 400 %s /etc/p11accel/`, and name the copy", userName(d.uid), plain.Shell(path))
 	if by := d.hides(path, target); by != "" {
