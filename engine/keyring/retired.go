@@ -61,10 +61,10 @@ func (r *Ring) Held(label string, id []byte) (p Presence, held bool) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	v := r.served(label, id)
-	switch {
-	case v == nil:
+	if v == nil {
 		return Gone, false
-	case v == v.name.current:
+	}
+	if v == v.name.current {
 		return Current, true
 	}
 	held, v.opened = v.opened || v.holds.Load() > 0, v.holds.Load() > 0

@@ -44,6 +44,11 @@ func (r *keyRig) retired() []string {
 	return files
 }
 
+func (r *keyRig) awaitRetired(n int) {
+	r.t.Helper()
+	ok(r.t, r.Await(r.t.Context(), func() bool { return len(r.retired()) == n }))
+}
+
 func TestRetiredKeysOutliveARestartAndThenEnd(t *testing.T) {
 	t.Parallel()
 	r := newCardRig(t)
@@ -72,11 +77,12 @@ func TestRetiredKeysOutliveARestartAndThenEnd(t *testing.T) {
 	}
 
 	ok(t, r.reloadWith("keep_retired: 1s\n"+cardAndCPU(r.card)))
-	ok(t, r.Await(t.Context(), func() bool { return len(r.retired()) == 2 }))
+	r.awaitRetired(2)
 	for _, k := range held {
 		ok(t, k.sign())
 		k.release(t)
 	}
+	r.awaitRetired(0)
 	r.awaitClean(1, "cpu", "card0")
 	for name, versions := range ids {
 		ok(t, r.Await(t.Context(), func() bool { return errors.Is(r.reopen(name, versions[0]), op.ErrKeyChanged) }))
@@ -147,6 +153,7 @@ func TestAKillInsideAReplacementLosesNoKey(t *testing.T) {
 	writeFile(t, r.record("www"), record)
 	ok(t, r.Configure("keep_retired: 1s\n"+cardAndCPU(r.card)))
 	r.restart()
+	r.awaitRetired(0)
 	r.awaitClean(1, "www")
 	ok(t, r.reopen("www", id))
 }

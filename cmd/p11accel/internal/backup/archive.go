@@ -135,7 +135,7 @@ type watchedReader struct {
 
 func (r *watchedReader) Read(p []byte) (int, error) {
 	n, err := r.Reader.Read(p)
-	if err != nil && err != io.EOF { //nolint:errorlint // age wraps an early end, which is a failure
+	if err != nil && err != io.EOF { // age wraps an early end, which is a failure
 		r.err = err
 	}
 	return n, err
