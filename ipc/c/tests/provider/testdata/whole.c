@@ -61,7 +61,7 @@ static void sign_in_parts(EVP_PKEY *named, EVP_PKEY *file, const OSSL_PARAM *par
         for (size_t at = 0; at < len; at += 100000)
             CHECK(EVP_PKEY_sign_message_update(context, message + at, len - at < 100000 ? len - at : 100000) == 1);
         CHECK(EVP_PKEY_sign_message_final(context, made.bytes, &made.len) == 1);
-        CHECK(EVP_PKEY_sign_message_final(context, made.bytes, &made.len) != 1);
+        CHECK(EVP_PKEY_sign_message_final(context, made.bytes, &(size_t){sizeof made.bytes}) != 1);
         ERR_clear_error();
     } else {
         CHECK(EVP_PKEY_sign(context, made.bytes, &made.len, message, len) == 1);
