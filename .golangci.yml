@@ -243,6 +243,7 @@ linters:
             - github.com/p11accel/p11accel/internal/plain$
             - github.com/p11accel/p11accel/internal/regular$
             - github.com/p11accel/p11accel/ipc/control$
+            - github.com/p11accel/p11accel/ipc/internal/rawsock$
         config:
           list-mode: strict
           files: ["**/internal/config/*.go", "!$test"]

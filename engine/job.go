@@ -110,6 +110,7 @@ func (s *Session) start(call *Call, polling bool) {
 	e, j := s.engine, jobs.Get().(*job)
 	c := e.config.Load()
 	j.Request, j.Room, j.Shared, j.HostSecret = call.Request, call.Room, call.Shared, c.Secret
+	j.Remote = s.caller.Remote()
 	j.session, j.reply, j.gate, j.started = s, call.Reply, call.Gate, time.Now()
 	j.use = Use{Algorithm: call.Request.Algorithm, Verb: call.Request.Verb}
 	if call.Timeout <= 0 {

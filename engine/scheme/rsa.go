@@ -243,9 +243,9 @@ func signatureMatches(r *op.Request, block []byte, bits int) bool {
 func (o *Operation) unpad(block []byte) ([]byte, error) {
 	switch r := &o.Request; r.Padding {
 	case op.PadPKCS1:
-		return pad.DecodeImplicit(block, r.Input, o.rsa().secret.Load()), nil
+		return pad.DecodeImplicit(block, r.Input, o.rejectionSecret()), nil
 	case op.PadTLS:
-		return pad.DecodeTLS(block, r.Input, o.rsa().secret.Load(), r.Extra), nil
+		return pad.DecodeTLS(block, r.Input, o.rejectionSecret(), r.Extra), nil
 	case op.PadOAEP:
 		return oaepOf(r).Decode(block)
 	}

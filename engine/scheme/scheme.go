@@ -69,6 +69,7 @@ type Operation struct {
 	Shared bool
 	// HostSecret keys implicit rejection for keys whose private half cannot be reached in any way. It may be nil.
 	HostSecret *[32]byte
+	Remote     bool // the caller is another host
 
 	// Accept sets these.
 	Work  provider.Workload

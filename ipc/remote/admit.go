@@ -13,6 +13,7 @@ import (
 	"google.golang.org/grpc/credentials"
 
 	"github.com/p11accel/p11accel/engine/op"
+	"github.com/p11accel/p11accel/ipc/remote/mtls"
 )
 
 const (
@@ -48,7 +49,7 @@ func (l *lobby) Accept() (net.Conn, error) {
 	if err != nil {
 		return nil, err
 	}
-	s := &stranger{Conn: conn, lobby: l, source: conn.RemoteAddr().(*net.TCPAddr).AddrPort().Addr().Unmap()}
+	s := &stranger{Conn: mtls.Direct(conn.(*net.TCPConn)), lobby: l, source: conn.RemoteAddr().(*net.TCPAddr).AddrPort().Addr().Unmap()}
 	var loser *stranger
 	l.mu.Lock()
 	l.waiting = append(l.waiting, s)

@@ -129,7 +129,7 @@ func (c *call) choose() (best *member, l *link, ref *pb.KeyRef) {
 		} else if o.unavailable || c.requireHardware && o.hardware.Verdict != kstat.Hardware {
 			rank = doubtful
 		}
-		if now.Before(m.shunned) {
+		if now.Before(m.shunned) || m.link.quiet.Load() {
 			rank += shunned
 		}
 		if now.Before(m.wrong) {

@@ -95,7 +95,12 @@ func (p *Pool) list(ctx context.Context, since time.Time) {
 	p.mu.Lock()
 	for _, m := range p.members {
 		if l := m.link; l != nil {
-			listing.Go(func() { _ = m.list(ctx, l, since) }) // its member deals with a server that fails
+			listing.Go(func() {
+				done, stop := context.WithCancel(ctx)
+				defer stop()
+				time.AfterFunc(pingAfter, func() { l.pingUntil(done) })
+				_ = m.list(ctx, l, since) // its member deals with a server that fails
+			})
 		}
 	}
 	p.mu.Unlock()

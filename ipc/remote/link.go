@@ -26,7 +26,7 @@ const (
 	// A call that has waited for pingAfter asks whether its server is there, and gives that pingTimeout.
 	// gRPC's own keepalive cannot be set below ten seconds.
 	pingAfter, pingTimeout = 250 * time.Millisecond, time.Second
-	listTimeout            = 30 * time.Second
+	listTimeout            = 10 * time.Second // for each page
 )
 
 // watchHealth has gRPC follow the server's health check, which its default policy does not.
@@ -53,6 +53,7 @@ type link struct {
 
 	pipe    pipe
 	pinging atomic.Bool
+	quiet   atomic.Bool // a poll is overdue
 	listing atomic.Pointer[listing]
 	skew    atomic.Int64 // how far the server's clock is ahead, in seconds
 
@@ -74,8 +75,8 @@ func (d dialed) ClientHandshake(_ context.Context, _ string, conn net.Conn) (net
 }
 
 // dial returns a link whose server is healthy and has listed its keys. Each error is an [*mtls.Error].
-func dial(ctx context.Context, own *mtls.Credentials, address, name string) (*link, error) {
-	connecting, cancel := context.WithTimeout(ctx, dialTimeout)
+func dial(ctx context.Context, own *mtls.Credentials, address, name string, patience time.Duration) (*link, error) {
+	connecting, cancel := context.WithTimeout(ctx, patience)
 	defer cancel()
 	conn, peer, err := own.Dial(connecting, address, name)
 	if err != nil {
@@ -101,7 +102,9 @@ func dial(ctx context.Context, own *mtls.Credentials, address, name string) (*li
 	}
 	l.keys = pb.NewKeyServiceClient(l.channel)
 	if err = l.awaitHealth(connecting); err == nil {
+		slow := time.AfterFunc(patience, l.ping)
 		_, err = l.list(ctx, time.Now())
+		slow.Stop()
 	}
 	if err != nil {
 		l.close(err)
@@ -148,6 +151,12 @@ func (l *link) ping() {
 	time.AfterFunc(pingAfter, func() { l.pinging.Store(false) })
 }
 
+func (l *link) pingUntil(ctx context.Context) {
+	for ; ctx.Err() == nil; time.Sleep(pingAfter) {
+		l.ping()
+	}
+}
+
 // list fetches the server's keys, unless that has been done since a time.
 func (l *link) list(ctx context.Context, since time.Time) (changed bool, err error) {
 	l.listMu.Lock()
@@ -156,17 +165,15 @@ func (l *link) list(ctx context.Context, since time.Time) (changed bool, err err
 	if l.listedAt.After(since) {
 		return false, nil
 	}
-	ctx, cancel := context.WithTimeout(ctx, listTimeout)
-	defer cancel()
-	defer time.AfterFunc(pingAfter, l.ping).Stop()
-
 	old, request := l.listing.Load(), new(pb.ListKeysRequest)
 	if old != nil {
 		request.Revision = old.revision
 	}
 	var next *listing
 	for size := 0; ; {
-		page, err := l.keys.ListKeys(ctx, request)
+		one, cancel := context.WithTimeout(ctx, listTimeout)
+		page, err := l.keys.ListKeys(one, request)
+		cancel()
 		if err != nil {
 			return false, l.listError(err)
 		}
@@ -180,7 +187,8 @@ func (l *link) list(ctx context.Context, since time.Time) (changed bool, err err
 		if next == nil { // if a later page is of another revision, the next poll fetches them all again
 			next = newListing(page)
 		}
-		if size += proto.Size(page); size > maxListedBytes || len(next.byName)+len(page.Keys) > maxListed || page.NextPage != "" && page.NextPage <= request.Page {
+		if size += proto.Size(page); size > maxListedBytes || len(next.byName)+len(page.Keys) > maxListed ||
+			page.NextPage != "" && (page.NextPage <= request.Page || time.Since(began) > time.Minute) {
 			return false, mtls.Errorf(control.FaultProtocol, "its list of keys has no end")
 		}
 		for _, k := range page.Keys {
@@ -198,6 +206,8 @@ func (l *link) listError(err error) error {
 	switch s := status.Convert(err); {
 	case l.usable.Err() != nil:
 		return context.Cause(l.usable)
+	case s.Code() == codes.DeadlineExceeded:
+		return errSilent
 	case s.Code() == codes.Unimplemented || s.Code() == codes.Internal:
 		return mtls.Errorf(control.FaultProtocol, "it does not speak %s: %s", pb.KeyService_ServiceDesc.ServiceName, text(s.Message()))
 	default:

@@ -17,6 +17,9 @@ const (
 	pollInterval = 2 * time.Second
 	// A server that is down is tried again at these intervals, and at the last once it has been for a minute.
 	firstRedial, longestRedial, lateRedial = 20 * time.Millisecond, time.Second, 5 * time.Second
+	// One that is silent is tried hastyDials times with no pause, since a balancer may have a better server.
+	// After that it may only be swamped, so it is tried less often, and given longer.
+	hastyDials, swampedRedial = 3, 8 * time.Second
 	// remindInterval is how often a server hears that a key which it has replaced is still held here.
 	remindInterval = time.Minute
 	// shunTime is how long a server that failed a call comes last, and wrongTime one that gave a wrong result.
@@ -68,18 +71,28 @@ func (p *Pool) add(s *source, address string) {
 
 // run keeps a link to the server until ctx ends.
 func (m *member) run(ctx context.Context) {
-	for pause, lost := time.Duration(0), time.Now(); m.rest(ctx, nil, pause); {
-		began := time.Now()
-		l, err := m.dial(ctx)
+	silences, lost := 0, time.Now()
+	for pause := time.Duration(0); m.rest(ctx, nil, pause); {
+		began, patience := time.Now(), dialTimeout
+		if silences >= hastyDials {
+			patience = handshakeTimeout
+		}
+		l, err := m.dial(ctx, patience)
 		if m.set(l, err, began); err == nil {
 			m.set(nil, m.keep(ctx, l), began)
 			nudge(m.source.wake) // its name may mean other addresses now
 			lost = time.Now()
 		}
-		switch took := time.Since(began); {
+		took := time.Since(began)
+		if silences++; err == nil || took < dialTimeout {
+			silences = 0
+		}
+		switch {
+		case silences >= hastyDials:
+			pause = min(time.Duration(silences-hastyDials+1)*longestRedial, swampedRedial)
 		case time.Since(lost) > time.Minute:
 			pause = lateRedial
-		case took > longestRedial: // it has worked or been waited for, and a balancer may have a better server
+		case took > longestRedial:
 			pause = 0
 		default:
 			pause = min(max(2*pause, firstRedial), longestRedial)
@@ -99,12 +112,12 @@ func (m *member) rest(ctx context.Context, ended <-chan struct{}, d time.Duratio
 	return ctx.Err() == nil
 }
 
-func (m *member) dial(ctx context.Context) (*link, error) {
+func (m *member) dial(ctx context.Context, patience time.Duration) (*link, error) {
 	own, err := m.pool.identity.Current()
 	if own == nil {
 		return nil, err
 	}
-	return dial(ctx, own, m.address, m.name)
+	return dial(ctx, own, m.address, m.name, patience)
 }
 
 // keep polls through a link, and renews it as certificates change, until the server is lost.
@@ -113,7 +126,7 @@ func (m *member) keep(ctx context.Context, l *link) error {
 		began := time.Now()
 		own, _ := m.pool.identity.Current()
 		if stale := l.peer.Recheck(own, began); stale != nil || own != l.own {
-			next, err := m.dial(ctx)
+			next, err := m.dial(ctx, dialTimeout)
 			if err == nil {
 				m.set(next, nil, began)
 				l = next
@@ -124,7 +137,7 @@ func (m *member) keep(ctx context.Context, l *link) error {
 			}
 			m.set(l, err, began) // the old one serves until the server drops it
 		}
-		if err := m.list(ctx, l, began); err != nil {
+		if err := m.poll(ctx, l, began); err != nil {
 			return err
 		}
 		if time.Since(reminded) > remindInterval {
@@ -133,6 +146,22 @@ func (m *member) keep(ctx context.Context, l *link) error {
 		}
 	}
 	return cmp.Or(context.Cause(l.usable), ctx.Err())
+}
+
+// poll keeps calls from a server that is slow to answer, and keeps its connection: a
+// thousand idle clients that all connected again would swamp one that is only busy.
+func (m *member) poll(ctx context.Context, l *link, since time.Time) error {
+	marked := make(chan struct{})
+	overdue := time.AfterFunc(pingTimeout, func() {
+		l.quiet.Store(true)
+		close(marked)
+	})
+	err := m.list(ctx, l, since)
+	if !overdue.Stop() {
+		<-marked
+		l.quiet.Store(false)
+	}
+	return err
 }
 
 func (m *member) untilPoll(l *link) time.Duration {

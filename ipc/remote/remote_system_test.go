@@ -161,3 +161,63 @@ func TestSystemAClientStartsBeforeItsPool(t *testing.T) {
 	more()
 	await(t, d, func(s control.DaemonStatus) bool { return !s.Degraded })
 }
+
+func TestSystemTokensWithoutRawRSAAgreeOnBadPadding(t *testing.T) {
+	t.Parallel()
+	var servers []daemontest.Options
+	for range 2 {
+		card := hsmtest.Simulated(t, "web", "ncp")
+		card.Set(hsmtest.NoRawRSA, 1)
+		ok(t, card.Import("www", rsaKey()))
+		options := onCard(card)
+		options.Config = strings.Replace(options.Config, "file: www.key", `uri: "pkcs11:object=www"`, 1)
+		servers = append(servers, options)
+	}
+	pool := pooltest.New(t, servers...)
+	d := daemontest.New(t, pool.Client(edge))
+	key := open(t, d, "www")
+	ok(t, rsa.VerifyPSS(&rsaKey().PublicKey, crypto.SHA256, digest[:], must(key.SignContext(t.Context(), digest[:], &rsa.PSSOptions{Hash: crypto.SHA256, SaltLength: 32})), nil))
+	sound := must(rsa.EncryptPKCS1v15(rand.Reader, &rsaKey().PublicKey, []byte("secret"))) //nolint:staticcheck // TLS 1.2 has it
+	if plaintext, err := key.DecryptContext(t.Context(), sound, nil); string(plaintext) != "secret" {
+		t.Errorf("decrypted %q: %v", plaintext, err)
+	}
+	substitutes := map[string]bool{}
+	for _, server := range pool.Servers {
+		answer, err := pb.NewKeyServiceClient(channel(t, server.Address, pool.CA.Issue(edge))).Decrypt(t.Context(),
+			&pb.DecryptRequest{Key: &pb.KeyRef{Name: "www"}, Padding: pb.Padding_PADDING_TLS, Ciphertext: slices.Repeat([]byte{1}, 256)})
+		ok(t, err)
+		substitutes[string(answer.Block)] = true
+	}
+	if len(substitutes) != 1 {
+		t.Error("two servers' answers tell that the padding was bad")
+	}
+}
+
+func TestSystemDHAndRestrictedKeys(t *testing.T) {
+	t.Parallel()
+	generate := func(args ...string) []byte {
+		return must(exec.Command("openssl", append([]string{"genpkey", "-algorithm"}, args...)...).Output())
+	}
+	token := hsmtest.SoftHSM(t, "web") // cpu has no DH
+	pool := pooltest.New(t, daemontest.Options{
+		Config: fmt.Sprintf("providers: [{name: cpu, type: cpu}, {name: token, type: pkcs11, module: %q, token: web, pin_file: %q}]\n", token.Module, token.PINFile) +
+			"keys: [{name: dh, file: dh.key, allow: {clients: edge.test}}, {name: pss, file: pss.key, allow: {clients: edge.test}}]",
+		Env:   []string{token.Env()},
+		Files: map[string][]byte{"dh.key": generate("DH", "-pkeyopt", "group:ffdhe2048"), "pss.key": generate("RSA-PSS")},
+	})
+	d := daemontest.New(t, pool.Client(edge))
+	key := open(t, d, "pss")
+	ok(t, rsa.VerifyPSS(key.Public().(*rsa.PublicKey), crypto.SHA256, digest[:], must(key.SignContext(t.Context(), digest[:], &rsa.PSSOptions{Hash: crypto.SHA256})), nil))
+	_, err := key.SignContext(t.Context(), digest[:], crypto.SHA256)
+	is(t, err, op.ErrDenied)
+	secrets := map[string]bool{}
+	for _, host := range []*daemontest.Daemon{d, pool.Servers[0].Daemon} {
+		c := dial(t, host)
+		result, err := c.Do(t.Context(), must(c.OpenKey(t.Context(), "dh")), op.Request{Algorithm: op.DH, Verb: op.Derive, Input: []byte{4}})
+		ok(t, err)
+		secrets[string(result.Output)] = true
+	}
+	if len(secrets) != 1 {
+		t.Error("DH differs through the pool")
+	}
+}

@@ -39,6 +39,9 @@ func (p *Pool) Servers() (servers []control.Server) {
 		if m.link != nil {
 			s.State, s.Keys, s.Expires, s.Verdicts = control.Up, len(m.last.byName), m.link.expires, p.kindVerdicts(m)
 			trouble = cmp.Or(m.doubts(own), trouble, unread)
+			if m.link.quiet.Load() {
+				s.State, trouble = control.Down, errSilent
+			}
 		}
 		if trouble != nil {
 			s.Fault, s.Reason = mtls.FaultOf(trouble), trouble.Error()
@@ -177,6 +180,9 @@ func (p *Pool) prove(ctx context.Context, h Holding) (*pb.ProveKeyResponse, erro
 		l.calls--
 		l.closeIfIdle()
 	}()
+	ctx, cancel := context.WithCancel(ctx)
+	defer cancel()
+	go l.pingUntil(ctx)
 	answer, err := l.keys.ProveKey(ctx, &pb.ProveKeyRequest{Key: &pb.KeyRef{Name: h.Name}, RequireHardware: p.requireHardware.Load()})
 	if err != nil {
 		return nil, fromStatus(err)

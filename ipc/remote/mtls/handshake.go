@@ -124,7 +124,7 @@ func (c *Credentials) Dial(ctx context.Context, address, name string) (_ net.Con
 	if !isURI(name) {
 		config.ServerName = name
 	}
-	conn := &greeted{Conn: tls.Client(raw, config)}
+	conn := &greeted{Conn: tls.Client(Direct(raw.(*net.TCPConn)), config)}
 	conn.reader = bufio.NewReaderSize(conn.Conn, 16)
 	interrupt := context.AfterFunc(ctx, func() { _ = raw.SetDeadline(time.Unix(1, 0)) })
 	// In TLS 1.3 a refusal comes only after the handshake, in place of the server's first bytes.
