@@ -102,6 +102,7 @@ type item struct {
 	source       control.Source
 	renewed      bool // an ACME client renews the source
 	moves        []move
+	anyUser      bool // may use its key
 	imported     bool // by this run
 	replaced     bool // some file may refer to its key now
 }
@@ -216,8 +217,8 @@ func (a *adoption) finish(status Status) {
 			a.note("No proxy that is running or installed here names some of these files. Whatever reads them needs the provider, " +
 				"which `p11accel setup PROXY` turns on, and then a reload.")
 		}
-		if len(it.Users)+len(a.Groups) == 0 {
-			a.note("Any user who can open the daemon's socket may use those keys. To narrow that, run `p11accel key set NAME --allow-user USER`.")
+		if it.anyUser {
+			a.note("Any user who can open the daemon's socket may use the keys that list no users. To narrow that, run `p11accel key set NAME --allow-user USER`.")
 		}
 	}
 }

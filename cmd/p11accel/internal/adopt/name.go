@@ -93,6 +93,7 @@ func (a *adoption) allow() {
 	}
 	for _, it := range a.pending() {
 		it.Users = slices.Compact(slices.Sorted(slices.Values(users[it.Key])))
+		it.anyUser = len(it.Users)+len(a.Groups) == 0
 	}
 }
 

@@ -19,14 +19,16 @@ import (
 
 // store has the daemon hold each key, and proves that it signs there.
 func (a *adoption) store() error {
-	outcomes := map[string]error{}
+	firsts := map[string]*item{}
 	for _, it := range a.pending() {
-		err, tried := outcomes[it.Key]
-		if !tried {
-			if err = a.put(it); err == nil {
-				err = a.prove(it)
-			}
-			outcomes[it.Key] = err
+		if first := firsts[it.Key]; first != nil {
+			it.Users, it.anyUser, it.Status, it.Problem = first.Users, first.anyUser, first.Status, first.Problem
+			continue
+		}
+		firsts[it.Key] = it
+		err := a.put(it)
+		if err == nil {
+			err = a.prove(it)
 		}
 		if errors.Is(err, link.ErrBroken) {
 			return fmt.Errorf("%w; no file was replaced: run this again once the daemon is back", err)
@@ -51,9 +53,10 @@ func (a *adoption) put(it *item) error {
 func (a *adoption) widen(it *item) error {
 	detail, err := control.ShowKey.Call(a.ctx, a.keys.Link, it.Key)
 	if err != nil || detail.Allow == nil || detail.Allow.AnyUser {
-		it.Users = nil
+		it.Users, it.anyUser = nil, true
 		return err
 	}
+	it.anyUser = false
 	union := func(x, y []string) []string { return slices.Compact(slices.Sorted(slices.Values(slices.Concat(x, y)))) }
 	change := control.KeyChange{Name: it.Key, Users: union(detail.Allow.Users, it.Users), Groups: union(detail.Allow.Groups, a.Groups)}
 	if it.Users = change.Users; len(change.Users) > len(detail.Allow.Users) || len(change.Groups) > len(detail.Allow.Groups) {

@@ -96,9 +96,9 @@ var dialects = []struct {
 	looks   *regexp.Regexp
 	read    func(*reader)
 }{
+	{HAProxy, regexp.MustCompile(`(?m)^\s*(global|defaults|(defaults|frontend|backend|crt-store)[ \t]+[\w.:-]+([ \t]+from[ \t]+\S+)?)\s*(#.*)?$|^\s*bind[ \t]+[^;\n]+$`), (*reader).haproxy},
 	{Nginx, regexp.MustCompile(`(?m)^[^#\n]*\b(events|http|stream|mail|server)\s*\{|^\s*(ssl_engine|worker_processes|ssl_certificate_key|include)\s[^=\n]*;`), (*reader).nginx},
 	{Stunnel, regexp.MustCompile(`(?mi)^\s*(accept|connect|engine|cert|setuid|include)\s*=`), (*reader).stunnel},
-	{HAProxy, regexp.MustCompile(`(?m)^\s*(global|defaults|(defaults|frontend|backend|crt-store)[ \t]+\S+([ \t]+from[ \t]+\S+)?)\s*(#.*)?$|^\s*bind[ \t]+\S`), (*reader).haproxy},
 	{Apache, regexp.MustCompile(`(?mi)^\s*(<VirtualHost|<IfModule|SSL[a-z]+\s|ServerRoot\s|LoadModule\s|Include(Optional)?\s)`), (*reader).apache},
 }
 

@@ -166,6 +166,19 @@ engine p11accel:www | cwd/all #1.pem | more/b.txt:5 www
 `)
 }
 
+func TestALineThatLooksLikeAnotherProgramsMisleadsNobody(t *testing.T) {
+	for text, want := range map[string]Program{
+		"frontend a\n  use_backend b if is-http { path /b }\n": HAProxy,
+		"http {\n  map $a $b {\n    backend one;\n  }\n}\n":    Nginx,
+		"# server {\nSSLEngine on\n":                           Apache,
+		private:                                                "",
+	} {
+		if got := Detect([]byte(text)); got != want {
+			t.Errorf("%q is taken for %q", text, got)
+		}
+	}
+}
+
 func TestAMovedKeyIsReadFromItsNewPlace(t *testing.T) {
 	const path = `/new "place"\#.ref`
 	for _, text := range []string{
