@@ -15,6 +15,7 @@ import (
 	"github.com/p11accel/p11accel/engine/keyfile"
 	"github.com/p11accel/p11accel/engine/op"
 	"github.com/p11accel/p11accel/engine/seeded"
+	"github.com/p11accel/p11accel/internal/testkit/daemontest"
 )
 
 func TestAFolderOfAllSorts(t *testing.T) {
@@ -183,5 +184,71 @@ func TestAKillAtAnyPointLosesNothing(t *testing.T) {
 	entries, _ := os.ReadDir(s.dir)
 	if rows := strings.Count(s.daemon.MustRun(t, "key", "list"), "\n"); len(entries) != len(originals) || rows != len(originals)+2 {
 		t.Errorf("there are %d lines of keys, and the files %v", rows, entries)
+	}
+}
+
+// certbot lays out the n'th certificate of a lineage as certbot does.
+func (s *site) certbot(name string, n int) pair {
+	p := s.pair()
+	for file, text := range map[string]string{"privkey": p.key, "fullchain": p.certificate} {
+		s.write(fmt.Sprintf("le/archive/%s/%s%d.pem", name, file, n), text)
+		s.link(fmt.Sprintf("le/live/%s/%s.pem", name, file), fmt.Sprintf("../../archive/%s/%s%d.pem", name, file, n))
+	}
+	p.KeyFile, p.CertFile = s.path("le/live/"+name+"/privkey.pem"), s.path("le/live/"+name+"/fullchain.pem")
+	return p
+}
+
+func TestEachACMEClientsFilesStay(t *testing.T) {
+	s := newSite(t)
+	shared, want, originals := s.pair(), map[string]string{}, map[string]string{}
+	put := func(key, certificate, result string) {
+		originals[s.write(key, shared.key)] = shared.key
+		if certificate != "" {
+			s.write(certificate, shared.certificate)
+		}
+		if result != "" {
+			want[key] = result
+		}
+	}
+	put("lego/certificates/_.a.example.key", "lego/certificates/_.a.example.crt", "adopted wildcard.a.example")
+	put("lego/accounts/ca/me/keys/me.key", "", "")
+	put("sh/b.example_ecc/b.example.key", "sh/b.example_ecc/fullchain.cer", "adopted b.example")
+	s.write("sh/b.example_ecc/b.example.conf", "Le_Domain='b.example'\n")
+	put("dry/certs/c.example/privkey-17.pem", "dry/certs/c.example/fullchain.pem", "")
+	put("dry/accounts/x/account_key.pem", "", "")
+	s.link("dry/certs/c.example/privkey.pem", "privkey-17.pem")
+	want["dry/certs/c.example/privkey.pem"] = "adopted c.example"
+	s.certbot("d.example", 1)
+	s.certbot("d.example", 2)
+	want["le/live/d.example/privkey.pem"] = "adopted d.example"
+
+	for _, f := range s.adopt(1, s.dir).Files {
+		s.mentions(f.Problem, "--references")
+	}
+	references := filepath.Join(s.daemon.Dir, "references")
+	s.expect(s.adopt(0, s.dir, "--references", references), want)
+	for path, original := range originals {
+		if s.read(path) != original {
+			t.Errorf("%s was changed", path)
+		}
+	}
+	s.reference(references + "/c.example.key")
+	s.mentions(s.daemon.MustRun(t, "key", "show", "c.example"), "c.example/privkey.pem")
+}
+
+func TestAConfigurationThatNothingRunsIsAdoptedWithAWarning(t *testing.T) {
+	s := newSite(t)
+	id := s.pair()
+	s.write("a.crt", id.certificate)
+	s.write("a.key", id.key)
+	s.write("b.key", s.pair().key)
+	config := s.write("nginx.conf", `user daemon; http { ssl_certificate a.crt; include sites/*; }`)
+	s.write("sites/all", `server { ssl_certificate_key a.key; } server { ssl_certificate_key b.key; }
+server { ssl_certificate_key $host.key; } server { ssl_certificate_key engine:pkcs11:id=1; }`)
+	r := daemontest.Run(s.daemon.Command("key", "adopt", config, "--backup", s.backup))
+	s.mentions(r.Stdout, "Adopted 1 file; 0 already adopted, 2 failed", "Run `p11accel setup nginx`", "The originals are in "+s.backup)
+	s.mentions(r.Stderr, "b.key: "+s.path("sites/all:1")+" pairs it with", "a variable chooses this key")
+	if s.reference("a.key"); r.Code != 1 {
+		t.Errorf("exit code %d", r.Code)
 	}
 }

@@ -103,7 +103,7 @@ func (s *site) expect(r adopt.Report, want map[string]string) {
 	for _, f := range r.Files {
 		name := strings.TrimPrefix(f.Path, s.dir+"/")
 		status, detail, _ := strings.Cut(want[name], " ")
-		if string(f.Status) != status || f.Key != detail && !(f.Problem != "" && strings.Contains(f.Problem, detail)) {
+		if string(f.Status) != status || f.Key != detail && (f.Problem == "" || !strings.Contains(f.Problem, detail)) {
 			s.Errorf("%s is %s as %q (%s), want %q", name, f.Status, f.Key, f.Problem, want[name])
 		}
 	}
@@ -128,31 +128,4 @@ func (s *site) mentions(text string, parts ...string) {
 			s.Errorf("%q is not in:\n%s", part, text)
 		}
 	}
-}
-
-func (s *site) start(snippet string, id proxytest.Identity, change func(*proxytest.Options)) *proxytest.Proxy {
-	s.Helper()
-	o := proxytest.Options{Snippet: snippet, Identity: id, Lib: s.lib, Socket: s.daemon.Socket}
-	if !strings.HasPrefix(snippet, "haproxy") {
-		o.OpenSSLConf = "openssl-provider.cnf"
-	}
-	if change != nil {
-		change(&o)
-	}
-	p, err := proxytest.Start(s.Context(), o)
-	s.check(err)
-	s.Cleanup(func() { _ = p.Stop() })
-	return p
-}
-
-// serves waits until a handshake with the proxy is signed by the named key.
-func (s *site) serves(c proxytest.Client, name string) {
-	s.Helper()
-	uses := func() uint64 {
-		var shown struct{ Use struct{ OK uint64 } }
-		s.check(json.Unmarshal([]byte(s.daemon.MustRun(s, "key", "show", name, "--json")), &shown))
-		return shown.Use.OK
-	}
-	before := uses()
-	s.check(s.daemon.Await(s.Context(), func() bool { return c.Handshakes(s.Context(), 4, 1).Err() == nil && uses() > before }))
 }

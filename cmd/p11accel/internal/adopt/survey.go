@@ -71,19 +71,19 @@ func (a *adoption) survey() error {
 
 // resolve returns a path without links, or as it is if it leads nowhere.
 func resolve(path string) string {
-	if real, err := filepath.EvalSymlinks(path); err == nil {
-		return real
+	if target, err := filepath.EvalSymlinks(path); err == nil {
+		return target
 	}
 	return path
 }
 
 func (a *adoption) item(path string) *item {
-	real := resolve(path)
-	if a.byReal[real] == nil {
-		a.byReal[real] = &item{File: File{Path: path}, real: real}
-		a.items = append(a.items, a.byReal[real])
+	target := resolve(path)
+	if a.byReal[target] == nil {
+		a.byReal[target] = &item{File: File{Path: path}, real: target}
+		a.items = append(a.items, a.byReal[target])
 	}
-	return a.byReal[real]
+	return a.byReal[target]
 }
 
 func (a *adoption) give(path string) {

@@ -110,10 +110,10 @@ func (e *exam) readEnvironment(p *proxy) {
 func (e *exam) checkPrograms(p *proxy) {
 	listed := strings.FieldsFunc(p.setting("programs"), func(c rune) bool { return c == ',' || c == ' ' || c == '\t' })
 	binary := cmp.Or(p.service.Binary, string(p.Program))
-	real, _ := filepath.EvalSymlinks(binary) // one that is not installed has only its name
+	resolved, _ := filepath.EvalSymlinks(binary) // one that is not installed has only its name
 	if len(listed) > 0 && !slices.ContainsFunc(listed, func(name string) bool {
 		target, err := filepath.EvalSymlinks(name)
-		return name == filepath.Base(binary) || name == filepath.Base(real) || filepath.IsAbs(name) && err == nil && target == real
+		return name == filepath.Base(binary) || name == filepath.Base(resolved) || filepath.IsAbs(name) && err == nil && target == resolved
 	}) {
 		e.report(Failure, p.setup()+", or add "+filepath.Base(binary)+" to `programs`", "%s: `programs` does not name %s, so its PEM keys are silently not offloaded", p.openssl.conf, p.Program)
 	}

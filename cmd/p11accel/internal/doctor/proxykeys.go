@@ -50,9 +50,10 @@ func (e *exam) checkKeys(p *proxy) {
 		}
 		k.Key = named
 		trial := rehearse.Key{File: k.Path, Certificate: k.Certificate}
-		if k.Form == proxyconf.Engine {
+		switch k.Form {
+		case proxyconf.Engine:
 			trial.EngineName = k.Name
-		} else if k.Form == proxyconf.URI {
+		case proxyconf.URI:
 			trial.URI = k.Name
 		}
 		if !tried[trial] {

@@ -150,7 +150,8 @@ func (s *nginxScanner) take() byte {
 }
 
 func (s *nginxScanner) skipLine() {
-	for s.next < len(s.text) && s.take() != '\n' {
+	for s.next < len(s.text) && s.text[s.next] != '\n' {
+		s.next++
 	}
 }
 

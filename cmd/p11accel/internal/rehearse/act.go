@@ -145,7 +145,7 @@ func reasons() string {
 	var ours, others []string
 	for {
 		var data *C.char
-		code := C.ERR_get_error_all(nil, nil, nil, &data, nil)
+		code := C.ERR_get_error_all(nil, nil, nil, &data, nil) //nolint:gocritic // it sees the check that cgo adds
 		if code == 0 {
 			break
 		}

@@ -1,7 +1,10 @@
+//go:build system
+
 package adopt_test
 
 import (
 	"crypto/x509"
+	"encoding/json"
 	"fmt"
 	"os"
 	"path/filepath"
@@ -9,11 +12,10 @@ import (
 	"testing"
 
 	"github.com/p11accel/p11accel/cmd/p11accel/internal/adopt"
-	"github.com/p11accel/p11accel/internal/testkit/daemontest"
 	"github.com/p11accel/p11accel/internal/testkit/proxytest"
 )
 
-func TestARunningProxyComesToUseItsReference(t *testing.T) {
+func TestSystemARunningProxyComesToUseItsReference(t *testing.T) {
 	s := newSite(t)
 	for _, snippet := range []string{"nginx-provider.conf", "haproxy-provider.cfg", "apache-provider.conf", "stunnel-provider.conf"} {
 		id := s.pair()
@@ -39,7 +41,7 @@ func TestARunningProxyComesToUseItsReference(t *testing.T) {
 	}
 }
 
-func TestAProxyThatCouldNotUseAReferenceKeepsItsKey(t *testing.T) {
+func TestSystemAProxyThatCouldNotUseAReferenceKeepsItsKey(t *testing.T) {
 	s := newSite(t)
 	id := s.pair()
 	refused := func(p *proxytest.Proxy, want string) {
@@ -59,7 +61,7 @@ func TestAProxyThatCouldNotUseAReferenceKeepsItsKey(t *testing.T) {
 	}), "could not sign with a reference, as user nobody")
 }
 
-func TestFilesArePutBackIfTheProxysOwnTestThenFails(t *testing.T) {
+func TestSystemFilesArePutBackIfTheProxysOwnTestThenFails(t *testing.T) {
 	s := newSite(t)
 	id := s.pair()
 	lineage := s.certbot("shop", 1)
@@ -81,7 +83,7 @@ func TestFilesArePutBackIfTheProxysOwnTestThenFails(t *testing.T) {
 	}
 }
 
-func TestKeysThatAVariableChoosesAreFollowed(t *testing.T) {
+func TestSystemKeysThatAVariableChoosesAreFollowed(t *testing.T) {
 	s := newSite(t)
 	id := s.pair()
 	s.check(os.Chmod(s.write("localhost.crt", id.certificate), 0o644))
@@ -94,7 +96,7 @@ func TestKeysThatAVariableChoosesAreFollowed(t *testing.T) {
 	s.serves(p.Client(), "localhost")
 }
 
-func TestAKilledRunsReloadIsMadeUp(t *testing.T) {
+func TestSystemAKilledRunsReloadIsMadeUp(t *testing.T) {
 	s := newSite(t)
 	p := s.start("haproxy-provider.cfg", s.pair().Identity, nil)
 	s.mentions(strings.Join(s.adopt(0, p.ConfigFile, "--no-reload").Notes, ""), "until you reload it")
@@ -108,26 +110,16 @@ func TestAKilledRunsReloadIsMadeUp(t *testing.T) {
 	s.serves(p.Client(), "www")
 }
 
-// certbot lays out the n'th certificate of a lineage as certbot does.
-func (s *site) certbot(name string, n int) pair {
-	p := s.pair()
-	for file, text := range map[string]string{"privkey": p.key, "fullchain": p.certificate} {
-		s.write(fmt.Sprintf("le/archive/%s/%s%d.pem", name, file, n), text)
-		s.link(fmt.Sprintf("le/live/%s/%s.pem", name, file), fmt.Sprintf("../../archive/%s/%s%d.pem", name, file, n))
-	}
-	p.KeyFile, p.CertFile = s.path("le/live/"+name+"/privkey.pem"), s.path("le/live/"+name+"/fullchain.pem")
-	return p
-}
-
-func TestAProxyIsPointedAwayFromCertbotAndRenewed(t *testing.T) {
+func TestSystemAProxyIsPointedAwayFromCertbotAndRenewed(t *testing.T) {
 	s := newSite(t)
 	for i, snippet := range []string{"nginx-provider.conf", "haproxy-provider.cfg", "haproxy-provider.cfg"} {
 		name := fmt.Sprintf("site%d.example", i)
 		id := s.certbot(name, 1)
 		lines := strings.NewReplacer("/etc/ssl/www.crt", id.CertFile, "/etc/ssl/www.key", id.KeyFile)
-		if i == 1 { // the operator's own links
+		switch i {
+		case 1: // the operator's own links
 			lines = strings.NewReplacer()
-		} else if i == 2 {
+		case 2:
 			s.link(id.CertFile+".key", "privkey.pem")
 		}
 		p := s.start(snippet, id.Identity, func(o *proxytest.Options) { o.Edit = lines.Replace })
@@ -152,57 +144,29 @@ func TestAProxyIsPointedAwayFromCertbotAndRenewed(t *testing.T) {
 	}
 }
 
-func TestEachACMEClientsFilesStay(t *testing.T) {
-	s := newSite(t)
-	shared, want, originals := s.pair(), map[string]string{}, map[string]string{}
-	put := func(key, certificate, result string) {
-		originals[s.write(key, shared.key)] = shared.key
-		if certificate != "" {
-			s.write(certificate, shared.certificate)
-		}
-		if result != "" {
-			want[key] = result
-		}
+func (s *site) start(snippet string, id proxytest.Identity, change func(*proxytest.Options)) *proxytest.Proxy {
+	s.Helper()
+	o := proxytest.Options{Snippet: snippet, Identity: id, Lib: s.lib, Socket: s.daemon.Socket}
+	if !strings.HasPrefix(snippet, "haproxy") {
+		o.OpenSSLConf = "openssl-provider.cnf"
 	}
-	put("lego/certificates/_.a.example.key", "lego/certificates/_.a.example.crt", "adopted wildcard.a.example")
-	put("lego/accounts/ca/me/keys/me.key", "", "")
-	put("sh/b.example_ecc/b.example.key", "sh/b.example_ecc/fullchain.cer", "adopted b.example")
-	s.write("sh/b.example_ecc/b.example.conf", "Le_Domain='b.example'\n")
-	put("dry/certs/c.example/privkey-17.pem", "dry/certs/c.example/fullchain.pem", "")
-	put("dry/accounts/x/account_key.pem", "", "")
-	s.link("dry/certs/c.example/privkey.pem", "privkey-17.pem")
-	want["dry/certs/c.example/privkey.pem"] = "adopted c.example"
-	s.certbot("d.example", 1)
-	s.certbot("d.example", 2)
-	want["le/live/d.example/privkey.pem"] = "adopted d.example"
-
-	for _, f := range s.adopt(1, s.dir).Files {
-		s.mentions(f.Problem, "--references")
+	if change != nil {
+		change(&o)
 	}
-	references := filepath.Join(s.daemon.Dir, "references")
-	s.expect(s.adopt(0, s.dir, "--references", references), want)
-	for path, original := range originals {
-		if s.read(path) != original {
-			t.Errorf("%s was changed", path)
-		}
-	}
-	s.reference(references + "/c.example.key")
-	s.mentions(s.daemon.MustRun(t, "key", "show", "c.example"), "c.example/privkey.pem")
+	p, err := proxytest.Start(s.Context(), o)
+	s.check(err)
+	s.Cleanup(func() { _ = p.Stop() })
+	return p
 }
 
-func TestAConfigurationThatNothingRunsIsAdoptedWithAWarning(t *testing.T) {
-	s := newSite(t)
-	id := s.pair()
-	s.write("a.crt", id.certificate)
-	s.write("a.key", id.key)
-	s.write("b.key", s.pair().key)
-	config := s.write("nginx.conf", `user daemon; http { ssl_certificate a.crt; include sites/*; }`)
-	s.write("sites/all", `server { ssl_certificate_key a.key; } server { ssl_certificate_key b.key; }
-server { ssl_certificate_key $host.key; } server { ssl_certificate_key engine:pkcs11:id=1; }`)
-	r := daemontest.Run(s.daemon.Command("key", "adopt", config, "--backup", s.backup))
-	s.mentions(r.Stdout, "Adopted 1 file; 0 already adopted, 2 failed", "Run `p11accel setup nginx`", "The originals are in "+s.backup)
-	s.mentions(r.Stderr, "b.key: "+s.path("sites/all:1")+" pairs it with", "a variable chooses this key")
-	if s.reference("a.key"); r.Code != 1 {
-		t.Errorf("exit code %d", r.Code)
+// serves waits until a handshake with the proxy is signed by the named key.
+func (s *site) serves(c proxytest.Client, name string) {
+	s.Helper()
+	uses := func() uint64 {
+		var shown struct{ Use struct{ OK uint64 } }
+		s.check(json.Unmarshal([]byte(s.daemon.MustRun(s, "key", "show", name, "--json")), &shown))
+		return shown.Use.OK
 	}
+	before := uses()
+	s.check(s.daemon.Await(s.Context(), func() bool { return c.Handshakes(s.Context(), 4, 1).Err() == nil && uses() > before }))
 }
