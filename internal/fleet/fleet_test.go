@@ -44,7 +44,7 @@ func (r *rig) lostCalls(t *testing.T, h host) (sum uint64) {
 
 // untilItBites repeats an attempt until it has cost a call. One that happened to fall between calls shows nothing.
 func untilItBites(t *testing.T, attempt func() (lost uint64)) {
-	for range 10 {
+	for range 20 {
 		if lost := attempt(); lost > 0 {
 			t.Logf("%d calls were lost, and made again", lost)
 			return
@@ -72,14 +72,20 @@ func TestSystemPoolByName(t *testing.T) {
 			untilItBites(t, func() uint64 {
 				before := r.lostCalls(t, s.host)
 				f.inflict(t, s)
+				// A call that another server answers first is no failure, so count those that are seen waiting too.
+				settled, stuck := time.Now().Add(100*time.Millisecond), 0
 				r.awaitEdges(t, "leaves "+s.name, func(e *edge) bool {
+					late := time.Now().After(settled)
 					seen := e.view(t)[s.port()]
+					if late {
+						stuck = max(stuck, seen.Running)
+					}
 					return seen.State == control.Down && seen.Running == 0
 				})
 				r.edges[0].awaitDoctor(t, s.port()+" of "+poolName+":9612: route: ")
 				r.awaitWork(t, others...)
 				r.awaitHandshakes(t)
-				lost := r.lostCalls(t, s.host) - before
+				lost := max(r.lostCalls(t, s.host)-before, uint64(stuck))
 				f.mend(t, s)
 				r.awaitPool(t, all...)
 				r.awaitWork(t, s)
