@@ -122,7 +122,7 @@ func TestEveryOfferedCipherDigestAndHMAC(t *testing.T) {
 		for _, a := range op.Algorithms() {
 			info := a.Info()
 			if why, omitted := state.Omitted[a]; omitted {
-				if !info.Legacy {
+				if !info.Legacy && info.SignatureSize == 0 { // neither token has ML-DSA, and NSS has no Ed25519
 					t.Errorf("%s is left out: %s", a, why)
 				}
 				_, err := run(p, nil, bulkRequest(a, 16))

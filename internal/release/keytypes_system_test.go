@@ -63,21 +63,14 @@ func TestReleaseMeetsLaterKeyTypes(t *testing.T) {
 		}
 		was := stored()
 		s.Binary = old.binary
-		err := s.Restart(t.Context())
-		said := s.Log()
-		if err == nil {
-			said = s.Run("status").Stdout + s.Run("key", "list").Stdout
-			for name := range laterKeys {
-				if r := s.Run("key", "ref", name); r.Code == 0 {
-					t.Errorf("it serves %s", name)
-				}
+		if s.Restart(t.Context()) == nil {
+			t.Fatal("it has started")
+		}
+		for name := range laterKeys {
+			if !strings.Contains(s.Log(), name+".json was written by a newer p11accel") {
+				t.Errorf("it does not name the record of %s", name)
 			}
-			check(t, s.Stop())
 		}
-		if !strings.Contains(said, "later-") || !strings.Contains(said, "version 2") {
-			t.Errorf("it does not name a record and its format:\n%s", said)
-		}
-		t.Log(said)
 		if !maps.Equal(was, stored()) {
 			t.Error("it has changed what is stored")
 		}
