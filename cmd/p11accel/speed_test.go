@@ -94,7 +94,7 @@ func TestSpeedRunsEveryAlgorithm(t *testing.T) {
 	token := hsmtest.SoftHSM(t, "hsm")
 	d := daemontest.New(t, daemontest.Options{Env: []string{token.Env()},
 		Config: "legacy: true\nproviders:\n- {name: cpu, type: cpu}\n" + speedProvider(token, "")})
-	args := "-seconds 0.001 -bytes 64 -decrypt rsa1024 dsa1024 ecdsap256 ffdh2048"
+	args := "-seconds 0.001 -bytes 64 -decrypt rsa1024 dsa1024 ecdsap256 ecdhp256 ffdh2048 eddsa mldsa"
 	for _, a := range op.Algorithms() {
 		if a.Info().Class != op.ClassPublicKey && a != op.DESEDE3 {
 			args += " " + a.String()
