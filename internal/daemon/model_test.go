@@ -180,7 +180,7 @@ func (m *model) addKey(name string) {
 	if request.Uses = usesOf(m.t, k.use); k.user != 0 {
 		request.Users = []string{strconv.Itoa(k.user)}
 	}
-	if _, taken := m.serving[name]; m.succeeded(!taken && k.use == "sign", m.add(request)) {
+	if _, taken := m.serving[name]; m.succeeded(!taken, m.add(request)) {
 		if file == nil {
 			k.id = string(m.open(name).Info.ID)
 		}
