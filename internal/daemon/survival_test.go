@@ -201,7 +201,7 @@ func TestAReloadThatWouldLoseAKeyOrALoginIsRefused(t *testing.T) {
 func TestKeyCommandsThatCannotSucceedChangeNothing(t *testing.T) {
 	t.Parallel()
 	r := newCardRig(t)
-	for kind, uses := range map[string]string{"p256": "decrypt", "aes": "sign", "hmac": "raw"} {
+	for kind, uses := range map[string]string{"ed25519": "decrypt", "aes": "sign", "hmac": "raw"} {
 		wantError(t, r.Run("key", "generate", "idle", "--type", kind, "--uses", uses).Err, `could do nothing with the uses "`+uses+`": its type takes "`)
 	}
 	r.generate("half", "card0")
