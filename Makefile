@@ -82,7 +82,7 @@ test-system: setup-test
 	$(MAKE) -s -j2 build release guest-kernel
 	$(GO) test -tags system -vet=off -count=1 -run Trials $(TESTFLAGS) ./engine/audit
 	$(GO) test -tags system -vet=off -count=1 -run Release $(TESTFLAGS) ./internal/release
-	$(GO) test -tags system -vet=off -count=1 -run System $(TESTFLAGS) ./ipc/c/tests/pkcs11 ./ipc/c/tests/guest ./internal/daemon ./ipc/remote ./hsm/ossl ./configs/hooks ./engine/keyfile
+	$(GO) test -tags system -vet=off -count=1 -run System $(TESTFLAGS) ./ipc/c/tests/pkcs11 ./ipc/c/tests/guest ./internal/daemon ./ipc/remote ./hsm/ossl ./internal/keytypes ./configs/hooks ./engine/keyfile
 	$(GO) test -tags system -vet=off -count=1 -run System $(TESTFLAGS) ./internal/fleet ./cmd/p11accel/internal/adopt
 	$(GO) test -tags system -vet=off -count=1 -run Contract $(TESTFLAGS) ./internal/contract
 	$(GO) test -tags system -vet=off -count=1 -run System -timeout 20m $(TESTFLAGS) ./configs/package

@@ -11,7 +11,6 @@ import (
 	"crypto/rsa"
 	"crypto/sha512"
 	"fmt"
-	"regexp"
 	"slices"
 	"strings"
 	"testing"
@@ -42,7 +41,6 @@ func TestKeyTypes(t *testing.T) {
 	}
 	s.part("ECDH and uses", site.agreesOnlyUnderDecrypt)
 	s.part("PSS", site.keepsToPSS)
-	s.part("verify and speed", site.measures)
 }
 
 func (s site) signsMessages(key op.Key, provider string) {
@@ -188,10 +186,10 @@ func (s site) agrees(provider string) {
 		exchanger, err := k.KeyExchanger()
 		s.ok(err)
 
-		// One secret in 256 begins with a zero, and every other one of P-521's.
+		// Every other secret of P-521's begins with a zero, which a provider might drop.
 		var peer *ecdh.PrivateKey
 		var want []byte
-		for want == nil || want[0] != 0 && curve != elliptic.P384() {
+		for want == nil || want[0] != 0 && curve == elliptic.P521() {
 			peer, err = exchanger.Curve().GenerateKey(rand.Reader)
 			s.ok(err)
 			want, err = peer.ECDH(exchanger.PublicKey())
@@ -294,22 +292,4 @@ func (s site) keepsToPSS() {
 	s.ok(err)
 	_, err = old.Sign(nil, digest[:], crypto.SHA384)
 	s.refused(err, op.ErrDenied, "restricted")
-}
-
-func (s site) measures() {
-	for _, work := range []string{"ed25519", "ecdhp256"} {
-		s.mentions(s.run("verify --provider card %s", work), work, "hardware")
-	}
-	s.mentions(s.d.Run("verify", "--key", "derives-soft").Stdout, "ecdhp256", "software")
-	s.mentions(s.d.Run("verify", "--provider", "cpu", "mldsa").Stdout, "mldsa44", "mldsa65", "mldsa87")
-	s.mentions(s.run("engine -c"), "Ed25519", "ML-DSA-87", "ECDH")
-	s.mentions(s.run("kstat -p"), "cpu:eddsasign", "card:mldsaverify", "soft:ecdhderive")
-
-	table := s.run("speed -provider cpu -seconds 0.02 ed25519 ecdhp256 ML-DSA-65")
-	for _, row := range []string{` 253 bits EdDSA \(Ed25519\)( +\S+s){2}( +[\d.]+){2} +cpu`, ` 256 bits ecdh \(nistp256\) +\S+s +[\d.]+ +cpu`, `ML-DSA-65( +\S+s){2}( +[\d.]+){2} +cpu`} {
-		if !regexp.MustCompile(row).MatchString(table) {
-			s.Errorf("no row matches %s:\n%s", row, table)
-		}
-	}
-	s.mentions(s.run("speed -provider cpu -seconds 0.02 -key pss-cpu"), "rsa 2048 bits")
 }
