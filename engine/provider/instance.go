@@ -128,7 +128,9 @@ func (p *Instance) Load(ctx context.Context, source KeySource) (Key, KeyFacts, e
 func (p *Instance) Run(batch []*Task) {
 	p.provider.Run(batch)
 	for _, t := range batch {
-		if t.Err != nil {
+		if op.CodeOf(t.Err) == op.ErrNotHardware && p.State().Remote { // another host has a gate of its own
+			t.Err = op.ErrNotHardware.Errorf("%s", checkText(t.Err.Error()))
+		} else if t.Err != nil {
 			t.Err = checkError(t.Err, t.Verb)
 		}
 	}

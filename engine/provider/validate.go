@@ -61,8 +61,7 @@ func checkError(err error, verb op.Verb) error {
 			return nil
 		}
 		code = op.ErrFailed
-	case op.ErrInvalid, op.ErrUnknownKey, op.ErrDenied, op.ErrUnsupported, op.ErrUnavailable, op.ErrOverloaded, op.ErrDeadline, op.ErrKeyChanged,
-		op.ErrNotHardware:
+	case op.ErrInvalid, op.ErrUnknownKey, op.ErrDenied, op.ErrUnsupported, op.ErrUnavailable, op.ErrOverloaded, op.ErrDeadline, op.ErrKeyChanged:
 	default:
 		if answer := code == op.ErrBadSignature && verb == op.Verify || code == op.ErrDecrypt && verb == op.Decrypt; !answer {
 			code = op.ErrFailed

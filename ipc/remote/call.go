@@ -194,7 +194,9 @@ func (c *call) settle(m *member, l *link, output []byte, err error) bool {
 	l.closeIfIdle()
 	switch code := op.CodeOf(err); {
 	case c.by != nil: // another server was quicker
-		clear(output)
+		if clear(output); err != nil && slices.Index(c.tried, m) < slices.Index(c.tried, c.by) {
+			m.failures++
+		}
 	case err == nil || code == op.ErrDecrypt: // bad padding is an answer, and takes the same way as good
 		m.operations++
 		m.answered, c.by, c.output, c.failure = now, m, output, err
