@@ -14,6 +14,7 @@ import (
 
 	"github.com/p11accel/p11accel/cmd/p11accel/internal/ca"
 	"github.com/p11accel/p11accel/internal/plain"
+	"github.com/p11accel/p11accel/internal/spawn"
 )
 
 type caOptions struct {
@@ -97,6 +98,9 @@ func (o caOptions) subjects() (subjects []ca.Subject, err error) {
 func (o caOptions) run(folder string) (r caResult, err error) {
 	subjects, err := o.subjects()
 	if err != nil {
+		return r, err
+	}
+	if err := spawn.ProtectMemory(); err != nil {
 		return r, err
 	}
 	authority, err := ca.Open(folder, len(subjects) > 0)

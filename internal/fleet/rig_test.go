@@ -131,7 +131,9 @@ func (r *rig) issue(t *testing.T, ca string, days int) {
 	r.servers[0].MustRun(t, args...)
 }
 
-func (n *node) identity(ca, file string) string { return filepath.Join(ca, n.role+"s", n.dnsName, file) }
+func (n *node) identity(ca, file string) string {
+	return filepath.Join(ca, n.role+"s", n.dnsName, file)
+}
 
 // install copies files from a CA's folder, one by one.
 func (n *node) install(t *testing.T, ca string, files ...string) {
