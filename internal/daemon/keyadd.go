@@ -77,7 +77,7 @@ func (d *daemon) addLabelledKey(ctx context.Context, s *engine.Session, r contro
 	}); err != nil {
 		return control.Key{}, fmt.Errorf("cannot make key %q on %s: %w", k.name, r.Provider, err)
 	}
-	d.log.Info("key added", "key", k.name, "provider", r.Provider, "by", config.UserName(s.Caller().UID()))
+	d.log.Info("key added", "key", k.name, "provider", r.Provider, "by", d.names.lookUp(s.Caller().UID()))
 	return keyRow(d.lookUp(ctx, k.name), s.Caller()), nil
 }
 

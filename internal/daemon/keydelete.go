@@ -47,7 +47,7 @@ func (d *daemon) deleteKey(ctx context.Context, s *engine.Session, r control.Rem
 	if err := d.deleteCurrent(ctx, r); err != nil {
 		return out, err
 	}
-	d.log.Info("key deleted", "key", r.Name, "holders", len(out.Holders), "by", config.UserName(s.Caller().UID()))
+	d.log.Info("key deleted", "key", r.Name, "holders", len(out.Holders), "by", d.names.lookUp(s.Caller().UID()))
 	_ = d.state.SetPaths(r.Name, state.Paths{}) // those of a name with no key mean nothing
 	if err := d.endRetired(ctx, retired); err != nil {
 		return out, fmt.Errorf("key %q is deleted, but a retired version of it cannot be removed yet: %w", r.Name, err)

@@ -12,7 +12,6 @@ import (
 	"github.com/p11accel/p11accel/engine/keyring"
 	"github.com/p11accel/p11accel/engine/op"
 	"github.com/p11accel/p11accel/engine/provider"
-	"github.com/p11accel/p11accel/internal/config"
 	"github.com/p11accel/p11accel/internal/daemon/state"
 	"github.com/p11accel/p11accel/ipc/control"
 )
@@ -35,7 +34,7 @@ func (d *daemon) replaceKey(ctx context.Context, s *engine.Session, r control.Re
 		return out, fmt.Errorf("cannot replace key %q: %w", r.Name, err)
 	}
 	if out.Key = keyRow(d.lookUp(ctx, r.Name), s.Caller()); !out.Same {
-		d.log.Info("key replaced", "key", r.Name, "fingerprint", out.Fingerprint, "by", config.UserName(s.Caller().UID()))
+		d.log.Info("key replaced", "key", r.Name, "fingerprint", out.Fingerprint, "by", d.names.lookUp(s.Caller().UID()))
 		d.endCopies(ctx, r.Name)
 		d.retirer.wake()
 	}

@@ -87,7 +87,7 @@ func (d *daemon) restoreKey(ctx context.Context, s *engine.Session, saved contro
 	}); err != nil {
 		return out, err
 	}
-	d.log.Info("key restored", "key", saved.Name, "by", config.UserName(s.Caller().UID()))
+	d.log.Info("key restored", "key", saved.Name, "by", d.names.lookUp(s.Caller().UID()))
 	out.Key = keyRow(d.lookUp(ctx, saved.Name), s.Caller())
 	return out, nil
 }

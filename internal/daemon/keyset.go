@@ -30,7 +30,7 @@ func (d *daemon) setKey(ctx context.Context, s *engine.Session, c control.KeyCha
 	if err := d.changeKey(ctx, entry, old, c); err != nil {
 		return control.Key{}, fmt.Errorf("cannot change key %q: %w", c.Name, err)
 	}
-	d.log.Info("key changed", "key", c.Name, "by", config.UserName(s.Caller().UID()))
+	d.log.Info("key changed", "key", c.Name, "by", d.names.lookUp(s.Caller().UID()))
 	return keyRow(d.lookUp(ctx, c.Name), s.Caller()), nil
 }
 
