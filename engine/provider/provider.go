@@ -99,7 +99,7 @@ func (c Capability) Takes(bits int) bool {
 	return bits >= c.MinBits && (c.MaxBits == 0 || bits <= c.MaxBits)
 }
 
-// RemotePrefix, and then a key's name on other hosts, is that key's locator.
+// RemotePrefix starts the locator of a key on other hosts, and its name there follows.
 const RemotePrefix = "remote:"
 
 // A KeySource says where a provider gets a key. Exactly one of Material, Locator and Generate is set.

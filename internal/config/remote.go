@@ -15,7 +15,7 @@ import (
 
 // The rules for the service to other hosts, for a provider of type remote, and for the keys that it holds.
 
-// EveryKey, as [Key.Remote], stands for all that the key's pools offer.
+// EveryKey is the [Key.Remote] that stands for all that the key's pools offer.
 const EveryKey = "*"
 
 // Remote says where, and as whom, the daemon serves other hosts.

@@ -94,7 +94,8 @@ func TestSystemProofCarriesOver(t *testing.T) {
 	if found := verify("--", d.Binary, "key", "csr", "www", "--subject", "/CN=www"); found[hard.Address].Verdict != "hardware" || found[hard.Address].Operations != 1 {
 		t.Errorf("verify of a command found %+v", found)
 	}
-	response := must((&http.Client{Transport: new(http.Transport)}).Get("http://" + metrics + "/metrics"))
+	response, err := (&http.Client{Transport: new(http.Transport)}).Get("http://" + metrics + "/metrics")
+	ok(t, err)
 	defer response.Body.Close()
 	has(t, string(must(io.ReadAll(response.Body))),
 		fmt.Sprintf(`p11accel_remote_server_key_verdict{key="www",provider="pool",server=%q,simulated="true",verdict="hardware"} 1`, hard.Address),
@@ -103,7 +104,7 @@ func TestSystemProofCarriesOver(t *testing.T) {
 	// The server would go on with its cpu for any other client.
 	card.Set(hsmtest.AllSoftware, 1)
 	ok(t, d.Await(t.Context(), func() bool { return verify("--key", "www")[hard.Address].Verdict == "software" }))
-	_, err := named.SignContext(t.Context(), digest[:], crypto.SHA256)
+	_, err = named.SignContext(t.Context(), digest[:], crypto.SHA256)
 	is(t, err, op.ErrNotHardware)
 	await(t, d, func(s control.DaemonStatus) bool { return s.Degraded && !s.Ready })
 }

@@ -45,7 +45,7 @@ func newSource(p *Pool, target string) *source {
 
 func (s *source) run() {
 	for ctx := s.pool.ctx; ctx.Err() == nil; {
-		r, err := dns.NewBuilder().Build(resolver.Target{URL: url.URL{Path: "/" + s.target}}, s, resolver.BuildOptions{DisableServiceConfig: true})
+		r, err := resolver.Get("dns").Build(resolver.Target{URL: url.URL{Path: "/" + s.target}}, s, resolver.BuildOptions{DisableServiceConfig: true})
 		if err != nil {
 			s.ReportError(err)
 			return

@@ -82,7 +82,7 @@ func Listen(address string, host Host) (*Server, error) {
 		grpc.MaxRecvMsgSize(maxRequest), grpc.MaxHeaderListSize(maxHeaders),
 		grpc.StaticStreamWindowSize(maxRequest), grpc.StaticConnWindowSize(window),
 		// crypto/tls has read a whole record anyway, and most clients are idle.
-		grpc.ReadBufferSize(0), grpc.SharedWriteBuffer(true),
+		grpc.ReadBufferSize(0),
 		grpc.KeepaliveParams(keepalive.ServerParameters{Time: 30 * time.Second, Timeout: 15 * time.Second}),
 		grpc.KeepaliveEnforcementPolicy(keepalive.EnforcementPolicy{MinTime: time.Second, PermitWithoutStream: true}),
 	)
