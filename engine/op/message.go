@@ -5,12 +5,12 @@ import (
 	"crypto/sha3"
 )
 
-// Mu, as the Hash of an ML-DSA signature, says that Input is FIPS 204's message representative, of MuSize bytes. It
+// Mu, as the Hash of an ML-DSA signature, says that Input is FIPS 204's message representative. It
 // covers the public key, the context and a message of any length. The number is the one that Go 1.27 gives crypto.MLDSAMu.
-const (
-	Mu     crypto.Hash = 20
-	MuSize             = 64
-)
+const Mu crypto.Hash = 20
+
+// MuSize is the length of mu, in bytes.
+const MuSize = 64
 
 // StartMu returns a hash for a message to be written to. The first [MuSize] bytes that are then read from it are [Mu].
 func (k Key) StartMu(context []byte) (*sha3.SHAKE, error) {

@@ -26,11 +26,12 @@ func (d *Device) Examine() {
 		var o offer
 		var err error
 		pair := a.Info().Class == op.ClassPublicKey
-		if a == op.ECDH {
+		switch {
+		case a == op.ECDH:
 			o, err = d.examineECDH()
-		} else if pair {
+		case pair:
 			o, err = d.examinePair(a)
-		} else {
+		default:
 			err = d.witness.Try(a.String(), "", func() (err error) {
 				o, err = d.examineBulk(a)
 				return err

@@ -202,7 +202,8 @@ func (s site) agrees(provider string) {
 			if s.ok(err); !bytes.Equal(got, want) || !bytes.Equal(s.do(k, op.Request{Algorithm: op.ECDH, Verb: op.Derive, Input: compressed}), want) {
 				s.Errorf("%s derives a wrong secret", name)
 			}
-			offCurve := append(point[:len(point)-1:len(point)-1], point[len(point)-1]^1)
+			offCurve := slices.Clone(point)
+			offCurve[len(point)-1] ^= 1
 			for _, bad := range [][]byte{nil, {0}, offCurve, point[1:], compressed[:len(want)]} {
 				s.refused(s.try(k, op.Request{Algorithm: op.ECDH, Verb: op.Derive, Input: bad}), op.ErrInvalid, "not a point")
 			}
