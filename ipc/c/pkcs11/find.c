@@ -1,4 +1,5 @@
 /* Searching for objects. */
+#include "java.h"
 #include "session.h"
 #include "table.h"
 #include "template.h"
@@ -50,11 +51,12 @@ static bool may_match_named(const CK_ATTRIBUTE *template, CK_ULONG len)
     return true;
 }
 
-static void collect(struct p11a_buffer *found, const struct p11m_table *objects, const CK_ATTRIBUTE *template, CK_ULONG len)
+static void collect(struct p11a_buffer *found, const struct p11m_table *objects, const CK_ATTRIBUTE *template, CK_ULONG len,
+                    enum p11m_java_search java)
 {
     for (size_t i = objects->len; i-- > 0;) { /* backwards, since results are taken from the end */
         const struct p11m_row *row = &objects->rows[i];
-        if (matches(row->object, template, len))
+        if (matches(row->object, template, len) && !p11m_java_omits_locked(java, objects, i))
             p11a_buffer_append(found, (struct p11a_bytes){(const uint8_t *)&row->handle, sizeof row->handle});
     }
 }
@@ -70,11 +72,12 @@ static CK_RV search(struct p11m_session *session, const CK_ATTRIBUTE *template, 
     if (rv != CKR_OK)
         return rv;
 
+    const enum p11m_java_search java = p11m_java_search(template, len);
     p11a_buffer_clear(&session->found);
     p11m_lock();
-    collect(&session->found, p11m_session_objects_locked(), template, len);
+    collect(&session->found, p11m_session_objects_locked(), template, len, P11M_NOT_JAVA);
     if (named)
-        collect(&session->found, p11m_named_objects_locked(), template, len);
+        collect(&session->found, p11m_named_objects_locked(), template, len, java);
     p11m_unlock();
     session->searching = !session->found.failed;
     return session->searching ? CKR_OK : CKR_HOST_MEMORY;

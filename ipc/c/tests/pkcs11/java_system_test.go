@@ -111,3 +111,22 @@ func TestSystemJavaBuildsChainsFromTheToken(t *testing.T) {
 		t.Errorf("an issuer has become a trust anchor:\n%s", all)
 	}
 }
+
+// Java's key store fails as a whole on one key of a type that it lacks, or on two that share an id.
+func TestSystemJavaIsNotStoppedByOtherKeys(t *testing.T) {
+	h := newHost(t, namedKeys)
+	read := func() string {
+		return h.run("java", "-XX:TieredStopAtLevel=1", h.javaFiles(), must(filepath.Abs("testdata/Managers.java")))
+	}
+	for name, algorithm := range map[string]string{"edwards": "ed25519", "restricted": "rsa-pss"} {
+		h.run("openssl", "req", "-x509", "-newkey", algorithm, "-noenc", "-subj", "/CN="+name, "-keyout", name+".key", "-out", name+".crt")
+		h.MustRun(t, "key", "import", name, filepath.Join(h.Dir, name+".key"), "--certificate", filepath.Join(h.Dir, name+".crt"))
+	}
+	h.expect(read(), "[ec, restricted, www] true")
+	h.expect(h.run("pkcs11-tool", "--module", h.module, "--list-objects", "--type", "privkey"), "edwards")
+
+	for _, twin := range []string{"a-twin", "z-twin"} {
+		h.MustRun(t, "key", "import", twin, filepath.Join(h.Dir, "rsa.key"), "--uses", "decrypt")
+	}
+	h.expect(read(), "[ec, restricted, www] true")
+}
