@@ -139,7 +139,8 @@ func TestTheClientsPodServesWithThePoolsKey(t *testing.T) {
 	}
 	server := startPod(t, m, "p11accel-pool", given, `":9612"`, addresses[0])
 	client := startPod(t, m, "edge", given, servers, `["`+addresses[0]+`"]`+"\n    server_name: "+service, "8443", addresses[1])
-	client.MustRun(t, client.words(client.spec.InitContainers[1].Args)...)
+	// The kubelet, too, repeats an init container until it succeeds.
+	check(t, client.Await(t.Context(), func() bool { return client.Run(client.words(client.spec.InitContainers[1].Args)...).Err == nil }))
 
 	lib, err := daemontest.Libs()
 	check(t, err)

@@ -77,7 +77,10 @@ func (d *demo) startPool(ctx context.Context, keyFile string) (servers []*daemon
 	fmt.Fprintf(d.out, "\nTwo more daemons, at %s, hold the key \"shop\".\nA third stands for a proxy's host. It has no key, and calls those two over TLS.\n\n",
 		strings.Join(addresses, " and "))
 	edge, err = d.startDaemon(ctx, daemontest.Options{Config: fmt.Sprintf(clientConfig, ca+"/clients/edge.example.net", strings.Join(addresses, `", "`))})
-	return servers, edge, err
+	if err != nil {
+		return nil, nil, err
+	}
+	return servers, edge, edge.Await(ctx, func() bool { return edge.Run("key", "ref", "shop").Err == nil })
 }
 
 func statusOf(ctx context.Context, daemon *daemontest.Daemon) (control.DaemonStatus, error) {

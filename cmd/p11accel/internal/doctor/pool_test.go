@@ -1,7 +1,6 @@
 package doctor
 
 import (
-	"context"
 	"crypto/rand"
 	"crypto/tls"
 	"crypto/x509"
@@ -38,10 +37,22 @@ func redate(t *testing.T, dir, certificate string, from, to time.Duration) strin
 	return write(t, t.TempDir()+"/redated.crt", string(pem.EncodeToMemory(block)))
 }
 
-func examinePools(t *testing.T, text string, status *control.DaemonStatus) *exam {
-	e := &exam{ctx: context.Background(), status: status, cfg: orPanic(config.Load(write(t, t.TempDir()+"/p11accel.yaml", text)))}
-	e.checkPools()
-	return e
+// wantFault examines a configuration, which must have this one fault, with a fix; or with "", none.
+// It tries again if not, since a busy machine can make a server seem silent.
+func wantFault(t *testing.T, text string, status *control.DaemonStatus, want string) {
+	t.Helper()
+	cfg := orPanic(config.Load(write(t, t.TempDir()+"/p11accel.yaml", text)))
+	for deadline := time.Now().Add(time.Minute); ; time.Sleep(100 * time.Millisecond) {
+		e := &exam{ctx: t.Context(), status: status, cfg: cfg}
+		e.checkPools()
+		got := e.faults()
+		if len(e.findings) > 0 && strings.Contains(got, want) && strings.Count(got, "\n") == min(len(want), 1) && !strings.Contains(got, "=> \n") {
+			return
+		}
+		if time.Now().After(deadline) {
+			t.Fatalf("want %q from\n%s\nbut got\n%s", want, text, got)
+		}
+	}
 }
 
 func TestEachFaultOfAPoolIsNamed(t *testing.T) {
@@ -86,21 +97,13 @@ keys: [{name: shop, remote: www}]`, address, ours)
 		{serverConfig, "servers/127.0.0.1", "clients/edge", "not issued for a TLS server"},
 		{serverConfig, ours + "/ca.crt", redate(t, ours, "ca.crt", -2*day, -day), "failure remote: service: expiry: the CA"},
 	} {
-		e := examinePools(t, strings.ReplaceAll(c.config, c.old, c.new), nil)
-		got := e.faults()
-		if len(e.findings) < 1 || !strings.Contains(got, c.want) || strings.Count(got, "\n") != min(len(c.want), 1) || strings.Contains(got, "=> \n") {
-			t.Errorf("with %q, want one fault with %q and a fix:\n%s", c.new, c.want, got)
-		}
+		wantFault(t, strings.ReplaceAll(c.config, c.old, c.new), nil, c.want)
 	}
 
 	walledIn := &control.DaemonStatus{Providers: []control.ProviderStatus{{Name: "pool", Servers: []control.Server{
 		{Name: address, Address: address, State: control.Down, Fault: control.FaultRoute, Reason: "i/o timeout"}}}}}
-	if got := examinePools(t, clientConfig, walledIn).faults(); !strings.Contains(got, "the daemon cannot") || !strings.Contains(got, "remote.conf") {
-		t.Errorf("a daemon in its sandbox:\n%s", got)
-	}
-	if got := examinePools(t, serverConfig, new(control.DaemonStatus)).faults(); !strings.Contains(got, "not listening") {
-		t.Errorf("a daemon that was not reloaded:\n%s", got)
-	}
+	wantFault(t, clientConfig, walledIn, "the daemon cannot: i/o timeout => under systemd, install the drop-in remote.conf")
+	wantFault(t, serverConfig, new(control.DaemonStatus), "not listening")
 }
 
 func TestAPoolBeyondLoopbackNeedsTheDropIn(t *testing.T) {
