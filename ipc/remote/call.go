@@ -41,7 +41,7 @@ func (p *Pool) Run(batch []*provider.Task) {
 		switch {
 		case !ours || t.Verb.Public():
 			t.Err = op.ErrUnsupported.Errorf("only work with private keys crosses the network")
-		case len(t.Input)+len(t.Extra) > maxInput:
+		case t.Verb != op.Sign && len(t.Input)+len(t.Extra) > maxInput:
 			t.Err = op.ErrUnsupported.Errorf("an input of over %d bytes does not cross the network", maxInput)
 		default:
 			p.run(t, k)

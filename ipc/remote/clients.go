@@ -38,7 +38,7 @@ type client struct {
 	listed               atomic.Bool // it has been shown a key
 
 	// The engine's queues give fair turns to work with keys. These bound the rest of what a client can cause.
-	listing, searching, proving turns
+	listing, searching, proving, reading turns
 }
 
 // turns lets as many through at once as it has capacity for.
@@ -103,7 +103,8 @@ func (all *clients) join(host Host, conn *connection, limit keyring.Limit) (*con
 		if err != nil {
 			return nil, err
 		}
-		c = &client{name: clientName(names), session: session, listing: make(turns, 1), searching: make(turns, 4), proving: make(turns, 1)}
+		c = &client{name: clientName(names), session: session,
+			listing: make(turns, 1), searching: make(turns, 4), proving: make(turns, 1), reading: make(turns, maxLong)}
 		all.byName[id] = c
 	}
 	c.connections.Add(1)

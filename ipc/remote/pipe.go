@@ -31,6 +31,9 @@ var errBroken = op.ErrUnavailable.Errorf("the connection was lost")
 
 // sign is KeyService.Sign, at less cost.
 func (l *link) sign(ctx context.Context, request *pb.SignRequest) ([]byte, error) {
+	if len(request.Input) > maxInput {
+		return l.signLong(ctx, request)
+	}
 	if len(request.Input) > maxPiped {
 		answer, err := l.keys.Sign(ctx, request)
 		if err != nil {

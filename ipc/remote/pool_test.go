@@ -163,20 +163,21 @@ func (s site) otherAlgorithms(t *testing.T) {
 	for _, kind := range []string{"ed25519", "mldsa65"} {
 		s.server.MustRun(t, "key", "generate", kind, "--type", kind, "--allow-client", edge)
 	}
-	key, message := open(t, s.client, "ed25519"), bytes.Repeat([]byte("m"), 60_000)
-	signature, err := key.SignContext(t.Context(), message, crypto.Hash(0))
-	if err != nil || !ed25519.Verify(key.Public().(ed25519.PublicKey), message, signature) {
-		t.Errorf("Ed25519: %v", err)
+	key, message := open(t, s.client, "ed25519"), make([]byte, op.MaxMessage)
+	rand.Read(message)
+	for _, size := range []int{0, 64 << 10, 64<<10 + 1, op.MaxMessage} {
+		signature, err := key.SignContext(t.Context(), message[:size], crypto.Hash(0))
+		if err != nil || !ed25519.Verify(key.Public().(ed25519.PublicKey), message[:size], signature) {
+			t.Errorf("Ed25519 of %d bytes: %v", size, err)
+		}
 	}
-	_, err = key.SignContext(t.Context(), make([]byte, 70_000), crypto.Hash(0))
-	is(t, err, op.ErrUnsupported)
 
 	open(t, s.client, "mldsa65")
 	var signatures [][]byte
 	for _, d := range []*daemontest.Daemon{s.client, s.server.Daemon} {
 		c := dial(t, d)
 		result, err := c.Do(t.Context(), must(c.OpenKey(t.Context(), "mldsa65")),
-			op.Request{Algorithm: op.MLDSA65, Verb: op.Sign, Input: digest[:], Extra: []byte("context"), Size: op.Deterministic})
+			op.Request{Algorithm: op.MLDSA65, Verb: op.Sign, Input: message[:200_000], Extra: bytes.Repeat([]byte("c"), 255), Size: op.Deterministic})
 		ok(t, err)
 		signatures = append(signatures, result.Output)
 	}

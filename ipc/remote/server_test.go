@@ -137,6 +137,19 @@ func (s site) refusesBadInput(t *testing.T) {
 		t.Errorf("the stream answered %v", got)
 	}
 
+	// Each gives back its turn, so there may be more of them than the server reads at once.
+	for range 20 {
+		if _, err := must(keys.SignLong(t.Context())).CloseAndRecv(); status.Code(err) != codes.NotFound {
+			t.Fatalf("a long message with no request: %v", err)
+		}
+	}
+	endless, piece := must(keys.SignLong(t.Context())), &pb.SignRequest{Input: make([]byte, 64<<10)}
+	for endless.Send(piece) == nil {
+	}
+	if _, err := endless.CloseAndRecv(); status.Code(err) != codes.InvalidArgument {
+		t.Errorf("a message with no end: %v", err)
+	}
+
 	old, anonymous := s.CA.Issue(edge).TLS(), s.CA.Issue(edge).TLS()
 	old.MaxVersion, anonymous.Certificates = tls.VersionTLS12, nil
 	for name, config := range map[string]*tls.Config{"TLS 1.2": old, "no certificate": anonymous, "no name": s.CA.Issue().TLS()} {

@@ -2,8 +2,8 @@
 // keys to other hosts. Start at [Listen] for the server, and at [Open] for the
 // provider that calls a pool of them. The service is v1/remote.proto.
 //
-//	server  admit.go takes a connection, clients.go names it, service.go and signmany.go
-//	        answer its calls, and catalogue.go and prove.go describe the keys
+//	server  admit.go takes a connection, clients.go names it, service.go, signmany.go and
+//	        signlong.go answer its calls, and catalogue.go and prove.go describe the keys
 //	pool    resolve.go finds the servers, member.go keeps a link.go and its pipe.go to each,
 //	        listing.go checks what they offer, and call.go chooses and retries
 //

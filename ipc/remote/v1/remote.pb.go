@@ -1661,13 +1661,14 @@ const file_ipc_remote_v1_remote_proto_rawDesc = "" +
 	"\rPADDING_PKCS1\x10\x01\x12\x0f\n" +
 	"\vPADDING_PSS\x10\x02\x12\x10\n" +
 	"\fPADDING_OAEP\x10\x03\x12\x0f\n" +
-	"\vPADDING_TLS\x10\x042\xd6\x04\n" +
+	"\vPADDING_TLS\x10\x042\xa7\x05\n" +
 	"\n" +
 	"KeyService\x12U\n" +
 	"\bListKeys\x12#.p11accel.remote.v1.ListKeysRequest\x1a$.p11accel.remote.v1.ListKeysResponse\x12O\n" +
 	"\x06GetKey\x12!.p11accel.remote.v1.GetKeyRequest\x1a\".p11accel.remote.v1.GetKeyResponse\x12I\n" +
 	"\x04Sign\x12\x1f.p11accel.remote.v1.SignRequest\x1a .p11accel.remote.v1.SignResponse\x12Y\n" +
-	"\bSignMany\x12#.p11accel.remote.v1.SignManyRequest\x1a$.p11accel.remote.v1.SignManyResponse(\x010\x01\x12R\n" +
+	"\bSignMany\x12#.p11accel.remote.v1.SignManyRequest\x1a$.p11accel.remote.v1.SignManyResponse(\x010\x01\x12O\n" +
+	"\bSignLong\x12\x1f.p11accel.remote.v1.SignRequest\x1a .p11accel.remote.v1.SignResponse(\x01\x12R\n" +
 	"\aDecrypt\x12\".p11accel.remote.v1.DecryptRequest\x1a#.p11accel.remote.v1.DecryptResponse\x12O\n" +
 	"\x06Derive\x12!.p11accel.remote.v1.DeriveRequest\x1a\".p11accel.remote.v1.DeriveResponse\x12U\n" +
 	"\bProveKey\x12#.p11accel.remote.v1.ProveKeyRequest\x1a$.p11accel.remote.v1.ProveKeyResponseB5Z3github.com/p11accel/p11accel/ipc/remote/v1;remotev1b\x06proto3"
@@ -1732,18 +1733,20 @@ var file_ipc_remote_v1_remote_proto_depIdxs = []int32{
 	7,  // 18: p11accel.remote.v1.KeyService.GetKey:input_type -> p11accel.remote.v1.GetKeyRequest
 	9,  // 19: p11accel.remote.v1.KeyService.Sign:input_type -> p11accel.remote.v1.SignRequest
 	11, // 20: p11accel.remote.v1.KeyService.SignMany:input_type -> p11accel.remote.v1.SignManyRequest
-	15, // 21: p11accel.remote.v1.KeyService.Decrypt:input_type -> p11accel.remote.v1.DecryptRequest
-	17, // 22: p11accel.remote.v1.KeyService.Derive:input_type -> p11accel.remote.v1.DeriveRequest
-	19, // 23: p11accel.remote.v1.KeyService.ProveKey:input_type -> p11accel.remote.v1.ProveKeyRequest
-	6,  // 24: p11accel.remote.v1.KeyService.ListKeys:output_type -> p11accel.remote.v1.ListKeysResponse
-	8,  // 25: p11accel.remote.v1.KeyService.GetKey:output_type -> p11accel.remote.v1.GetKeyResponse
-	10, // 26: p11accel.remote.v1.KeyService.Sign:output_type -> p11accel.remote.v1.SignResponse
-	13, // 27: p11accel.remote.v1.KeyService.SignMany:output_type -> p11accel.remote.v1.SignManyResponse
-	16, // 28: p11accel.remote.v1.KeyService.Decrypt:output_type -> p11accel.remote.v1.DecryptResponse
-	18, // 29: p11accel.remote.v1.KeyService.Derive:output_type -> p11accel.remote.v1.DeriveResponse
-	20, // 30: p11accel.remote.v1.KeyService.ProveKey:output_type -> p11accel.remote.v1.ProveKeyResponse
-	24, // [24:31] is the sub-list for method output_type
-	17, // [17:24] is the sub-list for method input_type
+	9,  // 21: p11accel.remote.v1.KeyService.SignLong:input_type -> p11accel.remote.v1.SignRequest
+	15, // 22: p11accel.remote.v1.KeyService.Decrypt:input_type -> p11accel.remote.v1.DecryptRequest
+	17, // 23: p11accel.remote.v1.KeyService.Derive:input_type -> p11accel.remote.v1.DeriveRequest
+	19, // 24: p11accel.remote.v1.KeyService.ProveKey:input_type -> p11accel.remote.v1.ProveKeyRequest
+	6,  // 25: p11accel.remote.v1.KeyService.ListKeys:output_type -> p11accel.remote.v1.ListKeysResponse
+	8,  // 26: p11accel.remote.v1.KeyService.GetKey:output_type -> p11accel.remote.v1.GetKeyResponse
+	10, // 27: p11accel.remote.v1.KeyService.Sign:output_type -> p11accel.remote.v1.SignResponse
+	13, // 28: p11accel.remote.v1.KeyService.SignMany:output_type -> p11accel.remote.v1.SignManyResponse
+	10, // 29: p11accel.remote.v1.KeyService.SignLong:output_type -> p11accel.remote.v1.SignResponse
+	16, // 30: p11accel.remote.v1.KeyService.Decrypt:output_type -> p11accel.remote.v1.DecryptResponse
+	18, // 31: p11accel.remote.v1.KeyService.Derive:output_type -> p11accel.remote.v1.DeriveResponse
+	20, // 32: p11accel.remote.v1.KeyService.ProveKey:output_type -> p11accel.remote.v1.ProveKeyResponse
+	25, // [25:33] is the sub-list for method output_type
+	17, // [17:25] is the sub-list for method input_type
 	17, // [17:17] is the sub-list for extension type_name
 	17, // [17:17] is the sub-list for extension extendee
 	0,  // [0:17] is the sub-list for field type_name

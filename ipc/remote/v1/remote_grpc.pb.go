@@ -26,6 +26,7 @@ const (
 	KeyService_GetKey_FullMethodName   = "/p11accel.remote.v1.KeyService/GetKey"
 	KeyService_Sign_FullMethodName     = "/p11accel.remote.v1.KeyService/Sign"
 	KeyService_SignMany_FullMethodName = "/p11accel.remote.v1.KeyService/SignMany"
+	KeyService_SignLong_FullMethodName = "/p11accel.remote.v1.KeyService/SignLong"
 	KeyService_Decrypt_FullMethodName  = "/p11accel.remote.v1.KeyService/Decrypt"
 	KeyService_Derive_FullMethodName   = "/p11accel.remote.v1.KeyService/Derive"
 	KeyService_ProveKey_FullMethodName = "/p11accel.remote.v1.KeyService/ProveKey"
@@ -49,6 +50,9 @@ type KeyServiceClient interface {
 	// SignMany is Sign for a busy client, at much less cost. Each request stands alone,
 	// and answers come in any order. A connection may have one at a time.
 	SignMany(ctx context.Context, opts ...grpc.CallOption) (grpc.BidiStreamingClient[SignManyRequest, SignManyResponse], error)
+	// SignLong is Sign for a message of over 64 KiB, and up to 1 MiB. The first request is as for
+	// Sign, with the start of the message. Each later one has only input, which is up to 64 KiB more.
+	SignLong(ctx context.Context, opts ...grpc.CallOption) (grpc.ClientStreamingClient[SignRequest, SignResponse], error)
 	// Decrypt needs the use "decrypt", or "raw" if there is no padding.
 	Decrypt(ctx context.Context, in *DecryptRequest, opts ...grpc.CallOption) (*DecryptResponse, error)
 	// Derive agrees on a secret with a peer.
@@ -108,6 +112,19 @@ func (c *keyServiceClient) SignMany(ctx context.Context, opts ...grpc.CallOption
 // This type alias is provided for backwards compatibility with existing code that references the prior non-generic stream type by name.
 type KeyService_SignManyClient = grpc.BidiStreamingClient[SignManyRequest, SignManyResponse]
 
+func (c *keyServiceClient) SignLong(ctx context.Context, opts ...grpc.CallOption) (grpc.ClientStreamingClient[SignRequest, SignResponse], error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	stream, err := c.cc.NewStream(ctx, &KeyService_ServiceDesc.Streams[1], KeyService_SignLong_FullMethodName, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	x := &grpc.GenericClientStream[SignRequest, SignResponse]{ClientStream: stream}
+	return x, nil
+}
+
+// This type alias is provided for backwards compatibility with existing code that references the prior non-generic stream type by name.
+type KeyService_SignLongClient = grpc.ClientStreamingClient[SignRequest, SignResponse]
+
 func (c *keyServiceClient) Decrypt(ctx context.Context, in *DecryptRequest, opts ...grpc.CallOption) (*DecryptResponse, error) {
 	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
 	out := new(DecryptResponse)
@@ -156,6 +173,9 @@ type KeyServiceServer interface {
 	// SignMany is Sign for a busy client, at much less cost. Each request stands alone,
 	// and answers come in any order. A connection may have one at a time.
 	SignMany(grpc.BidiStreamingServer[SignManyRequest, SignManyResponse]) error
+	// SignLong is Sign for a message of over 64 KiB, and up to 1 MiB. The first request is as for
+	// Sign, with the start of the message. Each later one has only input, which is up to 64 KiB more.
+	SignLong(grpc.ClientStreamingServer[SignRequest, SignResponse]) error
 	// Decrypt needs the use "decrypt", or "raw" if there is no padding.
 	Decrypt(context.Context, *DecryptRequest) (*DecryptResponse, error)
 	// Derive agrees on a secret with a peer.
@@ -183,6 +203,9 @@ func (UnimplementedKeyServiceServer) Sign(context.Context, *SignRequest) (*SignR
 }
 func (UnimplementedKeyServiceServer) SignMany(grpc.BidiStreamingServer[SignManyRequest, SignManyResponse]) error {
 	return status.Error(codes.Unimplemented, "method SignMany not implemented")
+}
+func (UnimplementedKeyServiceServer) SignLong(grpc.ClientStreamingServer[SignRequest, SignResponse]) error {
+	return status.Error(codes.Unimplemented, "method SignLong not implemented")
 }
 func (UnimplementedKeyServiceServer) Decrypt(context.Context, *DecryptRequest) (*DecryptResponse, error) {
 	return nil, status.Error(codes.Unimplemented, "method Decrypt not implemented")
@@ -275,6 +298,13 @@ func _KeyService_SignMany_Handler(srv interface{}, stream grpc.ServerStream) err
 // This type alias is provided for backwards compatibility with existing code that references the prior non-generic stream type by name.
 type KeyService_SignManyServer = grpc.BidiStreamingServer[SignManyRequest, SignManyResponse]
 
+func _KeyService_SignLong_Handler(srv interface{}, stream grpc.ServerStream) error {
+	return srv.(KeyServiceServer).SignLong(&grpc.GenericServerStream[SignRequest, SignResponse]{ServerStream: stream})
+}
+
+// This type alias is provided for backwards compatibility with existing code that references the prior non-generic stream type by name.
+type KeyService_SignLongServer = grpc.ClientStreamingServer[SignRequest, SignResponse]
+
 func _KeyService_Decrypt_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
 	in := new(DecryptRequest)
 	if err := dec(in); err != nil {
@@ -366,6 +396,11 @@ var KeyService_ServiceDesc = grpc.ServiceDesc{
 			StreamName:    "SignMany",
 			Handler:       _KeyService_SignMany_Handler,
 			ServerStreams: true,
+			ClientStreams: true,
+		},
+		{
+			StreamName:    "SignLong",
+			Handler:       _KeyService_SignLong_Handler,
 			ClientStreams: true,
 		},
 	},
