@@ -33,7 +33,7 @@ func (d *Daemon) Reads(path string, secrecy Secrecy) error {
 	if err != nil {
 		return nil //nolint:nilerr // it is missing for everyone, which the caller reports
 	}
-	copyIt := fmt.Sprintf("copy it with `install -o %s -m 400 %s /etc/p11accel/`, and name the copy", userName(d.uid), plain.Shell(path))
+	copyIt := d.copyAdvice(path)
 	if by := d.hides(path, target); by != "" {
 		return fmt.Errorf("the daemon cannot see %s, which %s hides from it: %s", path, by, copyIt)
 	}
@@ -58,6 +58,15 @@ func (d *Daemon) Reads(path string, secrecy Secrecy) error {
 		return fmt.Errorf("the daemon's user, %s, cannot read %s: run `%s`, and restart the daemon", userName(d.uid), path, fix)
 	}
 	return fmt.Errorf("the daemon's user, %s, cannot read %s: run `%s`", userName(d.uid), path, fix)
+}
+
+// copyAdvice keeps a file's whole path in that of its copy, since every site's key may be privkey.pem.
+func (d *Daemon) copyAdvice(path string) string {
+	advice := fmt.Sprintf("copy it with `install -D -o %s -m 400 %s %s`, and name the copy", userName(d.uid), plain.Shell(path), plain.Shell("/etc/p11accel/copies"+path))
+	if filepath.Base(path) == "privkey.pem" {
+		advice += "; but a copy misses an ACME client's renewals, so for those remove the entry and use `p11accel key import`"
+	}
+	return advice
 }
 
 // Owns is [Daemon.Reads] for a folder that the daemon keeps its state in.

@@ -80,13 +80,15 @@ func TestTheAdviceGivesAccess(t *testing.T) {
 	if err := d.Owns("state"); err != nil {
 		t.Error(err)
 	}
-	run(t, "mkdir -m 700 closed; install -m 644 own closed/file")
+	run(t, "mkdir -m 700 closed; install -m 644 own closed/file; mkdir closed/b; echo other > closed/b/file")
 	path := os.Getenv("PATH")
 	t.Setenv("PATH", "") // a host without setfacl
 	secret, public := d.Reads("closed/file", Secret), d.Reads("closed/file", Public)
+	namesake := d.Reads("closed/b/file", Secret)
 	t.Setenv("PATH", path)
-	run(t, strings.Replace(command(secret), "/etc/p11accel/", "copy", 1)+"; "+command(public))
-	if err := errors.Join(d.Reads("copy", Secret), d.Reads("closed/file", Public)); err != nil {
+	run(t, strings.ReplaceAll(command(secret)+" && "+command(namesake), "/etc/p11accel/", "")+" && "+command(public))
+	run(t, `cmp closed/file "copies$PWD/closed/file" && cmp closed/b/file "copies$PWD/closed/b/file"`)
+	if err := errors.Join(d.Reads("copies"+os.Getenv("PWD")+"/closed/file", Secret), d.Reads("closed/file", Public)); err != nil {
 		t.Error(err)
 	}
 	if groups, _ := os.Getgroups(); os.Getuid() != 0 || slices.Contains(groups, someone) {
