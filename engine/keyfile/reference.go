@@ -58,7 +58,30 @@ func ParseReference(data []byte) (r Reference, err error) {
 	return r, err
 }
 
+// SalvageReference is [ParseReference] for a file that is about to be rewritten.
+// If only its reference is damaged or cut short, it returns the rest, with no name and no key.
+func SalvageReference(data []byte) (Reference, error) {
+	r, flaw := ParseReference(data)
+	if flaw == nil {
+		return r, nil
+	}
+	text := plainText(data)
+	defer clear(text)
+	at := referenceRemains.FindIndex(text)
+	if at == nil || bytes.Contains(text, []byte("PRIVATE KEY")) || bytes.Contains(text, []byte(secretLabel)) {
+		return Reference{}, flaw
+	}
+	r, err := ParseReference(slices.Concat(text[:at[0]], MarshalReference("", asn1.NullBytes), text[at[1]:]))
+	if err != nil {
+		return Reference{}, flaw
+	}
+	r.SPKI = nil
+	return r, nil
+}
+
 var (
+	// referenceRemains reaches to the block's END line, or to whatever begins in its place.
+	referenceRemains = regexp.MustCompile(`[ \t]*-----BEGIN ` + ReferenceLabel + `.*\n?(?:[ \t]*(?:-{0,4}[^-\s].*)?\r?(?:\n|$))*(?:[ \t]*-----END.*\n?)?`)
 	referenceBlock   = regexp.MustCompile(`(?s)[ \t]*-----BEGIN ` + ReferenceLabel + `-----.*?-----END [^-]*-----[ \t]*\r?\n?`)
 	certificateBlock = regexp.MustCompile(`(?s)[ \t]*-----BEGIN [A-Z0-9 ]*CERTIFICATE-----.*?-----END [^-]*-----[ \t]*\r?\n?`)
 )

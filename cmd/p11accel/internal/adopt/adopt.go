@@ -17,10 +17,12 @@
 package adopt
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
 	"slices"
+	"strings"
 	"sync"
 
 	"github.com/p11accel/p11accel/cmd/p11accel/internal/named"
@@ -102,9 +104,11 @@ type item struct {
 	source       control.Source
 	renewed      bool // an ACME client renews the source
 	moves        []move
-	anyUser      bool // may use its key
-	imported     bool // by this run
-	replaced     bool // some file may refer to its key now
+	version      bool   // it is the next version of the key that the file stood for
+	heirTo       string // or else it is a new key, with this one's rules
+	anyUser      bool   // may use its key
+	imported     bool   // by this run
+	replaced     bool   // some file may refer to its key now
 }
 
 func (it *item) fail(format string, args ...any) {
@@ -119,19 +123,22 @@ type adoption struct {
 	signer *client.Client
 	report Report
 
-	items    []*item
-	byReal   map[string]*item
-	proxies  []*proxy
-	held     []control.Key // the daemon's keys when the run began
-	paths    map[string]control.Paths
-	lineages func() []lineage
-	backup   *backup
-	resumed  bool // an earlier run with this backup folder was cut short
+	items      []*item
+	byReal     map[string]*item
+	proxies    []*proxy
+	held       []control.Key // the daemon's keys when the run began
+	paths      map[string]control.Paths
+	lineages   func() []lineage
+	former     map[string][]control.Key // see formerKeys
+	namesInUse func() map[string]bool
+	backup     *backup
+	resumed    bool // an earlier run with this backup folder was cut short
 }
 
 // Run adopts what it can. An error means that it could not go on; the report says what was done by then.
 func Run(ctx context.Context, l *link.Link, signer *client.Client, o Options) (report Report, err error) {
 	a := &adoption{Options: o, ctx: ctx, keys: named.Keys{Link: l}, signer: signer, byReal: map[string]*item{}, lineages: sync.OnceValue(findLineages)}
+	a.namesInUse = sync.OnceValue(a.findNamesInUse)
 	err = a.run()
 	if a.backup != nil {
 		a.backup.close()
@@ -157,6 +164,10 @@ func (a *adoption) run() (err error) {
 	if a.held, err = control.ListKeys.Call(a.ctx, a.keys.Link, control.None{}); err != nil {
 		return err
 	}
+	a.former = a.formerKeys()
+	if err := a.checkProvider(); err != nil {
+		return err
+	}
 	if err := a.survey(); err != nil {
 		return err
 	}
@@ -166,20 +177,37 @@ func (a *adoption) run() (err error) {
 	a.admit()
 	a.name()
 	if a.DryRun {
+		err := cmp.Or(a.revisit(), a.store())
 		a.finish(Planned)
-		return nil
+		return err
 	}
 	if a.backup, err = openBackup(a.Backup); err != nil {
 		return err
 	}
 	defer a.dropUnused()
-	for _, stage := range []func() error{a.save, a.store, a.rehearse, a.replace} {
+	for _, stage := range []func() error{a.save, a.revisit, a.store, a.rehearse, a.replace} {
 		if err := stage(); err != nil {
 			return err
 		}
 	}
+	a.disown()
 	a.finish(Adopted)
 	return a.reload()
+}
+
+func (a *adoption) checkProvider() error {
+	if a.Provider == "" {
+		return nil
+	}
+	status, err := control.Status.Call(a.ctx, a.keys.Link, control.None{})
+	var names []string
+	for _, p := range status.Providers {
+		names = append(names, p.Name)
+	}
+	if err == nil && !slices.Contains(names, a.Provider) {
+		return fmt.Errorf("--provider: no provider named %q: the providers are %s", a.Provider, strings.Join(names, ", "))
+	}
+	return err
 }
 
 func (a *adoption) pending() []*item {
@@ -196,6 +224,8 @@ func (a *adoption) problem(format string, args ...any) {
 	a.report.Problems = append(a.report.Problems, fmt.Sprintf(format, args...))
 }
 
+const anyUserNote = "Any user who can open the daemon's socket may use the keys that list no users. To narrow that, run `p11accel key set NAME --allow-user USER`."
+
 // finish gives the items that came through their status, and says what is left for the operator.
 func (a *adoption) finish(status Status) {
 	done := a.pending()
@@ -210,6 +240,7 @@ func (a *adoption) finish(status Status) {
 				a.report.Edited = append(a.report.Edited, m.edit.Place.File)
 			}
 		}
+		a.noteSuccession(it)
 		if it.renewed {
 			a.noteHook(it)
 		}
@@ -218,7 +249,7 @@ func (a *adoption) finish(status Status) {
 				"which `p11accel setup PROXY` turns on, and then a reload.")
 		}
 		if it.anyUser {
-			a.note("Any user who can open the daemon's socket may use the keys that list no users. To narrow that, run `p11accel key set NAME --allow-user USER`.")
+			a.note(anyUserNote)
 		}
 	}
 }

@@ -1,8 +1,6 @@
 package adopt
 
 import (
-	"crypto/sha256"
-	"encoding/hex"
 	"path/filepath"
 	"regexp"
 	"slices"
@@ -46,7 +44,14 @@ func stem(path string) string {
 // of a name's references, so a key that two certificates renew apart is two keys.
 type identity struct{ fingerprint, renewedFrom string }
 
-// name gives each item the name that the daemon has for its key, or else a new one.
+func (it *item) identity() identity {
+	if it.renewed {
+		return identity{fingerprint(it.spki), it.source.Key}
+	}
+	return identity{fingerprint: fingerprint(it.spki)}
+}
+
+// name gives each item the name that the daemon has for its key or for the one that it renews, or else a new one.
 func (a *adoption) name() {
 	taken, names := map[string]bool{}, map[identity]string{}
 	for _, k := range slices.Backward(a.held) {
@@ -58,11 +63,25 @@ func (a *adoption) name() {
 			names[id] = k.Name
 		}
 	}
+	succeeded := map[string]bool{}
 	for _, it := range a.pending() {
-		sum := sha256.Sum256(it.spki)
-		id, from := identity{fingerprint: hex.EncodeToString(sum[:])}, it.Path
+		for _, old := range a.former[it.real] {
+			if id := it.identity(); names[id] == "" && !succeeded[old.Name] && a.succeeds(it, old) {
+				names[id], succeeded[old.Name], it.version = old.Name, true, true
+			}
+		}
+	}
+	for _, it := range a.pending() {
+		id, from := it.identity(), it.Path
 		if it.renewed {
-			id.renewedFrom, from = it.source.Key, it.source.Key
+			from = it.source.Key
+		}
+		if former := a.former[it.real]; len(former) > 0 && a.heldKey(names[id]) == nil {
+			it.heirTo = former[0].Name
+			if err := a.checkHeir(former[0]); err != nil {
+				it.fail("%v", err)
+				continue
+			}
 		}
 		if names[id] == "" {
 			name := stem(from)
@@ -97,6 +116,9 @@ func (a *adoption) allow() {
 	}
 }
 
-func (a *adoption) holds(name string) bool {
-	return slices.ContainsFunc(a.held, func(k control.Key) bool { return k.Name == name })
+func (a *adoption) heldKey(name string) *control.Key {
+	if i := slices.IndexFunc(a.held, func(k control.Key) bool { return k.Name == name }); i >= 0 {
+		return &a.held[i]
+	}
+	return nil
 }

@@ -9,6 +9,8 @@ import (
 	"regexp"
 	"strings"
 
+	"github.com/p11accel/p11accel/cmd/p11accel/internal/named"
+	"github.com/p11accel/p11accel/cmd/p11accel/internal/whole"
 	"github.com/p11accel/p11accel/engine/keyfile"
 	"github.com/p11accel/p11accel/engine/op"
 	"github.com/p11accel/p11accel/internal/regular"
@@ -52,10 +54,7 @@ func (a *adoption) read(it *item) {
 
 func (a *adoption) parse(it *item) error {
 	if reference, err := keyfile.ParseReference(it.text); err == nil {
-		if it.Status, it.Key = Already, reference.Name; !a.holds(it.Key) {
-			return fmt.Errorf("it refers to key %q, which the daemon does not have: put the original back and run this again, or run `p11accel key restore`", it.Key)
-		}
-		return nil
+		return a.readAdopted(it, reference)
 	}
 	options := keyfile.Options{PassphraseFile: a.PassphraseFile}
 	for _, u := range it.uses {
@@ -150,7 +149,7 @@ func (a *adoption) readACME(it *item, own, client string) error {
 	return a.planMoves(it)
 }
 
-// checkReplaceable refuses a file that the daemon itself needs, or that is an original.
+// checkReplaceable refuses a file that the daemon itself needs, that is an original, or that cannot be written.
 func (a *adoption) checkReplaceable(it *item) error {
 	for _, k := range a.held {
 		if !k.Managed && strings.HasPrefix(k.Location, "/") && resolve(k.Location) == it.real {
@@ -160,5 +159,5 @@ func (a *adoption) checkReplaceable(it *item) error {
 	if inBackup(it.real) {
 		return errors.New("it is an original in a backup folder: copy it to where it belongs, and adopt that")
 	}
-	return nil
+	return cmp.Or(named.CheckPath(it.real), whole.Check(it.real))
 }

@@ -17,17 +17,19 @@ import (
 	"github.com/p11accel/p11accel/ipc/link"
 )
 
-// store has the daemon hold each key, and proves that it signs there.
+// store has the daemon hold each key, and proves that it signs there. A dry run only works out its users.
 func (a *adoption) store() error {
-	firsts := map[string]*item{}
-	for _, it := range a.pending() {
+	firsts, items := map[string]*item{}, a.pending()
+	// Of the files that share a key, one that has a past decides its rules.
+	slices.SortStableFunc(items, func(x, y *item) int { return y.precedence() - x.precedence() })
+	for _, it := range items {
 		if first := firsts[it.Key]; first != nil {
 			it.Users, it.anyUser, it.Status, it.Problem = first.Users, first.anyUser, first.Status, first.Problem
 			continue
 		}
 		firsts[it.Key] = it
 		err := a.put(it)
-		if err == nil {
+		if err == nil && !a.DryRun {
 			err = a.prove(it)
 		}
 		if errors.Is(err, link.ErrBroken) {
@@ -39,14 +41,44 @@ func (a *adoption) store() error {
 	return nil
 }
 
-func (a *adoption) put(it *item) error {
-	if a.holds(it.Key) {
+func (it *item) precedence() int {
+	switch {
+	case it.version:
+		return 2
+	case it.heirTo != "":
+		return 1
+	}
+	return 0
+}
+
+func (a *adoption) put(it *item) (err error) {
+	if it.version && !a.DryRun {
+		change := control.KeyChange{Name: it.Key, Certificates: it.certificates}
+		// Its warnings are of this very file, which is no reference yet.
+		if _, err := a.keys.Replace(a.ctx, control.Replacement{KeyChange: change, Key: it.key, Provider: a.Provider, Source: it.source}); err != nil {
+			return err
+		}
+	}
+	if a.heldKey(it.Key) != nil {
 		return a.widen(it)
 	}
 	key := control.NewKey{Name: it.Key, Key: it.key, Provider: a.Provider, Uses: op.DefaultUses, Users: it.Users, Groups: a.Groups, Source: it.source}
-	_, err := a.keys.Add(a.ctx, key, it.certificates)
-	it.imported = err == nil
+	var providers []string
+	if it.heirTo != "" {
+		providers, err = a.inherit(it, &key)
+	}
+	if err != nil || a.DryRun {
+		return err
+	}
+	_, err = a.keys.Add(a.ctx, key, it.certificates)
+	if it.imported = err == nil; it.imported && providers != nil {
+		_, err = control.SetKey.Call(a.ctx, a.keys.Link, control.KeyChange{Name: it.Key, Providers: providers})
+	}
 	return err
+}
+
+func union(x, y []string) []string {
+	return slices.Compact(slices.Sorted(slices.Values(slices.Concat(x, y))))
 }
 
 // widen adds this run's users to a key that the daemon had already, and takes none away.
@@ -57,9 +89,9 @@ func (a *adoption) widen(it *item) error {
 		return err
 	}
 	it.anyUser = false
-	union := func(x, y []string) []string { return slices.Compact(slices.Sorted(slices.Values(slices.Concat(x, y)))) }
 	change := control.KeyChange{Name: it.Key, Users: union(detail.Allow.Users, it.Users), Groups: union(detail.Allow.Groups, a.Groups)}
-	if it.Users = change.Users; len(change.Users) > len(detail.Allow.Users) || len(change.Groups) > len(detail.Allow.Groups) {
+	wider := len(change.Users) > len(detail.Allow.Users) || len(change.Groups) > len(detail.Allow.Groups)
+	if it.Users = change.Users; wider && !a.DryRun {
 		_, err = control.SetKey.Call(a.ctx, a.keys.Link, change)
 	}
 	return err

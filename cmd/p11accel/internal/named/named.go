@@ -73,6 +73,12 @@ func lasting(s control.Source) control.Source {
 	return control.Source{Key: keep(s.Key), Certificate: keep(s.Certificate), Passphrase: keep(s.Passphrase)}
 }
 
+// CheckPath says why the daemon could not remember a path.
+func CheckPath(path string) error {
+	_, err := absolute(path)
+	return err
+}
+
 // absolute returns a path as the daemon remembers it. Its links stay, since an ACME client repoints them.
 func absolute(path string) (string, error) {
 	// Cleaning takes .. by its spelling, which is wrong after a link.

@@ -46,9 +46,9 @@ func (k Keys) Forget(ctx context.Context, name, path string) (known bool, err er
 }
 
 // WriteReference writes and remembers a reference file, with the key's chain
-// from among the certificates if there are any. It replaces only a reference or an empty file.
+// from among the certificates if there are any. It replaces only a reference, even a damaged one, or an empty file.
 func (k Keys) WriteReference(ctx context.Context, key op.KeyInfo, path string, certificates keyfile.Certificates) error {
-	old, err := readReference(path)
+	old, err := readWith(path, keyfile.SalvageReference)
 	if err != nil && !errors.Is(err, fs.ErrNotExist) && !errors.Is(err, errEmpty) {
 		return fmt.Errorf("%s is left as it is: %w; choose another file, or move this one away first", path, err)
 	}
@@ -87,7 +87,9 @@ type reference struct {
 	content []byte
 }
 
-func readReference(path string) (reference, error) {
+func readReference(path string) (reference, error) { return readWith(path, keyfile.ParseReference) }
+
+func readWith(path string, parse func([]byte) (keyfile.Reference, error)) (reference, error) {
 	data, err := regular.ReadFile(path, maxFile)
 	if pathErr, ok := errors.AsType[*fs.PathError](err); ok {
 		return reference{}, pathErr.Err
@@ -97,7 +99,7 @@ func readReference(path string) (reference, error) {
 	if len(bytes.TrimSpace(data)) == 0 {
 		return reference{}, errEmpty
 	}
-	parsed, err := keyfile.ParseReference(data)
+	parsed, err := parse(data)
 	if err != nil {
 		clear(data)
 		return reference{}, err

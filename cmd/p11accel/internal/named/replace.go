@@ -6,13 +6,12 @@ import (
 	"errors"
 	"fmt"
 	"io/fs"
-	"path/filepath"
 	"syscall"
 
-	"golang.org/x/sys/unix"
-
+	"github.com/p11accel/p11accel/cmd/p11accel/internal/whole"
 	"github.com/p11accel/p11accel/engine/keyfile"
 	"github.com/p11accel/p11accel/engine/op"
+	"github.com/p11accel/p11accel/internal/plain"
 	"github.com/p11accel/p11accel/ipc/control"
 )
 
@@ -37,7 +36,7 @@ func (k Keys) Replace(ctx context.Context, r control.Replacement) (out Outcome, 
 	if was.Paths.Source.Key != "" && r.Source.Key != was.Paths.Source.Key {
 		defer func() {
 			if out.Name != "" {
-				out.Warnings = append(out.Warnings, fmt.Sprintf("`key renew` no longer reads key %q from %s: to keep that, run `p11accel key set %[1]s --source %[2]s`", r.Name, was.Paths.Source.Key))
+				out.Warnings = append(out.Warnings, fmt.Sprintf("`key renew` no longer reads key %q from %s: to keep that, run `p11accel key set %[1]s --source %[3]s`", r.Name, was.Paths.Source.Key, plain.Shell(was.Paths.Source.Key)))
 			}
 		}()
 	}
@@ -93,11 +92,11 @@ func (out *Outcome) change(was control.KeyDetail, key op.Key, certificates keyfi
 	for _, path := range was.Paths.References {
 		text, err := rewritten(path, next, certificates)
 		if foreign, ok := errors.AsType[foreignError](err); ok {
-			out.Warnings = append(out.Warnings, fmt.Sprintf("%s is left as it is: %v; if it is no longer a reference to key %q, run `p11accel key ref %[3]s --forget %[1]s`", path, foreign.error, was.Name))
+			out.Warnings = append(out.Warnings, foreign.warning(path, was.Name))
 			continue
 		}
 		if err == nil && text != nil {
-			stale, err = append(stale, path), checkWritable(path)
+			stale, err = append(stale, path), whole.Check(path)
 		}
 		if err != nil {
 			return fmt.Errorf("key %q is left as it is, since %s could not follow it: %w", was.Name, path, err)
@@ -124,6 +123,14 @@ func (out *Outcome) change(was control.KeyDetail, key op.Key, certificates keyfi
 // A foreignError tells of a file that someone has removed, or put to another use.
 type foreignError struct{ error }
 
+func (e foreignError) warning(path, name string) string {
+	fix := fmt.Sprintf("if it is no longer a reference to key %q, run `p11accel key ref %[1]s --forget %s`", name, plain.Shell(path))
+	if errors.Is(e.error, keyfile.ErrPrivateKey) {
+		fix = fmt.Sprintf("to take that out, run `p11accel key adopt %s --backup FOLDER`; %s", plain.Shell(path), fix)
+	}
+	return fmt.Sprintf("%s is left as it is: %v; %s", path, e.error, fix)
+}
+
 // rewritten returns what a remembered reference must become, or nil if it is that already.
 func rewritten(path string, key op.KeyInfo, certificates keyfile.Certificates) ([]byte, error) {
 	old, err := readReference(path)
@@ -145,15 +152,4 @@ func rewritten(path string, key op.KeyInfo, certificates keyfile.Certificates) (
 		return nil, err
 	}
 	return text, err
-}
-
-func checkWritable(path string) error {
-	target, err := filepath.EvalSymlinks(path)
-	if err != nil {
-		return err
-	}
-	if err := unix.Access(filepath.Dir(target), unix.W_OK); err != nil {
-		return fmt.Errorf("cannot write in %s: %w", filepath.Dir(target), err)
-	}
-	return nil
 }
