@@ -105,7 +105,7 @@ func printVersions(w io.Writer, k control.KeyDetail) error {
 	short := func(fingerprint string) string { return cmp.Or(fmt.Sprintf("%.16s", fingerprint), "-") }
 	rows := [][]string{{}, {"VERSION", "TYPE", "FINGERPRINT", "HOLDERS", "KEPT"}}
 	for _, v := range k.Versions {
-		kept := ""
+		kept := "-"
 		switch {
 		case v.Current:
 		case v.Holders > 0:

@@ -28,9 +28,9 @@ func (d *daemon) deleteKey(ctx context.Context, s *engine.Session, r control.Rem
 		return out, err
 	}
 	out.Holders = slices.DeleteFunc(d.holders(r.Name, s.Caller()), func(h control.Holder) bool { return r.Retired && h.Current })
-	if n := len(out.Holders); r.IfUnused && n > 0 {
-		return out, op.ErrInvalid.Errorf("key %q is in use, so nothing was deleted: process %d of user %s holds it, and `p11accel key show %s` lists all %d",
-			r.Name, out.Holders[0].PID, out.Holders[0].User, r.Name, n)
+	if r.IfUnused && len(out.Holders) > 0 {
+		return out, op.ErrInvalid.Errorf("key %q is in use, so nothing was deleted: process %d of user %s holds it, and `p11accel key show %s` lists its holders",
+			r.Name, out.Holders[0].PID, out.Holders[0].User, r.Name)
 	}
 	retired := d.state.Retired()[r.Name]
 	out.Retired = len(retired)

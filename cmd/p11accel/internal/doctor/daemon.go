@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"io"
 	"os"
+	"regexp"
 	"strings"
 	"time"
 
@@ -113,9 +114,21 @@ func (e *exam) checkConfig(file string) {
 		if _, err := fmt.Sscanf(p.Message, "keys[%d]", &i); err == nil && !p.Warning && e.cfg != nil && i < len(e.cfg.Keys) {
 			e.misconfigured[e.cfg.Keys[i].Name] = true
 		}
-		e.report(status, "change it at "+p.Location()+", then "+reloadFix, "%s", p.Message)
+		message, fix := splitAdvice(p)
+		e.report(status, fix, "%s", message)
 	}
 	if len(problems) == 0 {
 		e.report(OK, "", "%s has no problems", file)
 	}
+}
+
+var advice = regexp.MustCompile("^(.*?): ((run|copy it with) `.*)$")
+
+// splitAdvice takes the command out of a problem that brings its own, since the line itself may be right.
+func splitAdvice(p config.Problem) (message, fix string) {
+	match := advice.FindStringSubmatch(p.Message)
+	if match == nil {
+		return p.Message, "change it at " + p.Location() + ", then " + reloadFix
+	}
+	return match[1] + " (" + p.Location() + ")", match[2] + "; then " + reloadFix
 }

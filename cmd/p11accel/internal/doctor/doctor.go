@@ -54,6 +54,7 @@ type exam struct {
 	link          *link.Link
 	status        *control.DaemonStatus
 	keys          []op.KeyInfo
+	references    map[string]string // the key that remembers each file
 	cfg           *config.Config
 	openssl       openssl
 	usualOpenSSL  openssl         // without the environment

@@ -137,9 +137,9 @@ func (e *exam) followReference(p *proxy, k proxyconf.Key, text []byte) proxyKey 
 	case errors.Is(err, keyfile.ErrPrivateKey):
 		e.report(Warning, "run `p11accel key adopt "+file+" --backup FOLDER`", "%s: %s holds a private key after its reference", where, k.Path)
 	case err != nil:
-		e.report(Failure, "remove it, and run `p11accel key ref NAME -o "+file+"`", "%s: %s refers to no key that the daemon has now: %v", where, k.Path, err)
+		e.report(Failure, e.rewriteFix(k, text), "%s: %s refers to no key that the daemon has now: %v", where, k.Path, err)
 	case now == nil:
-		e.report(Failure, "run `p11accel key restore`, or `p11accel key import "+shellWord(reference.Name)+" ORIGINAL`; or for another key, `p11accel key ref NAME -o "+file+"`",
+		e.report(Failure, "run `p11accel key restore BACKUP --identity FILE`; or copy the original over it, and run `p11accel key adopt "+file+" --backup FOLDER`",
 			"%s: %s refers to no key that the daemon has now: it shows you none named %q", where, k.Path, reference.Name)
 	case !bytes.Equal(now.SPKI, reference.SPKI):
 		e.report(Failure, "run `p11accel key ref "+shellWord(reference.Name)+" -o "+file+"`, and give the proxy that key's certificate",
@@ -171,7 +171,7 @@ func (e *exam) reportTrials(p *proxy, keys []proxyKey, results []rehearse.Result
 		case rehearse.Load:
 			e.report(Failure, e.loadFix(p, k, r.Reason), "%s: %s does not load: %s", where, k, r.Reason)
 		case rehearse.ReadCertificate:
-			e.report(Failure, "put the PEM certificate in that file, or correct its path", "%s: the certificate %s does not load: %s", where, k.Certificate, r.Reason)
+			e.report(Failure, e.certificateFix(k), "%s: the certificate %s does not load: %s", where, k.Certificate, r.Reason)
 		case rehearse.Match:
 			e.report(Failure, e.matchFix(k), "%s: the certificate %s is for another key than %s", where, k.Certificate, k)
 		case rehearse.Sign:
@@ -193,11 +193,73 @@ func (e *exam) reportTrials(p *proxy, keys []proxyKey, results []rehearse.Result
 	}
 }
 
+// rememberedBy returns the key that has a file among its references, or nil.
+func (e *exam) rememberedBy(path string) *op.KeyInfo {
+	if e.references == nil {
+		e.references = map[string]string{}
+		all, _ := control.KeyPaths.Call(e.ctx, e.link, control.None{}) // only root and the daemon's user are told
+		for name, paths := range all {
+			for _, reference := range paths.References {
+				e.references[resolve(reference)] = name
+			}
+		}
+	}
+	return e.keyNamed(e.references[resolve(path)])
+}
+
+// resolve returns a path without links, even if its file is gone.
+func resolve(path string) string {
+	if target, err := filepath.EvalSymlinks(path); err == nil {
+		return target
+	}
+	if folder, err := filepath.EvalSymlinks(filepath.Dir(path)); err == nil {
+		return filepath.Join(folder, filepath.Base(path))
+	}
+	return path
+}
+
+// rewriteFix gives the command that writes a damaged or missing reference again, with any certificates that the proxy reads there.
+func (e *exam) rewriteFix(k proxyconf.Key, text []byte) string {
+	key, name, file := e.rememberedBy(k.Path), "NAME", shellWord(k.Path)
+	if key != nil {
+		name = shellWord(key.Name)
+	}
+	command := "p11accel key ref " + name + " -o " + file
+	rest, err := keyfile.SalvageReference(text)
+	switch {
+	case rest.Certificates != nil || resolve(k.Certificate) != resolve(k.Path):
+	case key != nil && len(key.Chain) > 0:
+		command += " --chain"
+	default:
+		command += " --certificate CHAIN"
+	}
+	fix := "run `" + command + "`"
+	if err != nil && len(bytes.TrimSpace(text)) > 0 {
+		fix = "move it to another folder, and " + fix
+	}
+	if key == nil {
+		fix += ", with the name that `p11accel key list` shows"
+	}
+	return fix
+}
+
 func (e *exam) loadFix(p *proxy, k proxyKey, reason string) string {
 	if k.name == "" {
+		text, _ := regular.ReadFile(k.Path, 4<<20) // it may be gone
+		defer clear(text)
+		if e.rememberedBy(k.Path) != nil && !bytes.Contains(text, []byte("PRIVATE KEY")) {
+			return e.rewriteFix(k.Key, text)
+		}
 		return "put the PEM private key in that file, or correct its path"
 	}
 	return e.signFix(p, k, reason)
+}
+
+func (e *exam) certificateFix(k proxyKey) string {
+	if key := e.keyNamed(k.name); key != nil && len(key.Chain) > 0 && resolve(k.Certificate) == resolve(k.Path) {
+		return "run `p11accel key ref " + shellWord(k.name) + " -o " + shellWord(k.Path) + " --chain`"
+	}
+	return "put the PEM certificate in that file, or correct its path"
 }
 
 func (e *exam) matchFix(k proxyKey) string {
@@ -208,7 +270,7 @@ func (e *exam) matchFix(k proxyKey) string {
 	if source, err := keyfile.Read(detail.Paths.Source.Key, keyfile.Options{}); err == nil {
 		defer source.Wipe()
 		if !source.SamePublic(e.keyNamed(k.name).Key) {
-			return "its source has been renewed: run `p11accel key renew " + shellWord(filepath.Dir(detail.Paths.Source.Key)) + "`, and have the ACME client's hook do so"
+			return "its source has been renewed: run `p11accel key renew " + shellWord(filepath.Dir(detail.Paths.Source.Key)) + "` and reload the proxy, and have the ACME client's hook do so"
 		}
 	}
 	return "name the key's own certificate, with the leaf first in its file; or run `p11accel key import " + shellWord(k.name) + " NEW-KEY --replace`"
@@ -229,6 +291,12 @@ func (e *exam) signFix(p *proxy, k proxyKey, reason string) string {
 		return "run `p11accel key set " + name + " --uses " + strings.Join(append(detail.Uses, "sign"), ",") + "`"
 	case !slices.Contains(detail.Uses, "sign") && detail.Name != "":
 		return "add sign to the key's `uses` in " + e.configFile() + ", then " + reloadFix
+	case strings.Contains(reason, "rate_per_user"):
+		return "raise `limits.rate_per_user` in " + e.configFile() + ", then " + reloadFix
+	case strings.Contains(reason, "over its rate") && detail.Managed:
+		return "run `p11accel key set " + name + " --unset rate`, or give it a higher --rate than " + detail.Rate
+	case strings.Contains(reason, "over its rate"):
+		return "raise the key's `rate` in " + e.configFile() + ", then " + reloadFix
 	case strings.Contains(reason, "socket") || strings.Contains(reason, "cannot reach"):
 		return p.setup() + ", or set P11ACCEL_SOCKET=" + shellWord(e.socket) + " in its environment"
 	}

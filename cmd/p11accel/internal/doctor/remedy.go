@@ -54,7 +54,7 @@ var remedies = []struct {
 	{regexp.MustCompile(`state\.json|secret for implicit rejection`), "put state.json back in the state folder from a backup, then " + reloadFix},
 	{regexp.MustCompile(`^named keys cannot be added`), "set `state_dir` in $FILE to a folder that this daemon alone uses and may write to, then run `systemctl restart p11accel`"},
 	{regexp.MustCompile(`key "([^"]+)".*\(process \d+ of`), "reload the program with that process id, so that it reads its key again"},
-	{regexp.MustCompile(`key "([^"]+)"`), "run `p11accel key show $1`; then run `p11accel key restore` or `p11accel key delete $1`, or for a key in $FILE correct its entry and " + reloadFix},
+	{regexp.MustCompile(`key "([^"]+)"`), "run `p11accel key show $1`; then run `p11accel key restore BACKUP --identity FILE` or `p11accel key delete $1`, or for a key in $FILE correct its entry and " + reloadFix},
 	{regexp.MustCompile(`\bkeys\b`), "run `p11accel key list`, which has each key's problem"},
 	{regexp.MustCompile(`socket`), "run `systemctl restart p11accel.socket p11accel`, which makes the sockets anew"},
 }
