@@ -41,6 +41,7 @@ type attempts struct {
 type setback struct {
 	target *target
 	err    error
+	outage time.Time // see provider.Task
 }
 
 // interrupted reports whether a failure is worth waiting out. Another host's limit is its answer, as one of this host's would be.
@@ -50,7 +51,11 @@ func (t *target) interrupted(code op.Code) bool {
 
 // failed records a provider's failure, and reports whether to try again.
 func (j *job) failed(err error) (retry bool) {
-	t, code := j.target, op.CodeOf(err)
+	t, code, outage := j.target, op.CodeOf(err), j.Task.Outage
+	if j.Task.Outage = (time.Time{}); !outage.IsZero() { // as if the whole provider were down
+		j.setbacks = append(j.setbacks, setback{t, err, outage})
+		return j.Rewind()
+	}
 	if code != op.ErrUnsupported && code != op.ErrInvalid {
 		t.tallies.errors.Add(1)
 	}
@@ -63,7 +68,7 @@ func (j *job) failed(err error) (retry bool) {
 	default:
 		return false
 	}
-	j.setbacks = append(j.setbacks, setback{t, err})
+	j.setbacks = append(j.setbacks, setback{target: t, err: err})
 	return j.Rewind()
 }
 
@@ -187,14 +192,18 @@ func (j *job) consider(c *config, t *target) (placed *keyring.Placement, tempora
 	if recovering, down := t.Health(state, c.OutageWait); down != nil {
 		return nil, recovering, down
 	}
-	if err := state.Offers(j.Work); err != nil {
+	// A pool offers what its servers list, and they may have kept an old key of another type.
+	pooled := state.Remote && key != nil && key.Material() == nil && !j.Work.Public && key.MayHold(t.Name)
+	if err := state.Offers(j.Work); err != nil && !pooled {
 		return nil, false, err
 	}
 	if j.Bulk && (key == nil || key.Material() != nil) && state.Algorithms[j.Work.Algorithm].StoredOnly {
 		return nil, false, errStoredOnly
 	}
 	for _, s := range j.setbacks {
-		if s.target == t {
+		if s.target == t && !s.outage.IsZero() {
+			return nil, time.Since(s.outage) < c.OutageWait, s.err
+		} else if s.target == t {
 			code := op.CodeOf(s.err)
 			return nil, t.interrupted(code) && j.interruptions < maxInterruptions || code == op.ErrFailed && !j.retriedFault, s.err
 		}

@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"slices"
 	"strings"
+	"time"
 
 	"github.com/p11accel/p11accel/engine/op"
 )
@@ -22,9 +23,11 @@ func (r *Ring) Open(ctx context.Context, who Principal, label string, id []byte)
 		}
 	}
 	// Ask afresh, as the token's key may have been replaced behind our back.
+	began := time.Now()
 	if err := n.searchPatiently(ctx); err != nil {
 		return nil, op.KeyInfo{}, err
 	}
+	n.recall(ctx, id, began)
 	return n.hold(who, id)
 }
 

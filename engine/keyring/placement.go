@@ -104,6 +104,8 @@ func (p *Placement) load() {
 	k, source := p.owner, p.owner.source
 	if !p.private {
 		source = provider.KeySource{Material: &k.Public}
+	} else if source.Locator != "" && k.spki != nil {
+		source.ID = k.id
 	}
 	loaded, facts, err := p.provider.Load(ctx, source)
 
@@ -132,7 +134,7 @@ func loadFrom(ctx context.Context, p *provider.Instance, source provider.KeySour
 	if err != nil {
 		return nil, facts, err
 	}
-	source.MaxAge = 0 // that was for this search alone
+	source.MaxAge, source.ID = 0, nil // those were for this search alone
 	k := newKey(source, facts.Public)
 	k.scope.Store(&scope{holders: []string{p.Name}})
 	k.recognises(p, facts)

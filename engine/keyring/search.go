@@ -1,11 +1,14 @@
 package keyring
 
 import (
+	"bytes"
 	"context"
+	"crypto/sha256"
 	"errors"
 	"fmt"
 	"maps"
 	"slices"
+	"strings"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -80,7 +83,7 @@ func (n *name) search(ctx context.Context, since time.Time) (again bool, err err
 	if def == nil || def.Locator == "" {
 		return false, nil
 	}
-	found := settings.locate(ctx, def, since)
+	found := settings.locate(ctx, def, since, nil)
 
 	r.mu.Lock()
 	defer r.unlock()
@@ -106,6 +109,40 @@ func (n *name) search(ctx context.Context, since time.Time) (again bool, err err
 	return found.recovering, n.problem
 }
 
+// recall asks a pool for a key that the name had before, unless this daemon knows it. The
+// servers keep their old keys, and a client that has restarted has no record of them.
+func (n *name) recall(ctx context.Context, id []byte, since time.Time) {
+	r := n.ring
+	r.mu.Lock()
+	def, settings, known := n.def, r.settings.Load(), r.served(n.label, id) != nil
+	r.mu.Unlock()
+	if known || def == nil || len(id) != sha256.Size || !strings.HasPrefix(def.Locator, provider.RemotePrefix) {
+		return
+	}
+	ctx, cancel := context.WithTimeout(ctx, settings.Timeout)
+	defer cancel()
+	found := settings.locate(ctx, def, since, id)
+	if found.key == nil {
+		return
+	}
+
+	r.mu.Lock()
+	defer r.unlock()
+	if n.def != def || r.served(n.label, id) != nil {
+		n.discard(found.key.close())
+		return
+	}
+	v := n.find(id) // one that was withdrawn keeps its rules, and its holders
+	if v == nil {
+		v = &Version{name: n, id: found.key.id, own: def}
+		n.versions = append(n.versions, v)
+		n.watch(v, false)
+	}
+	v.key = found.key
+	v.certify(found.certificates)
+	n.publish()
+}
+
 // A finding is a key, or why there is none.
 type finding struct {
 	key          *Key
@@ -115,7 +152,8 @@ type finding struct {
 	recovering, disabled bool // true of some holder
 }
 
-func (s *Settings) locate(ctx context.Context, def *Definition, since time.Time) (f finding) {
+// locate finds the key that def's locator means now, or with an id, that very key.
+func (s *Settings) locate(ctx context.Context, def *Definition, since time.Time, id []byte) (f finding) {
 	for _, p := range s.Providers {
 		if !def.MayUse(p.Name) || !slices.Contains(def.Holders, p.Name) {
 			continue
@@ -125,7 +163,7 @@ func (s *Settings) locate(ctx context.Context, def *Definition, since time.Time)
 			soon, err, f.disabled = false, refusal, true
 		}
 		if err == nil {
-			source := provider.KeySource{Locator: def.Locator, Rule: def.Rule}
+			source := provider.KeySource{Locator: def.Locator, Rule: def.Rule, ID: id}
 			if !since.IsZero() {
 				source.MaxAge = time.Since(since)
 			}
@@ -151,6 +189,10 @@ func (f *finding) load(ctx context.Context, p *provider.Instance, source provide
 		return err
 	}
 	key.takeRuleFrom(given)
-	f.key, f.certificates = key.identify(), facts.Certificates
+	if key.identify(); source.ID != nil && !bytes.Equal(key.id, source.ID) {
+		releaseAll(key.close())
+		return errOtherKey
+	}
+	f.key, f.certificates = key, facts.Certificates
 	return nil
 }

@@ -20,7 +20,7 @@ func (r *Ring) Vet(ctx context.Context, next Settings, defs []Definition) (losse
 		if def.Locator == "" || !r.wouldMove(def, next.Providers) {
 			continue
 		}
-		switch found := next.locate(ctx, def, began); {
+		switch found := next.locate(ctx, def, began, nil); {
 		case found.key != nil:
 			releaseAll(found.key.close())
 		case ctx.Err() != nil:

@@ -114,6 +114,9 @@ type KeySource struct {
 	// MaxAge lets a Locator be reported missing on the word of a listing of the
 	// device that began no longer ago than this, so that many keys share one listing.
 	MaxAge time.Duration
+	// ID is the SHA-256 of the SPKI of the key that is wanted. A provider that still has
+	// the keys which a Locator meant before gives that one. The caller checks what it gets.
+	ID []byte
 	// Rule restricts the RSA key under a Locator. A provider never sees it.
 	Rule *op.PSSRule
 	// Generate asks for a throwaway key, gone when it is closed.
@@ -205,6 +208,8 @@ type Task struct {
 	Err    error
 	// Disown, if the provider sets it, is called if the result fails its check.
 	Disown func()
+	// Outage may come with op.ErrUnavailable from a provider that is up. It is when the part that has the key went down.
+	Outage time.Time
 }
 
 // A KeyStore is a provider that can keep keys across restarts. It never

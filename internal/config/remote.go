@@ -38,7 +38,7 @@ func (p Provider) Files() mtls.Files {
 
 func (v validator) service(c *Config) {
 	r, s := &c.Remote, setting("remote")
-	v.address(s.field("listen"), r.Listen)
+	v.address(s.field("listen"), r.Listen, 9612)
 	if r.Listen != "" {
 		v.require(s.field("certificate"), r.Certificate, "name this server's certificate, which `p11accel ca` can make")
 		v.require(s.field("key"), r.Key, "name the private key of this server's certificate")

@@ -43,7 +43,7 @@ func (v validator) validate(c *Config) {
 	v.oneOf("log.level", &c.Log.Level, "trace", "debug", "info", "warn", "error")
 	v.oneOf("log.format", &c.Log.Format, "text", "json")
 	v.oneOf("log.key_use", &c.Log.KeyUse, KeyUseSummary, KeyUseAll, KeyUseOff)
-	v.address("metrics.listen", c.Metrics.Listen)
+	v.address("metrics.listen", c.Metrics.Listen, 9611)
 	v.duration("timeout", c.Timeout)
 	if c.OutageWait != 0 {
 		v.duration("outage_wait", c.OutageWait)
@@ -132,13 +132,13 @@ func (v validator) duration(s setting, d time.Duration) {
 	}
 }
 
-func (v validator) address(s setting, address string) {
+func (v validator) address(s setting, address string, usualPort int) {
 	_, port, err := net.SplitHostPort(address)
 	if err == nil {
 		_, err = strconv.ParseUint(port, 10, 16)
 	}
 	if err != nil && address != "" {
-		v.errorf(s, "%.60q is not HOST:PORT: write it as 127.0.0.1:9611, or :9611 for every interface", address)
+		v.errorf(s, "%.60q is not HOST:PORT: write it as 127.0.0.1:%d, or :%[2]d for every interface", address, usualPort)
 	}
 }
 

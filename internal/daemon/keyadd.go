@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"os"
 	"regexp"
+	"slices"
 
 	"github.com/p11accel/p11accel/engine"
 	"github.com/p11accel/p11accel/engine/cpu"
@@ -56,7 +57,7 @@ func (d *daemon) addKey(ctx context.Context, s *engine.Session, r control.NewKey
 func (d *daemon) addLabelledKey(ctx context.Context, s *engine.Session, r control.NewKey, labels *state.Labels) (control.Key, error) {
 	defer r.Key.Wipe()
 	ctx = context.WithoutCancel(ctx) // whether or not its caller stays, a command ends whole or absent
-	r.Provider = cmp.Or(r.Provider, d.config().Providers[0].Name)
+	r.Provider = cmp.Or(r.Provider, d.firstStore())
 	k := &newKey{name: r.Name, uses: r.Uses}
 	defer k.wipe()
 	if err := d.checkNewKey(k, r); err != nil {
@@ -120,9 +121,18 @@ func (d *daemon) checkNewKey(k *newKey, r control.NewKey) error {
 	return err
 }
 
+// firstStore is where a new key goes by default: the first provider that is not a pool, if there is one.
+func (d *daemon) firstStore() string {
+	all := d.config().Providers
+	return all[max(slices.IndexFunc(all, func(p config.Provider) bool { return p.Type != config.TypeRemote }), 0)].Name
+}
+
 // storeOf returns the provider if it keeps keys itself, and nil if the state folder keeps them for it.
 func (d *daemon) storeOf(name string) (*provider.Instance, error) {
 	p, err := d.engine.Provider(name)
+	if err == nil && p.State().Remote {
+		err = op.ErrUnsupported.Errorf("provider %s is a pool, and no key crosses the network: run the command on its servers, with --allow-client, or use a provider of this host's, such as cpu", name)
+	}
 	if err != nil || !p.Stores() {
 		return nil, err
 	}

@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"slices"
+	"strings"
 
 	"github.com/p11accel/p11accel/engine"
 	"github.com/p11accel/p11accel/engine/audit"
@@ -115,11 +116,20 @@ func (d *daemon) addPool(s *control.DaemonStatus, p *control.ProviderStatus, poo
 			p.Verdicts = append(p.Verdicts, d.worstOf(ofKind(worst, kind)).Standing(""))
 		}
 	}
+	var disputes []string
 	for _, e := range d.engine.Keys.List(caller) {
-		for _, h := range holdings(pool, p.Name, e) {
+		held := holdings(pool, p.Name, e)
+		for _, h := range held {
 			p.KeyVerdicts = append(p.KeyVerdicts, h.Standing(e.Info.Name))
 		}
+		if name, pooled := remote.NameIn(e.Origin.Location); pooled && held != nil {
+			if rivals := pool.Rivals(name, e.Info.Key); rivals != nil {
+				disputes = append(disputes, fmt.Sprintf("provider %s: the servers disagree about key %q: this host uses the one on %s, and there is a different key on %s: give every server the same one",
+					p.Name, name, held[0].Server, strings.Join(rivals, ", ")))
+			}
+		}
 	}
+	s.Warnings = append(s.Warnings, fewOf(disputes, "keys that the servers disagree about")...)
 }
 
 // planPools replaces the checks of each pool by one for each server and key.

@@ -1,6 +1,7 @@
 package remote
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"slices"
@@ -28,7 +29,8 @@ type call struct {
 	hedging sync.WaitGroup
 	// Pool.mu guards the rest.
 	tried   []*member
-	failure error // the most hopeful so far
+	failure error     // the most hopeful so far
+	outage  time.Time // since when its servers are down, if that is the failure
 	over    bool
 	output  []byte
 	by      *member // whose answer ended it
@@ -65,6 +67,8 @@ func (p *Pool) run(t *provider.Task, k *key) {
 		clear(c.output)
 	case k.name == "" && (errors.Is(t.Err, op.ErrDenied) || errors.Is(t.Err, op.ErrUnknownKey) || errors.Is(t.Err, op.ErrKeyChanged)):
 		t.Err = op.ErrUnsupported.Errorf("%w", t.Err) // this host has the key, and may use it itself
+	case errors.Is(t.Err, op.ErrUnavailable):
+		t.Outage = c.outage
 	}
 }
 
@@ -156,14 +160,19 @@ func (c *call) choose() (best *member, l *link, ref *pb.KeyRef) {
 
 // explain adds the reasons of the servers that were not tried. Pool.mu is held.
 func (c *call) explain() {
+	var lastLost *member
 	for _, m := range c.pool.members {
 		switch o, _ := c.key.in(m.last, c.request); {
 		case o == nil || slices.Contains(c.tried, m):
 		case c.requireHardware && o.hardware == nil:
 			c.fail(m, op.ErrNotHardware.Errorf("require_hardware is set, and its verdict for key %q is %s: %s", o.Name, o.usual.Verdict, o.usual.Reason))
-		default:
-			c.fail(m, op.ErrUnavailable.Errorf("it is down"))
+		case lastLost == nil || m.downSince().After(lastLost.downSince()):
+			lastLost = m
 		}
+	}
+	if m := lastLost; m != nil && !errors.Is(c.failure, op.ErrUnavailable) {
+		c.fail(m, op.ErrUnavailable.Errorf("it is down, and no other server can do this with the key: %w", cmp.Or(m.trouble, errLost)))
+		c.outage = m.downSince()
 	}
 	switch {
 	case c.failure != nil:
@@ -172,6 +181,14 @@ func (c *call) explain() {
 	default:
 		c.failure = c.pool.errNotListed(c.key.name)
 	}
+}
+
+// downSince is for a member that takes no calls. Pool.mu is held.
+func (m *member) downSince() time.Time {
+	if m.link != nil { // it has only just ended
+		return time.Now()
+	}
+	return m.lostAt
 }
 
 // hope lists failures from the least worth another try.

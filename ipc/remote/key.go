@@ -2,6 +2,7 @@ package remote
 
 import (
 	"bytes"
+	"cmp"
 	"context"
 	"slices"
 	"strings"
@@ -53,9 +54,10 @@ func (p *Pool) Load(ctx context.Context, source provider.KeySource) (provider.Ke
 		return nil, op.ErrUnknownKey.Errorf("%s is not a key of a pool's", source.Locator)
 	}
 	p.list(ctx, time.Now().Add(-source.MaxAge))
+	wanted := p.version(ctx, name, source.ID)
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	o := p.offers[name]
+	o := cmp.Or(wanted, p.offers[name])
 	switch {
 	case p.State().Down != nil:
 		return nil, p.State().Down
@@ -66,7 +68,50 @@ func (p *Pool) Load(ctx context.Context, source provider.KeySource) (provider.Ke
 	}
 	k := &key{pool: p, name: name, id: o.ID, facts: provider.KeyFacts{Public: o.Public, Certificates: o.Certificates, Forms: provider.AsAsked, Mark: o.ID}}
 	p.held[k] = struct{}{}
+	if _, offered := p.offered[o.Public.Type.Algorithm()]; !offered { // an old key, of a type that no server lists now
+		p.offered = nil
+		p.publish()
+	}
 	return k, nil
+}
+
+// version returns the key with this id, if any server has it under that name or has kept it since replacing it.
+func (p *Pool) version(ctx context.Context, name string, id []byte) *Offer {
+	if id == nil {
+		return nil
+	}
+	var movedOn []*link
+	p.mu.Lock()
+	for _, m := range p.members {
+		switch o, current := (&key{name: name, id: id}).in(m.last, nil); {
+		case current:
+			p.mu.Unlock()
+			return o
+		case o != nil && m.link != nil:
+			movedOn = append(movedOn, m.link)
+		}
+	}
+	p.mu.Unlock()
+
+	ctx, cancel := context.WithTimeout(ctx, listTimeout)
+	defer cancel()
+	answers := make(chan *Offer, len(movedOn))
+	for _, l := range movedOn {
+		time.AfterFunc(pingAfter, func() { l.pingUntil(ctx) })
+		go func() {
+			kept := newListing(new(pb.ListKeysResponse))
+			if answer, err := l.keys.GetKey(ctx, &pb.GetKeyRequest{Key: &pb.KeyRef{Name: name, Id: id}}); err == nil {
+				kept.add(answer.Key)
+			}
+			answers <- kept.byName[name]
+		}()
+	}
+	for range movedOn {
+		if o := <-answers; o != nil && bytes.Equal(o.ID, id) {
+			return o
+		}
+	}
+	return nil
 }
 
 func (p *Pool) errNotListed(name string) error {

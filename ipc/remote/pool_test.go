@@ -53,7 +53,7 @@ func TestOneDaemonThroughAnother(t *testing.T) {
 	}{
 		{"lists", s.lists}, {"signs with RSA", s.signsWithRSA}, {"decrypts", s.decrypts}, {"keeps uses and rates", s.keepsRules},
 		{"other algorithms", s.otherAlgorithms}, {"PEM keys", s.takesPEMKeys}, {"shows both ends", s.showsBothEnds}, {"follows a new version", s.followsReplacement},
-		{"hides keys", s.hidesKeys}, {"answers in one size", s.answersInOneSize}, {"bad input", s.refusesBadInput}, {"faults", s.namesFaults},
+		{"makes no keys", s.makesNoKeys}, {"hides keys", s.hidesKeys}, {"answers in one size", s.answersInOneSize}, {"bad input", s.refusesBadInput}, {"faults", s.namesFaults},
 		{"expiry", s.dropsTheExpired}, {"reloads", s.reloadsWhole}, {"removal", s.dropsTheRemoved},
 	} {
 		t.Run(step.name, step.run)
@@ -231,6 +231,19 @@ func (s site) followsReplacement(t *testing.T) {
 	ok(t, signEC(t, open(t, s.client, "shop")))
 	ok(t, signEC(t, old))
 	ok(t, old.Close())
+}
+
+func (s site) makesNoKeys(t *testing.T) {
+	ok(t, s.client.WriteFile("own.key", pemOf(newP256())))
+	s.client.MustRun(t, "key", "import", "own", "own.key")
+	has(t, s.client.Log(), "key=own provider=cpu")
+	for _, args := range [][]string{{"generate", "new", "--type", "p256"}, {"import", "new", "own.key"}, {"import", "own", "own.key", "--replace"}} {
+		r := s.client.Run(slices.Concat([]string{"key"}, args, []string{"--provider", "pool"})...)
+		if has(t, r.Stderr, "run the command on its servers"); r.Code != 1 {
+			t.Errorf("key %s on a pool exits %d", args, r.Code)
+		}
+	}
+	s.client.MustRun(t, "key", "delete", "own")
 }
 
 func (s site) reloadsWhole(t *testing.T) {

@@ -83,6 +83,14 @@ func (s *Server) choices(e keyring.Entry) (usual, hardware []route) {
 	return usual, hardware
 }
 
+// appeal asks the gate in the clients' place. It probes refused work again only
+// while someone asks for it, and a client that requires hardware has stopped asking.
+func (s *Server) appeal(refused []route) {
+	for _, r := range refused {
+		_ = gate{s}.Admit(r.Name, r.work, keyring.Daemon().Account()) // a later edition has the outcome
+	}
+}
+
 const noRoute = "none of the server's providers can use the key now: see its status"
 
 func (s *Server) proofs(e keyring.Entry) (usual, hardware *pb.Proof) {
@@ -95,6 +103,7 @@ func (s *Server) proofs(e keyring.Entry) (usual, hardware *pb.Proof) {
 	case all == nil:
 		return &pb.Proof{Reason: noRoute}, nil
 	case qualified == nil:
+		s.appeal(all)
 		return proof(all), nil
 	default:
 		return proof(all), proof(qualified)

@@ -55,7 +55,9 @@ func onCard(card *hsmtest.TestCard) daemontest.Options {
 func TestSystemProofCarriesOver(t *testing.T) {
 	t.Parallel()
 	card := hsmtest.Simulated(t, "web", "ncp")
-	pool := pooltest.New(t, onCard(card), holding(rsaKey()))
+	watchful := onCard(card)
+	watchful.Config += "audit: {interval: 500ms, recheck: 5s}\n"
+	pool := pooltest.New(t, watchful, holding(rsaKey()))
 	hard, soft := pool.Servers[0], pool.Servers[1]
 	metrics, options := must(pooltest.FreeAddress()), pool.Client(edge)
 	options.Config += fmt.Sprintf("require_hardware: true\nmetrics: {listen: %q, keys: true}\n", metrics)
@@ -107,6 +109,11 @@ func TestSystemProofCarriesOver(t *testing.T) {
 	_, err = named.SignContext(t.Context(), digest[:], crypto.SHA256)
 	is(t, err, op.ErrNotHardware)
 	await(t, d, func(s control.DaemonStatus) bool { return s.Degraded && !s.Ready })
+
+	// No call reaches the server now, and nobody runs verify.
+	card.Set(hsmtest.AllSoftware, 0)
+	await(t, d, func(s control.DaemonStatus) bool { return s.Ready })
+	must(named.SignContext(t.Context(), digest[:], crypto.SHA256))
 }
 
 func TestSystemADrainFinishesItsCalls(t *testing.T) {

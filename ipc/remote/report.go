@@ -109,6 +109,21 @@ func (p *Pool) Holdings(name string, public op.Key) (holdings []Holding) {
 	return holdings
 }
 
+// Rivals returns the servers that are up and have another key than this under a name.
+func (p *Pool) Rivals(name string, public op.Key) (addresses []string) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	for _, m := range p.members {
+		if m.link == nil {
+			continue
+		}
+		if o := m.last.byName[name]; o != nil && o.ID != nil && !o.Public.Unrestricted().SamePublic(public.Unrestricted()) {
+			addresses = append(addresses, m.address)
+		}
+	}
+	return addresses
+}
+
 // Worst returns, for each server that is up and each kind of work, the key with the worst verdict.
 func (p *Pool) Worst() (holdings []Holding) {
 	p.mu.Lock()
