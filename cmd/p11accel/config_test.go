@@ -21,7 +21,7 @@ func TestConfigCheckNeedsNoDaemon(t *testing.T) {
 	}{
 		{"legacy: true", 0, 0, "p11accel.yaml: ok\n"},
 		{"require_hardware: true", 0, 1, "\n0 errors, 1 warning\n"},
-		{"polcy: ordered\nkeys: [{name: a, file: absent, allow: {}}]", 2, 0, "absent: no such file or directory\n2 errors, 0 warnings\n"},
+		{"polcy: ordered\nkeys: [{name: a, file: absent, allow: {}}]", 2, 0, "absent: no such file or directory: correct the path, or put the file there\n2 errors, 0 warnings\n"},
 	} {
 		if err := d.Configure(tc.config); err != nil {
 			t.Fatal(err)
