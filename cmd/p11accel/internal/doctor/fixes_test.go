@@ -12,7 +12,7 @@ import (
 )
 
 func TestTheFixForAKeyWorksAsItIsPrinted(t *testing.T) {
-	d := daemontest.New(t, daemontest.Options{})
+	d := daemontest.New(t, daemontest.Options{Config: "log: {key_use: all}"})
 	path := func(name string) string { return filepath.Join(d.Dir, name) }
 	read := func(name string) string { return string(must(os.ReadFile(path(name)))) }
 	write := func(name, text string) { must(0, os.WriteFile(path(name), []byte(text), 0o644)) }
@@ -35,7 +35,10 @@ func TestTheFixForAKeyWorksAsItIsPrinted(t *testing.T) {
 		config += " bind :1 ssl crt " + path(name) + "\n"
 	}
 	must(0, os.Remove(path("gone.pem")))
-	write("haproxy.cfg", config)
+	write("apart.crt", certificate)
+	d.MustRun(t, "key", "ref", "www", "-o", "apart.crt.key")
+	must(0, os.Remove(path("apart.crt.key")))
+	write("haproxy.cfg", config+" bind :1 ssl crt "+path("apart.crt")+"\n")
 	mend := func(want int) {
 		t.Helper()
 		got := failures(t, d, "haproxy.cfg")
@@ -51,7 +54,10 @@ func TestTheFixForAKeyWorksAsItIsPrinted(t *testing.T) {
 			t.Fatal("doctor found nothing")
 		}
 	}
-	mend(len(damaged))
+	mend(len(damaged) + 1)
+	if r := d.Run("doctor", "haproxy.cfg"); strings.Count(r.Stdout, "only the provider reads") != 1 {
+		t.Errorf("without the provider, one failure should speak for every reference:\n%s", r.Stdout)
+	}
 	for name := range damaged {
 		if text := read(name); text != whole && text != reference+certificate {
 			t.Errorf("%s is now\n%s", name, text)
@@ -62,6 +68,10 @@ func TestTheFixForAKeyWorksAsItIsPrinted(t *testing.T) {
 	d.MustRun(t, "key", "set", "www", "--rate", "1/d")
 	failures(t, d, "haproxy.cfg") // which spends the allowance
 	mend(1)
+
+	if log := d.Log(); !strings.Contains(log, "process=p11accel-trial") {
+		t.Errorf("the log does not say whose the trials were:\n%s", log)
+	}
 
 	// A private key after a damaged reference is not a thing to write over.
 	write("cut.pem", cut+read("www.key"))

@@ -27,6 +27,7 @@ type proxy struct {
 	cnf     osslconf.Config
 
 	provider, engine bool // it loads that library, in whichever way
+	toldOfReferences bool // once is enough, however many sites it has
 }
 
 // setup returns the fix for most of what a proxy can lack.
@@ -234,7 +235,7 @@ func (e *exam) checkUser(p *proxy) bool {
 	}
 	jailed := filepath.Join(p.Chroot, socket)
 	if info, err := os.Stat(jailed); p.Chroot != "" && (err != nil || info.Mode().Type() != os.ModeSocket) {
-		e.report(Failure, fmt.Sprintf("%s; or by hand, add `listeners: [{path: %s}]` to the daemon's configuration", p.setup(), jailed),
+		e.report(Failure, fmt.Sprintf("%s; or by hand, add `listeners: [{path: %s}]` to the daemon's configuration, and let the daemon write in that folder", p.setup(), jailed),
 			"there is no socket inside the chroot %s", p.Chroot)
 		return false
 	}

@@ -128,7 +128,8 @@ func (e *exam) followFile(p *proxy, k proxyconf.Key) proxyKey {
 
 func (e *exam) followReference(p *proxy, k proxyconf.Key, text []byte) proxyKey {
 	where, file := k.Word.Place, shellWord(k.Path)
-	if !p.provider {
+	if !p.provider && !p.toldOfReferences {
+		p.toldOfReferences = true
 		e.report(Failure, p.setup(), "%s: only the provider reads a reference file such as %s", where, k.Path)
 	}
 	reference, err := keyfile.ParseReference(text)
@@ -249,6 +250,10 @@ func (e *exam) loadFix(p *proxy, k proxyKey, reason string) string {
 		defer clear(text)
 		if e.rememberedBy(k.Path) != nil && !bytes.Contains(text, []byte("PRIVATE KEY")) {
 			return e.rewriteFix(k.Key, text)
+		}
+		// HAProxy looks beside a certificate that comes without a key.
+		if k.Path += ".key"; p.Program == proxyconf.HAProxy && e.rememberedBy(k.Path) != nil {
+			return e.rewriteFix(k.Key, nil)
 		}
 		return "put the PEM private key in that file, or correct its path"
 	}
