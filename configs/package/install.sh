@@ -86,9 +86,10 @@ mkdir -p "$dest$share/doc/p11accel"
 # Links into configs must follow those files to where they now are.
 for file in docs/*.md; do
 	sed -e 's|](\.\./configs/systemd/drop-ins|](../configs/systemd|g' -e 's|](\.\./configs/|](../../p11accel/|g' \
+		-e 's|](\.\./ipc/remote/v1/|](|g' \
 		"$file" >"$dest$share/doc/p11accel/${file##*/}"
 done
-cp docs/*.svg "$dest$share/doc/p11accel/"
+cp docs/*.svg ipc/remote/v1/remote.proto "$dest$share/doc/p11accel/"
 cp LICENSE "$dest$share/doc/p11accel/copyright"
 chmod 644 "$dest$share/doc/p11accel/"*
 

@@ -28,7 +28,7 @@ system_package rpm /usr/lib64
 name=p11accel-$VERSION-linux-$ARCH
 mkdir -p "$stage/$name/build"
 cp -R "$build/bin" "$build/lib" "$stage/$name/build"
-cp -R LICENSE configs docs "$stage/$name"
+cp -R --parents LICENSE configs docs ipc/remote/v1/remote.proto "$stage/$name"
 find "$stage/$name" -name '*.go' -delete
 ln -s configs/package/install.sh "$stage/$name/install.sh"
 tar -C "$stage" --owner=0 --group=0 --sort=name -czf "$build/dist/$name.tar.gz" "$name"
