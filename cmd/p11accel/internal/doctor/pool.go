@@ -125,7 +125,27 @@ func (e *exam) tryPool(p config.Provider) ([]control.Server, map[string]*remote.
 			servers[i] = theirs
 		}
 	}
+	e.checkSpares(p.Name, pool, servers)
 	return servers, pool.Offers()
+}
+
+// checkSpares finds the keys that one of several working servers has alone, which shows only when that server goes.
+func (e *exam) checkSpares(name string, pool *remote.Pool, servers []control.Server) {
+	if len(servers) < 2 || slices.ContainsFunc(servers, func(s control.Server) bool { return s.State != control.Up }) {
+		return // one that is away may have them
+	}
+	alone := map[string][]string{}
+	for key, offer := range pool.Offers() {
+		if held := pool.Holdings(key, offer.Public); len(held) == 1 {
+			alone[held[0].Server] = append(alone[held[0].Server], key)
+		}
+	}
+	for _, s := range servers {
+		if keys := alone[s.Address]; keys != nil {
+			e.report(Warning, "import the same keys on another server, and list this host for them there",
+				"%s: server %s is the only one with %d of this host's keys, such as %q, so their work stops when it does", name, s.Address, len(keys), slices.Min(keys))
+		}
+	}
 }
 
 func (e *exam) reportServers(pool string, servers []control.Server) {

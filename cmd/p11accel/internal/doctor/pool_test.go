@@ -41,12 +41,17 @@ func redate(t *testing.T, dir, certificate string, from, to time.Duration) strin
 // It tries again if not, since a busy machine can make a server seem silent.
 func wantFault(t *testing.T, text string, status *control.DaemonStatus, want string) {
 	t.Helper()
+	wantFaults(t, text, status, want, min(len(want), 1))
+}
+
+func wantFaults(t *testing.T, text string, status *control.DaemonStatus, want string, n int) {
+	t.Helper()
 	cfg := orPanic(config.Load(write(t, t.TempDir()+"/p11accel.yaml", text)))
 	for deadline := time.Now().Add(time.Minute); ; time.Sleep(100 * time.Millisecond) {
 		e := &exam{ctx: t.Context(), status: status, cfg: cfg}
 		e.checkPools()
 		got := e.faults()
-		if len(e.findings) > 0 && strings.Contains(got, want) && strings.Count(got, "\n") == min(len(want), 1) && !strings.Contains(got, "=> \n") {
+		if len(e.findings) > 0 && strings.Contains(got, want) && strings.Count(got, "\n") == n && !strings.Contains(got, "=> \n") {
 			return
 		}
 		if time.Now().After(deadline) {
@@ -100,6 +105,12 @@ keys: [{name: shop, remote: www}]`, address, ours)
 		wantFault(t, strings.ReplaceAll(c.config, c.old, c.new), nil, c.want)
 	}
 
+	second := &exam{ctx: t.Context(), socket: daemontest.New(t, daemontest.Options{Config: strings.Replace(serverConfig, "name: www", "name: api", 1)}).Socket}
+	second.checkSocket(nil)
+	defer second.link.Close()
+	both := strings.Replace(clientConfig, address, address+`", "`+second.status.Remote.Listen, 1)
+	wantFaults(t, both, nil, "server "+address+` is the only one with 1 of this host's keys, such as "www"`, 2)
+
 	walledIn := &control.DaemonStatus{Providers: []control.ProviderStatus{{Name: "pool", Servers: []control.Server{
 		{Name: address, Address: address, State: control.Down, Fault: control.FaultRoute, Reason: "i/o timeout"}}}}}
 	wantFault(t, clientConfig, walledIn, "the daemon cannot: i/o timeout => under systemd, install the drop-in remote.conf")
@@ -124,6 +135,18 @@ func TestAPoolBeyondLoopbackNeedsTheDropIn(t *testing.T) {
 		write(t, root+dropInFolder+"/remote.conf", example(t, "systemd/drop-ins/remote.conf"))
 		if got := faults(); got != "" {
 			t.Errorf("with it:\n%s", got)
+		}
+	}
+}
+
+func TestAPoolsKeyIsMendedOnItsServers(t *testing.T) {
+	for line, want := range map[string]string{
+		`cannot find key "www": pool: server 192.0.2.1:9612: connection refused`:              "the check `remote`",
+		`key "www" cannot be used: pool: server 192.0.2.1:9612: connection refused`:           "the check `remote`",
+		`provider pool: the servers disagree about key "www": give every server the same one`: "key import www FILE --replace",
+	} {
+		if got := new(exam).remedy(line); !strings.Contains(got, want) {
+			t.Errorf("%s: the fix is %q", line, got)
 		}
 	}
 }

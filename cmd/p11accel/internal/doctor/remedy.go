@@ -38,7 +38,8 @@ var remedies = []struct {
 	fix  string
 }{
 	{regexp.MustCompile(`^provider (\S+) is disabled`), "run `p11accel provider enable $1`"},
-	{regexp.MustCompile(`^provider \S+ is down: server |^provider \S+: server \S+ is (up|down)|no server offers`), "see what the check `remote` says of each server; the daemon tries them again by itself"},
+	{regexp.MustCompile(`^provider \S+ is down: server |^provider \S+: server \S+ is (up|down)|no server offers|key "[^"]+"[^:]*: \S+: server \S+: `), "see what the check `remote` says of each server; the daemon tries them again by itself"},
+	{regexp.MustCompile(`servers disagree about key "([^"]+)"`), "run `p11accel key show $1` on each server, and `p11accel key import $1 FILE --replace` on those that have the wrong one"},
 	{regexp.MustCompile(`^provider (\S+) is down.*\bPIN\b`), "write the token's PIN in the provider's `pin_file`, then run `p11accel provider retry $1`"},
 	{regexp.MustCompile(`^provider (\S+) is down`), "bring the device back and run `p11accel provider retry $1`; or correct its entry in $FILE, then " + reloadFix},
 	{regexp.MustCompile(`^provider (\S+) is up`), "run `p11accel engine -t $1`"},
