@@ -6,6 +6,7 @@ import (
 	"crypto"
 	"crypto/aes"
 	"crypto/cipher"
+	"crypto/ecdsa"
 	"crypto/rand"
 	"crypto/rsa"
 	"crypto/sha256"
@@ -20,6 +21,7 @@ import (
 	"github.com/p11accel/p11accel/engine/op"
 	"github.com/p11accel/p11accel/engine/provider"
 	"github.com/p11accel/p11accel/engine/scheme"
+	"github.com/p11accel/p11accel/engine/seeded"
 	"github.com/p11accel/p11accel/ipc/control"
 )
 
@@ -28,17 +30,29 @@ var errWrongAnswer = errors.New("the result is wrong")
 // storedTries is how many of a provider's stored keys a self-test tries for each algorithm.
 const storedTries = 4
 
-// selfTests each run one operation on fresh input, and check it with Go's own code.
-var selfTests = []struct {
+// A selfTest runs one operation on fresh input, and checks it with the host's own code.
+type selfTest struct {
 	algorithm op.Algorithm
 	key       op.KeyType // zero if it takes none
 	run       func(context.Context, engine.Probe) error
-}{
-	{op.RSA, op.KeyRSA, testSignature(provider.KeySpec{Type: op.KeyRSA, Bits: 2048})},
-	{op.ECDSA, op.KeyP256, testSignature(provider.KeySpec{Type: op.KeyP256, Bits: 256})},
+}
+
+var selfTests = slices.Concat(pairTests(), []selfTest{
 	{op.AES128CBC, op.KeyAES, testCipher},
 	{op.SHA256, 0, testDigest},
 	{op.RAND, 0, testRandom},
+})
+
+func pairTests() []selfTest {
+	tests := []selfTest{
+		testPair(op.RSA, op.KeyRSA, signAndCheck), testPair(op.ECDSA, op.KeyP256, signAndCheck), testPair(op.ECDH, op.KeyP256, agreeAndCheck),
+	}
+	for _, t := range op.KeyTypes() {
+		if t.Seeded() {
+			tests = append(tests, testPair(t.Algorithm(), t, signAndCheck))
+		}
+	}
+	return tests
 }
 
 func (d *daemon) selfTest(ctx context.Context, s *engine.Session, name string) (report control.SelfTestReport, err error) {
@@ -64,7 +78,7 @@ func (d *daemon) selfTest(ctx context.Context, s *engine.Session, name string) (
 		passed, err := test.algorithm.String(), test.run(ctx, probe)
 		// A token may refuse every throwaway key, and still serve the keys it has.
 		if errors.Is(err, op.ErrUnsupported) && test.key != 0 {
-			passed, err = d.testStoredKey(ctx, probe, s.Caller(), name, test.key, err)
+			passed, err = d.testStoredKey(ctx, probe, s.Caller(), name, test, err)
 		}
 		switch {
 		case err == nil:
@@ -84,18 +98,23 @@ func (d *daemon) selfTest(ctx context.Context, s *engine.Session, name string) (
 
 // testStoredKey exercises a key of this kind that the provider stores and the caller may use, and says which.
 // The engine checks every signature of a device's.
-func (d *daemon) testStoredKey(ctx context.Context, probe engine.Probe, caller keyring.Principal, name string, kind op.KeyType, refusal error) (string, error) {
+func (d *daemon) testStoredKey(ctx context.Context, probe engine.Probe, caller keyring.Principal, name string, test selfTest, refusal error) (string, error) {
+	kind, agrees := test.key, test.algorithm == op.ECDH
 	keys := slices.DeleteFunc(d.engine.Keys.List(caller), func(e keyring.Entry) bool {
 		t := e.Info.Key.Type
-		return !e.StoredOn(name) || t != kind && (t.Curve() == nil || kind.Curve() == nil)
+		return !e.StoredOn(name) || t != kind && (t.Curve() == nil || kind.Curve() == nil) ||
+			agrees && e.Info.Uses&^e.Forbidden()&op.UseDecrypt == 0
 	})
 	for _, e := range keys[:min(len(keys), storedTries)] {
 		handle, info, err := probe.OpenKey(ctx, e.Info.Name, nil)
-		if err == nil {
+		passed := fmt.Sprintf("%s key %q", info.Key, e.Info.Name)
+		if err == nil && agrees {
+			passed, err = "ECDH with "+passed, agreeAndCheck(ctx, probe, handle, info.Key)
+		} else if err == nil {
 			err = exercise(ctx, probe, handle, info.Key, info.Uses&^op.UseRaw)
 		}
 		if err == nil {
-			return fmt.Sprintf("%s key %q", info.Key, e.Info.Name), nil
+			return passed, nil
 		}
 		if !errors.Is(err, op.ErrUnsupported) && !errors.Is(err, op.ErrUnknownKey) { // its URI may fit several tokens
 			return "", fmt.Errorf("key %q: %w", e.Info.Name, err)
@@ -110,9 +129,10 @@ func randomBytes(n int) []byte {
 	return b
 }
 
-func testSignature(spec provider.KeySpec) func(context.Context, engine.Probe) error {
+func testPair(a op.Algorithm, t op.KeyType, check func(context.Context, engine.Probe, uint32, op.Key) error) selfTest {
+	spec := provider.KeySpec{Type: t, Bits: t.Info().DefaultBits}
 	throwaway := sync.OnceValues(func() (op.Key, error) { return cpu.Generate(spec) })
-	return func(ctx context.Context, s engine.Probe) error {
+	return selfTest{a, t, func(ctx context.Context, s engine.Probe) error {
 		key, err := throwaway()
 		if err != nil {
 			return err
@@ -123,8 +143,28 @@ func testSignature(spec provider.KeySpec) func(context.Context, engine.Probe) er
 				return err
 			}
 		}
-		return signAndCheck(ctx, s, handle, key)
+		return check(ctx, s, handle, key)
+	}}
+}
+
+func agreeAndCheck(ctx context.Context, s engine.Probe, handle uint32, key op.Key) error {
+	public, err := ecdsa.ParseUncompressedPublicKey(key.Type.Curve(), key.Public[0])
+	if err != nil {
+		return err
 	}
+	theirs, err := public.ECDH()
+	if err != nil {
+		return err
+	}
+	ours, err := theirs.Curve().GenerateKey(rand.Reader)
+	if err != nil {
+		return err
+	}
+	want, err := ours.ECDH(theirs)
+	if err != nil {
+		return err
+	}
+	return expect(ctx, s, engine.Call{Key: handle, Request: op.Request{Algorithm: op.ECDH, Verb: op.Derive, Input: ours.PublicKey().Bytes()}}, want)
 }
 
 func signAndCheck(ctx context.Context, s engine.Probe, handle uint32, key op.Key) error {
@@ -136,6 +176,12 @@ func signAndCheck(ctx context.Context, s engine.Probe, handle uint32, key op.Key
 	}
 	if err != nil {
 		return err
+	}
+	if key.Type.Seeded() {
+		if !seeded.Verifies(key, &r, result.Output) {
+			return errWrongAnswer
+		}
+		return nil
 	}
 	public, err := key.PublicKey()
 	if p, ok := public.(*rsa.PublicKey); ok && r.Padding == op.PadPSS {
@@ -149,8 +195,8 @@ func signAndCheck(ctx context.Context, s engine.Probe, handle uint32, key op.Key
 	return err
 }
 
-func expect(ctx context.Context, s engine.Probe, request op.Request, want []byte) error {
-	result, err := s.Do(ctx, engine.Call{Request: request})
+func expect(ctx context.Context, s engine.Probe, call engine.Call, want []byte) error {
+	result, err := s.Do(ctx, call)
 	if err == nil && !bytes.Equal(result.Output, want) {
 		return errWrongAnswer
 	}
@@ -165,13 +211,13 @@ func testCipher(ctx context.Context, s engine.Probe) error {
 	}
 	want := make([]byte, len(r.Input))
 	cipher.NewCBCEncrypter(block, r.IV).CryptBlocks(want, r.Input)
-	return expect(ctx, s, r, want)
+	return expect(ctx, s, engine.Call{Request: r}, want)
 }
 
 func testDigest(ctx context.Context, s engine.Probe) error {
 	input := randomBytes(1024)
 	want := sha256.Sum256(input)
-	return expect(ctx, s, op.Request{Algorithm: op.SHA256, Verb: op.Digest, Input: input}, want[:])
+	return expect(ctx, s, engine.Call{Request: op.Request{Algorithm: op.SHA256, Verb: op.Digest, Input: input}}, want[:])
 }
 
 func testRandom(ctx context.Context, s engine.Probe) error {

@@ -28,7 +28,7 @@ func TestATokenWithoutSessionKeysIsTestedWithItsOwn(t *testing.T) {
 	selfTest("nothing was tested with a key", "not tested: RSA", "not tested: ECDSA", "only with keys that it stores: AES-128")
 	d.MustRun(t, "key", "generate", "www", "--type", "p384", "--provider", "card0")
 	d.MustRun(t, "key", "generate", "disk", "--type", "aes256", "--provider", "card0")
-	if out := selfTest(`key "www"`, `AES-256 key "disk"`, "not tested: RSA"); strings.Contains(out, "nothing was tested") {
+	if out := selfTest(`key "www"`, `ECDH with P-384 key "www"`, `AES-256 key "disk"`, "not tested: Ed25519", "not tested: RSA"); strings.Contains(out, "nothing was tested") {
 		t.Error(out)
 	}
 
