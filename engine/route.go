@@ -176,10 +176,18 @@ func (j *job) choose(c *config) (best *target, bestPlaced, loading *keyring.Plac
 
 var errStoredOnly = op.ErrUnsupported.Errorf("does it only with the keys that it stores")
 
+// keyMayGoTo reports whether j's key, if it has one, can ever do j's work on that provider.
+func (j *job) keyMayGoTo(name string) bool {
+	key := j.Grant.Key
+	return key == nil || key.MayHold(name) || j.Work.Public && key.MayUse(name)
+}
+
+var errKeyElsewhere = op.ErrUnsupported.Errorf("the key is held by, or limited to, another provider")
+
 // consider says why t cannot have j now, and whether that may soon change.
 func (j *job) consider(c *config, t *target) (placed *keyring.Placement, temporary bool, err error) {
 	key := j.Grant.Key
-	if pin := j.session.pinned(); pin != "" && pin != t.Name && !j.prehash || key != nil && !key.MayUse(t.Name) {
+	if pin := j.session.pinned(); pin != "" && pin != t.Name && !j.prehash || !j.keyMayGoTo(t.Name) {
 		return nil, false, provider.ErrNotChosen
 	}
 	if err := t.Refusal(); err != nil {
@@ -208,9 +216,6 @@ func (j *job) consider(c *config, t *target) (placed *keyring.Placement, tempora
 			return nil, t.interrupted(code) && j.interruptions < maxInterruptions || code == op.ErrFailed && !j.retriedFault, s.err
 		}
 	}
-	if key != nil && !j.Work.Public && !key.MayHold(t.Name) {
-		return nil, false, provider.ErrNotChosen
-	}
 	if gate := cmp.Or(c.Gate, j.gate); gate != nil && !j.session.probe {
 		if err := j.admit(gate, t); err != nil {
 			return nil, errors.Is(err, op.ErrUnavailable), err
@@ -230,6 +235,9 @@ func (j *job) prospects(c *config) (reasons provider.Refusals, err error) {
 	for _, t := range c.targets {
 		_, temporary, err := j.consider(c, t)
 		hope = hope || temporary || err == nil
+		if j.session.pinned() == t.Name && !j.keyMayGoTo(t.Name) {
+			err = errKeyElsewhere
+		}
 		reasons.Add(t.Instance, j.Work.Algorithm, err)
 	}
 	if hope {

@@ -51,6 +51,7 @@ func keyFacts(k control.KeyDetail) (rows [][]string) {
 	}
 	add("name", k.Name)
 	add("type", k.Type)
+	add("restricted to", k.Restriction)
 	add("fingerprint", k.Fingerprint)
 	add("location", k.Location)
 	if uses := strings.Join(k.Uses, ","); slices.Equal(k.Can, k.Uses) {

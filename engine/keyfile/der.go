@@ -24,6 +24,7 @@ var (
 
 var otherAlgorithms = map[string]string{
 	"1.3.101.110": "X25519", "1.3.101.111": "X448", "1.3.101.113": "Ed448",
+	"2.16.840.1.101.3.4.4.1": "ML-KEM-512", "2.16.840.1.101.3.4.4.2": "ML-KEM-768", "2.16.840.1.101.3.4.4.3": "ML-KEM-1024",
 }
 
 // maxBits bounds the arithmetic that a damaged file can ask for.

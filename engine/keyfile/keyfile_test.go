@@ -185,6 +185,8 @@ func TestWhatIsNotAKeyIsNamed(t *testing.T) {
 	} {
 		refuses(t, openssl(t, args), Options{}, want)
 	}
+	// An ML-KEM-768 seed of zeros, which this OpenSSL cannot write.
+	refuses(t, append([]byte("\x30\x54\x02\x01\x00\x30\x0b\x06\x09\x60\x86\x48\x01\x65\x03\x04\x04\x02\x04\x42\x80\x40"), make([]byte, 64)...), Options{}, "ML-KEM-768")
 	der := openssl(t, "rsa -in key -traditional -outform der")
 	der[len(der)/3] ^= 1
 	refuses(t, der, Options{}, "damaged")

@@ -50,7 +50,7 @@ func checkMessage(r *op.Request, info *op.Info) error {
 func (messageScheme) prepare(o *Operation) error {
 	// Without the message, there is no way to check what a device made of it.
 	if o.Request.Hash == op.Mu && !o.site.Provider.OnHost {
-		return op.ErrUnsupported.Errorf("takes only the message itself, of up to 1 MiB; mu, or a longer message, needs a key on a `cpu` provider")
+		return op.ErrUnsupported.Errorf("takes only the message itself, of up to 1 MiB; mu, or a longer message, needs a key on a `cpu` provider of this host")
 	}
 	o.Task.Result.Output = o.Room
 	return nil

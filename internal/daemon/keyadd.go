@@ -57,6 +57,9 @@ func (d *daemon) addKey(ctx context.Context, s *engine.Session, r control.NewKey
 func (d *daemon) addLabelledKey(ctx context.Context, s *engine.Session, r control.NewKey, labels *state.Labels) (control.Key, error) {
 	defer r.Key.Wipe()
 	ctx = context.WithoutCancel(ctx) // whether or not its caller stays, a command ends whole or absent
+	if err := d.checkChosen(r.Provider, r.Key.Type); err != nil {
+		return control.Key{}, fmt.Errorf("cannot make key %.80q: %w", r.Name, err)
+	}
 	r.Provider = cmp.Or(r.Provider, d.firstStore())
 	k := &newKey{name: r.Name, uses: r.Uses}
 	defer k.wipe()
@@ -202,7 +205,7 @@ func (d *daemon) makeKey(ctx context.Context, k *newKey, commit func(state.Pendi
 			}
 			return store.GenerateKey(ctx, k.record.URI, k.spec, k.tokenUses())
 		})
-		err = d.suggestProviders(err, k)
+		err = d.suggestProviders(err, k.store, k.spec)
 	}
 	if err == nil {
 		err = d.tryKey(ctx, k)

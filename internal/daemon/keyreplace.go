@@ -48,6 +48,9 @@ func (d *daemon) succeed(ctx context.Context, entry keyring.Entry, old state.Rec
 	if len(r.Key.Private) == 0 {
 		return false, op.ErrInvalid.Errorf("the new version has no private part")
 	}
+	if err := d.checkChosen(r.Provider, r.Key.Type); err != nil {
+		return false, err
+	}
 	k := &newKey{name: r.Name, record: old}
 	k.record.PEM, k.record.Provider, k.record.URI = nil, "", ""
 	defer k.wipe()

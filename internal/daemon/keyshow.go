@@ -28,6 +28,9 @@ func (d *daemon) showKey(_ context.Context, s *engine.Session, name string) (k c
 	k = control.KeyDetail{Key: keyRow(entry, caller), Providers: entry.Rules.Providers, Rate: entry.Rules.Rate.String(),
 		Certificate: describeCertificate(entry.Info), Versions: []control.KeyVersion{}, Holders: d.holders(name, caller),
 		Use: control.KeyUse{Name: name, OK: use.OK, Refused: use.Refused, Failed: use.Failed, Last: use.Last}}
+	if rule, restricted := entry.Info.Key.PSS(); restricted {
+		k.Restriction = rule.String()
+	}
 	if caller.Admin() {
 		k.Allow, k.Paths = describeAllow(entry.Rules.Allow), d.pathsOf(entry)
 	}

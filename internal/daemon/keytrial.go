@@ -176,20 +176,38 @@ func usefulFor(k op.Key) (uses op.Uses) {
 	return uses
 }
 
-// suggestProviders adds, to a token's refusal of a type of key that it does not offer, the providers that do.
-func (d *daemon) suggestProviders(refusal error, k *newKey) error {
-	work := provider.PrivateWork(op.Key{Type: k.spec.Type, Bits: k.spec.Bits})
-	if !errors.Is(refusal, op.ErrUnsupported) || work.Algorithm == 0 || k.store.State().Offers(work) == nil {
+// checkChosen refuses a type that few providers have, if the one that was asked for lacks it.
+// The state folder would take the key, and some other provider would do its work unnoticed.
+func (d *daemon) checkChosen(name string, t op.KeyType) error {
+	if name == "" || !t.Seeded() {
+		return nil
+	}
+	p, err := d.engine.Provider(name)
+	if err != nil || p.Stores() || p.State().Remote || p.State().Down != nil {
+		return err
+	}
+	spec := provider.KeySpec{Type: t, Bits: t.Info().DefaultBits}
+	why, lacks := p.State().Omitted[t.Algorithm()]
+	if !lacks {
+		return nil
+	}
+	return d.suggestProviders(op.ErrUnsupported.Errorf("%s does not offer %s: %s", name, t, why), p, spec)
+}
+
+// suggestProviders adds, to a provider's refusal of a type of key that it does not offer, the providers that do.
+func (d *daemon) suggestProviders(refusal error, by *provider.Instance, spec provider.KeySpec) error {
+	work := provider.PrivateWork(op.Key{Type: spec.Type, Bits: spec.Bits})
+	if !errors.Is(refusal, op.ErrUnsupported) || work.Algorithm == 0 || by.State().Offers(work) == nil {
 		return refusal
 	}
 	var able []string
 	for _, p := range d.engine.Providers() {
-		if p.State().Offers(work) == nil {
+		if state := p.State(); state.Offers(work) == nil && !state.Remote { // no key can be put on a pool
 			able = append(able, "--provider "+p.Name)
 		}
 	}
 	if able == nil {
 		return fmt.Errorf("%w%s", refusal, provider.WhoDoes(work.Algorithm))
 	}
-	return fmt.Errorf("%w; for %s keys, pass %s", refusal, k.spec.Type, strings.Join(able, " or "))
+	return fmt.Errorf("%w; for %s keys, pass %s", refusal, spec.Type, strings.Join(able, " or "))
 }

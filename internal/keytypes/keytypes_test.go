@@ -41,6 +41,7 @@ func TestKeyTypes(t *testing.T) {
 	}
 	s.part("ECDH and uses", site.agreesOnlyUnderDecrypt)
 	s.part("PSS", site.keepsToPSS)
+	s.part("self-test", site.testsItself)
 }
 
 func (s site) signsMessages(key op.Key, provider string) {
@@ -96,10 +97,17 @@ func (s site) generates() {
 		s.Errorf("deleting a pair left %d of %d objects", after, before)
 	}
 	s.fails("pass --provider cpu or --provider card", "key generate none --type mldsa44 --provider soft")
+	s.fails("pass --provider cpu or --provider card", "key generate none --type mldsa44 --provider ossl")
+	s.fails("pass --provider cpu or --provider card", "key import made-mldsa65 ML-DSA-44.key --replace --provider ossl")
 	s.fails("could do nothing", "key generate none --type ed25519 --uses decrypt")
 	s.fails("disagree", "key generate none --type ed25519 --bits 448")
 	_, err = s.dial("soft").LoadKey(s.Context(), s.open("made-mldsa65").Info().Key)
 	s.refused(err, op.ErrUnsupported, "`type: cpu` does ML-DSA-65")
+}
+
+func (s site) testsItself() {
+	s.mentions(s.run("engine -t -v cpu"), "passed: RSA, ECDSA, ECDH, Ed25519, ML-DSA-44, ML-DSA-65, ML-DSA-87, AES")
+	s.mentions(s.run("engine -t -v soft"), "passed: RSA, ECDSA, ECDH, Ed25519, AES")
 }
 
 func (s site) mentions(text string, words ...string) {
@@ -142,6 +150,13 @@ func (s site) takesMu() {
 
 	_, err = s.open("ML-DSA-44-card").Sign(nil, long, nil)
 	s.refused(err, op.ErrUnsupported, "needs a key on a `cpu` provider")
+	if strings.Contains(err.Error(), "does not offer") {
+		s.Errorf("providers that never had the key are blamed: %v", err)
+	}
+	elsewhere, err := s.dial("soft").OpenKey(s.Context(), "ML-DSA-44-card")
+	s.ok(err)
+	_, err = elsewhere.Sign(nil, nil, nil)
+	s.refused(err, op.ErrUnsupported, "soft: the key is held by")
 }
 
 func (s site) refusesWrongMessages() {
@@ -281,6 +296,7 @@ func (s site) keepsToPSS() {
 		s.mentions(s.openssl("req -in pss.csr -verify -noout -text"), "verify OK", "Public Key Algorithm: rsassaPss")
 	}
 	s.mentions(s.run("key list"), "RSA-PSS-2048")
+	s.mentions(s.run("key show pss-uri"), "with SHA-384, MGF1 with SHA-256 and a salt of at least 40 bytes")
 	s.fails("could do nothing", "key import none pss.key --uses decrypt")
 
 	// A version that has been replaced keeps its own rule.

@@ -42,6 +42,7 @@ type Key struct {
 // A KeyDetail is `key show --json`. An ordinary user sees no allow list, no path, and no other user's processes.
 type KeyDetail struct {
 	Key
+	Restriction string       `json:"restriction,omitempty"` // of an RSA-PSS key, in words
 	Paths       Paths        `json:"files,omitzero"`
 	Allow       *Allow       `json:"allow,omitempty"`
 	Providers   []string     `json:"providers,omitempty"` // empty for all
