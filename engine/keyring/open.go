@@ -15,7 +15,7 @@ import (
 func (r *Ring) Open(ctx context.Context, who Principal, label string, id []byte) (*Version, op.KeyInfo, error) {
 	n, def, err := r.lookUp(who, label)
 	if err != nil {
-		return nil, op.KeyInfo{}, err
+		return nil, op.KeyInfo{}, r.blamePool(who, label, err)
 	}
 	if def.Locator == "" || len(id) > 0 {
 		if v, info, err := n.hold(who, id); err == nil || def.Locator == "" {
@@ -44,6 +44,21 @@ func (r *Ring) lookUp(who Principal, label string) (*name, *Definition, error) {
 	default:
 		return n, n.def, nil
 	}
+}
+
+// blamePool rewords a name's absence while a pool is down: the names that it offers are not known until it has answered.
+func (r *Ring) blamePool(who Principal, label string, err error) error {
+	if who.Remote() || op.CodeOf(err) != op.ErrUnknownKey {
+		return err
+	}
+	for _, p := range r.settings.Load().Providers {
+		if state := p.State(); state.Remote && state.Down != nil {
+			if _, defined := r.Describe(label); !defined {
+				return op.ErrUnknownKey.Errorf("no key named %.128q is known, and provider %s, which may have it, is down: %w", label, p.Name, state.Down)
+			}
+		}
+	}
+	return err
 }
 
 // unread reports whether the name is defined, but with nothing to serve or to search for.

@@ -5,6 +5,7 @@ import (
 	"crypto/ed25519"
 	"crypto/rand"
 	"errors"
+	"fmt"
 	"slices"
 	"strings"
 	"testing"
@@ -96,4 +97,15 @@ func TestWorkWaitsForTheOnlyServerWithItsKey(t *testing.T) {
 	go func() { signed <- signEC(t, key) }()
 	restarted := holder.Restart(t.Context())
 	ok(t, errors.Join(restarted, <-signed))
+}
+
+func TestClientThatStartsFirstBlamesItsPool(t *testing.T) {
+	t.Parallel()
+	address := must(pooltest.FreeAddress())
+	d := daemontest.New(t, daemontest.Options{
+		Config: "providers: [" + pooltest.Provider(address) + "]\nkeys: [{remote: \"*\"}]", Files: pooltest.NewCA().Issue(edge).Files(),
+	})
+	_, err := dial(t, d).OpenKey(t.Context(), "www")
+	is(t, err, op.ErrUnknownKey)
+	has(t, fmt.Sprint(err), "provider pool", address)
 }
