@@ -144,7 +144,8 @@ func (s site) refusesBadInput(t *testing.T) {
 		}
 	}
 	endless, piece := must(keys.SignLong(t.Context())), &pb.SignRequest{Input: make([]byte, 64<<10)}
-	for endless.Send(piece) == nil {
+	for err := error(nil); err == nil; {
+		err = endless.Send(piece)
 	}
 	if _, err := endless.CloseAndRecv(); status.Code(err) != codes.InvalidArgument {
 		t.Errorf("a message with no end: %v", err)
