@@ -12,6 +12,9 @@ type Intake interface {
 	// Poll starts the requests that have arrived. If wait
 	// is set and none has, it first sleeps until one does or Wake is called.
 	Poll(wait bool)
+	// Relay is Poll(true), again and again, for a worker that polls alone and computes nothing.
+	// It returns once idle is false after a poll, or when one worker is not enough.
+	Relay(idle func() bool)
 	// Wake ends one Poll's sleep, or the next one's if none sleeps.
 	Wake()
 }
@@ -25,12 +28,17 @@ func (c noIntake) Poll(wait bool) {
 	}
 }
 
+func (noIntake) Relay(func() bool) {}
+
 func (c noIntake) Wake() {
 	select {
 	case c <- struct{}{}:
 	default:
 	}
 }
+
+// relayAfter is how many polls in a row must bring the host no work before one worker takes over the polling.
+const relayAfter = 64
 
 // A Host is the per-core workers, shared by every provider that computes
 // in this process. A free worker takes whatever is queued: there is no timer.
@@ -43,6 +51,8 @@ type Host[J Job] struct {
 	sleeping int
 	stopped  bool
 	rounds   uint64
+	jobless  int           // polls since the last job
+	relay    chan struct{} // open while one worker relays, and the others wait for it
 }
 
 // StartHost starts the workers, each with a runner of its own. The intake may be nil.
@@ -77,6 +87,11 @@ func (h *Host[J]) work(run Runner[J]) {
 			h.intake.Wake() // pass it on
 			return
 		}
+		if h.queue.length == 0 && (h.relay != nil || h.jobless >= relayAfter) {
+			h.standBy()
+			h.mu.Unlock()
+			continue
+		}
 		h.rounds++
 		idle := h.queue.length == 0
 		if idle {
@@ -95,6 +110,9 @@ func (h *Host[J]) work(run Runner[J]) {
 			most = 1
 		}
 		batch = h.queue.take(batch[:0], most, true)
+		if h.jobless++; len(batch) > 0 {
+			h.jobless = 0
+		}
 		wake := h.queue.length > 0 && h.sleeping > 0
 		h.mu.Unlock()
 		if wake {
@@ -104,6 +122,30 @@ func (h *Host[J]) work(run Runner[J]) {
 			run(batch)
 		}
 	}
+}
+
+// standBy returns when the host may have work again. Meanwhile every request is for
+// a device or another host, and one worker reads them all. It releases h.mu while it waits.
+func (h *Host[J]) standBy() {
+	if over := h.relay; over != nil {
+		h.mu.Unlock()
+		<-over
+		h.mu.Lock()
+		return
+	}
+	h.relay = make(chan struct{})
+	h.sleeping++
+	h.mu.Unlock()
+	h.intake.Relay(func() bool {
+		h.mu.Lock()
+		defer h.mu.Unlock()
+		h.rounds++
+		return h.queue.length == 0 && !h.stopped
+	})
+	h.mu.Lock()
+	h.sleeping--
+	close(h.relay)
+	h.relay, h.jobless = nil, 0
 }
 
 // Ping returns once a worker has polled the intake, which shows that requests are being read.

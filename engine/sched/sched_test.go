@@ -4,6 +4,7 @@ import (
 	"strings"
 	"sync"
 	"testing"
+	"testing/synctest"
 
 	"go.uber.org/goleak"
 
@@ -91,4 +92,51 @@ func TestAHostRunsEveryJobAndStops(t *testing.T) {
 		t.Error(err)
 	}
 	h.Stop()
+}
+
+// A relayer is an intake that says when a worker begins to relay.
+type relayer struct {
+	noIntake
+	began chan struct{}
+}
+
+func (r relayer) Relay(idle func() bool) {
+	r.began <- struct{}{}
+	for r.Poll(true); idle(); {
+		r.Poll(true)
+	}
+}
+
+func TestEveryWorkerComesBackFromARelay(t *testing.T) {
+	const workers = 3
+	synctest.Test(t, func(t *testing.T) {
+		var together sync.WaitGroup
+		intake := relayer{make(noIntake, 1), make(chan struct{}, 1)}
+		h := StartHost(workers, intake, func() Runner[*job] {
+			return func([]*job) {
+				together.Done()
+				together.Wait()
+			}
+		})
+		defer h.Stop()
+		for round := range 3 {
+			for range relayAfter + workers {
+				intake.Wake()
+				synctest.Wait()
+			}
+			if len(intake.began) != 1 {
+				t.Fatal("no worker relays")
+			}
+			if err := h.Ping(t.Context()); err != nil || round == 2 { // the last ends by Stop
+				break
+			}
+			<-intake.began
+			together.Add(workers)
+			for range workers {
+				h.Push(new(job), false)
+			}
+			together.Wait()
+			synctest.Wait()
+		}
+	})
 }

@@ -94,6 +94,9 @@ func (s *Server) Run() { s.poller.Run() }
 // read, computed and answered with no switch of thread.
 func (s *Server) Poll(wait bool) { s.poller.Poll(wait) }
 
+// Relay polls for as long as idle is true, at less cost than Poll while nothing is being computed.
+func (s *Server) Relay(idle func() bool) { s.poller.Relay(idle) }
+
 // Wake ends one Poll's sleep, or the next one's if none sleeps.
 func (s *Server) Wake() { s.poller.Wake() }
 

@@ -151,3 +151,35 @@ func TestMovingBytesAllocatesNothing(t *testing.T) {
 		t.Errorf("%v allocations", n)
 	}
 }
+
+func TestARelaySleepsUntilThereIsSomethingToDo(t *testing.T) {
+	p := newPair(t)
+	p.poller.Poll(false)
+	polled, ended := make(chan transport.Events), make(chan struct{})
+	relay := func() {
+		p.poller.Relay(func() bool {
+			events := p.events
+			p.events = 0
+			polled <- events
+			return events != 0
+		})
+		ended <- struct{}{}
+	}
+	go relay()
+	for range 3 {
+		_, err := unix.Write(p.peer, []byte{1})
+		if check(t, err); <-polled&transport.Readable == 0 {
+			t.Error("a poll missed the socket")
+		}
+	}
+	p.poller.Wake()
+	<-polled
+	<-ended
+
+	go func() {
+		p.poller.Relay(func() bool { p.poller.Wake(); return true }) // it never gets to sleep
+		ended <- struct{}{}
+	}()
+	p.poller.Wake()
+	<-ended
+}

@@ -68,9 +68,12 @@ func (p *Poller) Run() {
 // Poll calls the receivers of the sockets that are ready, user by user, and
 // leaves to the next Poll those that it has no time for. If wait is set and
 // none is ready, it first sleeps until one is or [Poller.Wake] is called.
-func (p *Poller) Poll(wait bool) {
+func (p *Poller) Poll(wait bool) { p.poll(wait) }
+
+// poll reports whether anything had happened.
+func (p *Poller) poll(wait bool) bool {
 	if !p.enter() {
-		return
+		return true
 	}
 	defer p.inUse.RUnlock()
 	s := p.scratch.Get().(*scratch)
@@ -79,10 +82,10 @@ func (p *Poller) Poll(wait bool) {
 	n := p.wait(s.events[:], wait)
 	if p.closed.Load() {
 		p.signal()
-		return
+		return true
 	}
 	if n == 0 {
-		return
+		return false
 	}
 	p.mu.Lock()
 	for _, event := range s.events[:n] {
@@ -95,6 +98,7 @@ func (p *Poller) Poll(wait bool) {
 	if unfinished {
 		p.signal()
 	}
+	return true
 }
 
 func (p *Poller) wait(events []unix.EpollEvent, sleep bool) int {
@@ -160,7 +164,7 @@ func (p *Poller) enter() bool {
 func (p *Poller) signal() {
 	var one [8]byte
 	binary.NativeEndian.PutUint64(one[:], 1)
-	_, _ = unix.Write(p.wakeup, one[:]) // fails only when the counter is full
+	_, _, _ = unix.RawSyscall(unix.SYS_WRITE, uintptr(p.wakeup), uintptr(unsafe.Pointer(&one)), uintptr(len(one))) // fails only when the counter is full
 }
 
 // watch is edge-triggered, so that an event wakes one Poll and not all.
