@@ -28,7 +28,7 @@ func TestGreeting(t *testing.T) {
 		return err
 	})
 	f := p.read()
-	if want := (ipc.Hello{MinVersion: ipc.MinVersion, MaxVersion: ipc.MaxVersion, Client: "test"}); *f.request.(*ipc.Hello) != want {
+	if want := (ipc.Hello{MinVersion: ipc.MinVersion, MaxVersion: ipc.MaxVersion, Client: "test", Takes: ipc.TakesChains | ipc.TakesAnyKey}); *f.request.(*ipc.Hello) != want {
 		t.Errorf("the greeting is %+v", f.request)
 	}
 	p.write(ipc.AppendError(nil, f.ID, f.Type, op.ErrVersion))
