@@ -70,10 +70,11 @@ demo:
 	@$(GO) build -o $(BUILD)/demo ./internal/tools/demo
 	@$(BUILD)/demo
 
-# The Go tests drive the C ones, the sanitized libraries and the real programs.
+# The Go tests drive the C ones, the sanitized libraries and the real programs. They often
+# wait, so one more package runs than there are cores. The race detector would sleep a second after each.
 test: setup-test
 	$(MAKE) -s -j2 build bin-race libs-sanitized $(NFPM)
-	$(GO) test -race -vet=off -count=1 -timeout 20m $(TESTFLAGS) ./...
+	GORACE=atexit_sleep_ms=0 $(GO) test -p $$(($$(nproc) + 1)) -race -vet=off -count=1 -timeout 20m $(TESTFLAGS) ./...
 	$(GO) test -C $(GENERATOR) -vet=off -count=1 ./...
 
 # What needs more than a checkout and Debian: git history, and conda-forge.

@@ -5,7 +5,7 @@ import (
 	"crypto/sha3"
 )
 
-// Mu, as the Hash of an ML-DSA signature, says that Input is FIPS 204's message representative. It
+// Mu is the Hash of an ML-DSA signature whose Input is FIPS 204's message representative. It
 // covers the public key, the context and a message of any length. The number is the one that Go 1.27 gives crypto.MLDSAMu.
 const Mu crypto.Hash = 20
 
