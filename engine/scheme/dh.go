@@ -9,15 +9,20 @@ import (
 // dhScheme is for Diffie-Hellman in a finite field.
 type dhScheme struct{}
 
+// checkDerive is what any key agreement asks of a request, before its peer's value is read.
+func (o *Operation) checkDerive() error {
+	switch r := &o.Request; {
+	case r.Padding != op.PadNone:
+		return errPadding(r)
+	case r.Verb != op.Derive:
+		return errVerb(r)
+	}
+	return o.Grant.Needs(op.UseDecrypt)
+}
+
 func (dhScheme) accept(o *Operation) (bool, error) {
 	r, k := &o.Request, o.Grant.Key.Public
-	switch {
-	case r.Padding != op.PadNone:
-		return false, errPadding(r)
-	case r.Verb != op.Derive:
-		return false, errVerb(r)
-	}
-	if err := o.Grant.Needs(op.UseDecrypt); err != nil {
+	if err := o.checkDerive(); err != nil {
 		return false, err
 	}
 	peer, p := new(big.Int).SetBytes(r.Input), new(big.Int).SetBytes(k.Public[0])

@@ -12,13 +12,7 @@ type ecdhScheme struct{}
 
 func (ecdhScheme) accept(o *Operation) (bool, error) {
 	r, k := &o.Request, o.Grant.Key.Public
-	switch {
-	case r.Padding != op.PadNone:
-		return false, errPadding(r)
-	case r.Verb != op.Derive:
-		return false, errVerb(r)
-	}
-	if err := o.Grant.Needs(op.UseDecrypt); err != nil {
+	if err := o.checkDerive(); err != nil {
 		return false, err
 	}
 	// A device that multiplies a point of some other curve gives its key away, a few bits at a time.
