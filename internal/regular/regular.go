@@ -53,3 +53,10 @@ func ReadFile(path string, limit int64) ([]byte, error) {
 	}
 	return data[:n], nil
 }
+
+// Same reports whether two paths lead to one file or folder, which exists.
+func Same(a, b string) bool {
+	infoA, errA := os.Stat(a)
+	infoB, errB := os.Stat(b)
+	return errA == nil && errB == nil && os.SameFile(infoA, infoB)
+}

@@ -12,6 +12,8 @@ import (
 	"strconv"
 	"strings"
 	"syscall"
+
+	"github.com/p11accel/p11accel/internal/regular"
 )
 
 // A Daemon is the rights with which a configuration is served.
@@ -32,7 +34,7 @@ func find(unitRoot, config, stateDir string) *Daemon {
 		return d
 	}
 	u := ReadUnit(unitRoot)
-	if served := configFlag(strings.Fields(u.Last("ExecStart"))); served != "" && sameFile(filepath.Dir(served), filepath.Dir(config)) {
+	if served := configFlag(strings.Fields(u.Last("ExecStart"))); served != "" && regular.Same(filepath.Dir(served), filepath.Dir(config)) {
 		if d, err := ForUser(cmp.Or(u.Last("User"), "0")); err == nil {
 			d.takeUnit(u)
 			return d
@@ -105,7 +107,7 @@ func running(config string) *Daemon {
 		if !filepath.IsAbs(served) {
 			from = "/cwd/"
 		}
-		if served == "" || !slices.Contains(args, "serve") || !sameFile(process+from+served, config) {
+		if served == "" || !slices.Contains(args, "serve") || !regular.Same(process+from+served, config) {
 			continue
 		}
 		status, _ := os.ReadFile(process + "/status")
@@ -130,12 +132,6 @@ func configFlag(args []string) (path string) {
 		}
 	}
 	return path
-}
-
-func sameFile(a, b string) bool {
-	infoA, errA := os.Stat(a)
-	infoB, errB := os.Stat(b)
-	return errA == nil && errB == nil && os.SameFile(infoA, infoB)
 }
 
 // numbers leaves out what is not one.

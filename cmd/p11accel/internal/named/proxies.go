@@ -10,6 +10,7 @@ import (
 
 	"github.com/p11accel/p11accel/cmd/p11accel/internal/proxyconf"
 	"github.com/p11accel/p11accel/cmd/p11accel/internal/proxyrun"
+	"github.com/p11accel/p11accel/internal/regular"
 	"github.com/p11accel/p11accel/ipc"
 	"github.com/p11accel/p11accel/ipc/control"
 )
@@ -30,7 +31,7 @@ func RunningWith(ctx context.Context, key control.KeyDetail, socket string) (pro
 				return refersTo(k.Path, key)
 			}
 			name, ours := k.Named()
-			return ours && name == key.Name && sameFile(socket, cmp.Or(s.Getenv("P11ACCEL_SOCKET"), ipc.DefaultSocket))
+			return ours && name == key.Name && regular.Same(socket, cmp.Or(s.Getenv("P11ACCEL_SOCKET"), ipc.DefaultSocket))
 		}) {
 			proxies = append(proxies, fmt.Sprintf("%s (process %d)", s.Program, s.PID))
 		}

@@ -111,7 +111,7 @@ func sourceIn(place string, s control.Source) (control.Source, bool) {
 		folder, file := filepath.Split(path)
 		live := filepath.Join(place, "privkey.pem")
 		if target, err := filepath.EvalSymlinks(live); err == nil && archived.MatchString(file) && sameFolder(filepath.Dir(target), folder) {
-			if !sameFile(s.Key, live) || path == s.Key {
+			if !regular.Same(s.Key, live) || path == s.Key {
 				s.Key, s.Certificate = live, ""
 			}
 			return s, true
@@ -127,10 +127,6 @@ func sourceIn(place string, s control.Source) (control.Source, bool) {
 	return s, false
 }
 
-func sameFolder(a, b string) bool { return filepath.Clean(a) == filepath.Clean(b) || sameFile(a, b) }
-
-func sameFile(a, b string) bool {
-	infoA, errA := os.Stat(a)
-	infoB, errB := os.Stat(b)
-	return errA == nil && errB == nil && os.SameFile(infoA, infoB)
+func sameFolder(a, b string) bool {
+	return filepath.Clean(a) == filepath.Clean(b) || regular.Same(a, b)
 }

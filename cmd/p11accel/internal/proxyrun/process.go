@@ -11,6 +11,7 @@ import (
 	"strings"
 
 	"github.com/p11accel/p11accel/cmd/p11accel/internal/proxyconf"
+	"github.com/p11accel/p11accel/internal/regular"
 )
 
 // A process is what /proc shows of one. What we may not read is empty.
@@ -98,7 +99,7 @@ func (p process) believed() bool { return p.uid == 0 || p.uid == os.Geteuid() }
 func (p process) sees(path string) bool {
 	theirs := procPath(p.pid, "root") + path
 	_, err := os.Stat(theirs)
-	return err != nil || sameFile(theirs, path)
+	return err != nil || regular.Same(theirs, path)
 }
 
 var nginxFlag = regexp.MustCompile(` (-[cpge]) `)
@@ -117,7 +118,7 @@ func (p process) service(program proxyconf.Program) *Service {
 	}
 	s.Args = strings.Split(line, "\x00")[1:]
 	// A daemon leaves the folder in which its relative arguments were meant.
-	if s.Configs = configs(program, s.Args, s.Dir); len(s.Configs) > 0 && !sameFile(s.Configs[0], s.Configs[0]) && filepath.IsAbs(s.Getenv("PWD")) {
+	if s.Configs = configs(program, s.Args, s.Dir); len(s.Configs) > 0 && !regular.Same(s.Configs[0], s.Configs[0]) && filepath.IsAbs(s.Getenv("PWD")) {
 		s.Dir = s.Getenv("PWD")
 		s.Configs = configs(program, s.Args, s.Dir)
 	}

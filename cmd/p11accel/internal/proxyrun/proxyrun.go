@@ -17,6 +17,7 @@ import (
 	"strings"
 
 	"github.com/p11accel/p11accel/cmd/p11accel/internal/proxyconf"
+	"github.com/p11accel/p11accel/internal/regular"
 )
 
 // binaries are the names under which each program is installed.
@@ -138,17 +139,11 @@ func installed(program proxyconf.Program) string {
 
 // Has reports whether path is one of the service's main files, or is in one of HAProxy's folders.
 func (s *Service) Has(path string) bool {
-	return slices.ContainsFunc(s.Configs, func(own string) bool { return sameFile(own, path) || sameFile(own, filepath.Dir(path)) })
+	return slices.ContainsFunc(s.Configs, func(own string) bool { return regular.Same(own, path) || regular.Same(own, filepath.Dir(path)) })
 }
 
 // Packaged reports whether the configuration is where a distribution's package has it.
 func (s *Service) Packaged() bool { return slices.ContainsFunc(s.Program.Installed(), s.Has) }
-
-func sameFile(a, b string) bool {
-	first, err := os.Stat(a)
-	second, other := os.Stat(b)
-	return err == nil && other == nil && os.SameFile(first, second)
-}
 
 // Read reads the configuration as the service does.
 func (s *Service) Read() (*proxyconf.Config, error) {
